@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.18...3.30)
+project(primlet LANGUAGES NONE)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+
+# `cmake -B build && ctest --test-dir build` tests the primlet that is installed for that Python.
+if(NOT SKBUILD)
+  enable_testing()
+  set(PRIMLET_PYTEST_OPTIONS "" CACHE STRING "More options for pytest, such as --engine;sycl:gpu")
+  file(GLOB test_files RELATIVE ${PROJECT_SOURCE_DIR}/tests CONFIGURE_DEPENDS tests/test_*.py tests/*/test_*.py)
+  foreach(test_file IN LISTS test_files)
+    add_test(
+      NAME ${test_file}
+      COMMAND Python::Interpreter -m pytest tests/${test_file} ${PRIMLET_PYTEST_OPTIONS}
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  endforeach()
+endif()

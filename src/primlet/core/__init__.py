@@ -1,0 +1,1 @@
+"""Values that every layer shares: types, layouts, attributes, plans and errors."""

@@ -1,0 +1,15 @@
+"""oneDNN's names for directions and softmax algorithms."""
+
+from enum import StrEnum
+
+
+class PropKind(StrEnum):
+    FORWARD_TRAINING = "forward_training"
+    FORWARD_INFERENCE = "forward_inference"
+    BACKWARD_DATA = "backward_data"
+
+
+class SoftmaxAlg(StrEnum):
+    ACCURATE = "softmax_accurate"
+    LOG = "softmax_log"
+    INF_AS_ZERO = "softmax_accurate_inf_as_zero"

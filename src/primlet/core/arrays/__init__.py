@@ -1,0 +1,1 @@
+"""Other libraries' arrays, read without a copy."""

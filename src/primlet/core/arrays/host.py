@@ -1,0 +1,55 @@
+"""NumPy arrays, and NumPy views of raw host memory."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, strided_desc
+from primlet.core.format_tags import parse_tag
+from primlet.core.memory_desc import MemoryDesc
+
+HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+
+class NumpyKind(ArrayKind):
+    def signature(self, array: HostArray) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.flags.writeable
+
+    def address(self, array: HostArray) -> int:
+        return array.ctypes.data
+
+    def describe(self, array: HostArray) -> ArrayInfo:
+        size = array.itemsize or 1
+        desc = strided_desc(array.shape, (stride // size for stride in array.strides), array.dtype)
+        whole_strides = all(extent == 1 or stride % size == 0 for extent, stride in zip(array.shape, array.strides))
+        addressable = whole_strides and array.dtype.isnative
+        return ArrayInfo(self, desc if addressable else desc.packed(), HOST, array.flags.writeable, addressable)
+
+    def allocator(self, like: HostArray, desc: MemoryDesc) -> Callable[[], HostArray]:
+        order = parse_tag(desc.tag, desc.rank).order
+        if order == tuple(range(desc.rank)):
+            return functools.partial(np.empty, like.shape, desc.dtype.numpy)
+        stored_shape, logical_order = [desc.dims[dim] for dim in order], np.argsort(order)
+        return lambda: np.empty(stored_shape, desc.dtype.numpy).transpose(logical_order)
+
+
+def bytes_at(address: int, count: int) -> HostArray:
+    """The bytes at a host address. Their owner must outlive the view."""
+    return np.asarray((ctypes.c_uint8 * count).from_address(address), np.uint8)
+
+
+def span_bytes(address: int, desc: MemoryDesc) -> HostArray:
+    """The bytes that a tensor reaches, given the address of its first element."""
+    return bytes_at(address + desc.span.start * desc.dtype.size, len(desc.span) * desc.dtype.size)
+
+
+def digit_view(span: HostArray, desc: MemoryDesc) -> HostArray:
+    """A tensor within its span's bytes. It has an axis for each digit, so a plain tensor has its own shape."""
+    extents, strides = zip(*(digit for digits in desc.digits for digit in digits))
+    size = desc.dtype.size
+    return np.ndarray(extents, desc.dtype.numpy, span, -desc.span.start * size, [stride * size for stride in strides])

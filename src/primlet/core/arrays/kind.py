@@ -1,0 +1,56 @@
+"""What primlet needs from a family of arrays."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from primlet.core.memory_desc import MemoryDesc
+
+HOST = "cpu"
+
+
+@dataclass(frozen=True)
+class ArrayInfo:
+    """What is fixed for all arrays with one signature."""
+
+    kind: ArrayKind
+    desc: MemoryDesc
+    place: Hashable
+    """What `Engine` takes to reach the data: `HOST`, or the array's own SYCL queue."""
+    writable: bool = True
+    addressable: bool = True
+    """False if `desc` describes a copy, because the array's strides or byte order are beyond a descriptor."""
+
+
+class ArrayKind(ABC):
+    """One family of arrays. `signature` and `address` run on every call, and the rest once for each signature."""
+
+    @abstractmethod
+    def signature(self, array: Any) -> Hashable:
+        """A cheap key that determines `describe(array)` and `allocator(array, ...)`."""
+
+    @abstractmethod
+    def address(self, array: Any) -> int:
+        """Where the element with all indices 0 lies."""
+
+    @abstractmethod
+    def describe(self, array: Any) -> ArrayInfo: ...
+
+    @abstractmethod
+    def allocator(self, like: Any, desc: MemoryDesc) -> Callable[[], Any]:
+        """Makes uninitialised arrays of this kind, where `like` is and with its rank. `desc` is dense."""
+
+    def allocation(self, array: Any) -> Any:
+        """The object that owns the array's memory. On a SYCL device it is a dpctl USM memory object."""
+        return array
+
+    def writer(self, array: Any) -> Callable[[Any], None] | None:
+        """What to call on an array that a caller passed as an output, if its framework tracks writes."""
+        return None
+
+
+def strided_desc(shape: Iterable[int], strides: Iterable[int], dtype: Any) -> MemoryDesc:
+    return MemoryDesc(tuple(shape) or (1,), dtype, strides=tuple(strides) or (1,))

@@ -1,0 +1,74 @@
+"""Finding the kind of an array. A framework is imported only after one of its arrays is seen."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from primlet.core.arrays.host import NumpyKind
+from primlet.core.arrays.kind import ArrayInfo, ArrayKind
+from primlet.core.errors import InvalidArgumentError
+
+_DLPACK_HOST, _DLPACK_PINNED_HOST, _DLPACK_ONE_API = 1, 3, 14
+
+KINDS: dict[type, ArrayKind] = {np.ndarray: NumpyKind()}
+"""The array types met so far that kernels take as they are."""
+
+
+def adopt(value: Any) -> Any:
+    """`value` as an array whose type is in `KINDS`: itself if possible, else a view, or a copy of a list."""
+    if type(value) in KINDS:
+        return value
+    if _is_instance(value, "torch", "Tensor"):
+        from primlet.core.arrays.torch_tensors import TorchKind
+
+        KINDS[type(value)] = TorchKind()
+    elif _is_instance(value, "dpnp", "ndarray") or _is_instance(value, "dpnp.tensor", "usm_ndarray"):
+        from primlet.core.arrays.usm import UsmKind
+
+        KINDS[type(value)] = UsmKind(type(value))
+    else:
+        return adopt(_import(value))
+    return value
+
+
+def describe(value: Any) -> ArrayInfo:
+    array = adopt(value)
+    return KINDS[type(array)].describe(array)
+
+
+def is_array(value: Any) -> bool:
+    """Whether `value` has memory of its own for `adopt` to view, unlike a list or a number."""
+    exports = ("__dlpack__", "__sycl_usm_array_interface__")
+    return type(value) in KINDS or any(hasattr(value, name) for name in exports)
+
+
+def exporter_to(like: Any) -> Callable[[Any], Any] | None:
+    """What turns a result into the type of `like`, if `adopt` replaced that with a view of another type."""
+    if type(like) in KINDS or not hasattr(like, "__array_namespace__") or isinstance(like, np.ndarray | np.generic):
+        return None
+    return like.__array_namespace__().from_dlpack  # type: ignore[no-any-return]
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _import(value: Any) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        raise InvalidArgumentError("a masked array's mask would be ignored; pass array.filled(-numpy.inf)")
+    device_type = value.__dlpack_device__()[0] if hasattr(value, "__dlpack_device__") else None
+    if device_type == _DLPACK_ONE_API or hasattr(value, "__sycl_usm_array_interface__"):
+        from primlet.core.arrays.usm import import_usm
+
+        return import_usm(value)
+    if device_type not in (None, _DLPACK_HOST, _DLPACK_PINNED_HOST):
+        raise InvalidArgumentError(f"the array is on DLPack device type {device_type}, which no engine serves")
+    try:
+        # NumPy's DLPack import knows no bf16 or f8, so `__array__` goes first.
+        return np.asarray(value) if device_type is None or hasattr(value, "__array__") else np.from_dlpack(value)
+    except (ValueError, BufferError, RuntimeError) as error:
+        raise InvalidArgumentError(f"a {type(value).__name__} cannot be read as an array: {error}") from error

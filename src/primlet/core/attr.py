@@ -1,0 +1,73 @@
+"""A primitive's attributes: what it does beyond its plain formula."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from primlet.core.errors import InvalidArgumentError
+from primlet.core.memory_desc import MemoryDesc
+from primlet.core.post_ops import PostOp, chain_tensors, checked_chain
+
+FIXED_ACCUMULATION_MODES = ("f32", "s32", "f16")
+
+
+class AttrMask(enum.Flag):
+    """Which attributes are set. An implementation declines a mask with any bit that it does not know."""
+
+    NONE = 0
+    SCALES = enum.auto()
+    POST_OPS = enum.auto()
+    LOOSE_ACCUMULATION = enum.auto()
+    ACCUMULATOR_TYPE = enum.auto()
+
+
+@dataclass(frozen=True, init=False)
+class Attr:
+    """Scales and post-ops, described here and given their values at execution.
+
+    `scales` names the scaled arguments: "src" multiplies the result, and "dst" divides it after the post-ops.
+    An `accumulation_mode` of "relaxed" or "any" permits narrower intermediate values, and does not require them.
+    """
+
+    scales: tuple[str, ...]
+    post_ops: tuple[PostOp, ...]
+    accumulation_mode: str
+
+    def __init__(
+        self, *, scales: Iterable[str] = (), post_ops: Iterable[PostOp] = (), accumulation_mode: str = "strict"
+    ) -> None:
+        names = [scales] if isinstance(scales, str) or not isinstance(scales, Iterable) else list(scales)
+        if not all(isinstance(name, str) for name in names):
+            raise InvalidArgumentError(f"scales is {scales!r} but must name arguments; the values come at execution")
+        chain = checked_chain(post_ops)
+        for name, tensor in chain_tensors(chain).items():
+            if not isinstance(tensor, MemoryDesc):
+                raise InvalidArgumentError(
+                    f"{name} is a {type(tensor).__name__} but an Attr holds descriptors; "
+                    "pass MemoryDesc.of(array) here, and the array in post_op_args"
+                )
+        modes = ("strict", "relaxed", "any", *FIXED_ACCUMULATION_MODES)
+        if accumulation_mode not in modes:
+            raise InvalidArgumentError(f"accumulation_mode is {accumulation_mode!r} but must be one of {modes}")
+        in_order = sorted(set(names), key=lambda name: (name == "dst", name))
+        vars(self).update(scales=tuple(in_order), post_ops=chain, accumulation_mode=accumulation_mode)
+
+    @property
+    def mask(self) -> AttrMask:
+        """The attributes that differ from their defaults."""
+        mask = AttrMask.NONE
+        if self.scales:
+            mask |= AttrMask.SCALES
+        if self.post_ops:
+            mask |= AttrMask.POST_OPS
+        if self.accumulation_mode in FIXED_ACCUMULATION_MODES:
+            mask |= AttrMask.ACCUMULATOR_TYPE
+        elif self.accumulation_mode != "strict":
+            mask |= AttrMask.LOOSE_ACCUMULATION
+        return mask
+
+    def only(self, allowed: AttrMask) -> bool:
+        """Whether nothing outside `allowed` is set."""
+        return self.mask in allowed

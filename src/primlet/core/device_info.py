@@ -1,0 +1,27 @@
+"""What dispatch knows of a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device's properties. It is plain data, so a test can describe hardware that is not there."""
+
+    engine: str
+    """The engine family that drives it: "cpu" or "sycl"."""
+    name: str
+    kind: str
+    """"cpu" or "gpu". The `sycl` engine may run on either."""
+    index: int | None = None
+    """Its place among several devices of its kind."""
+    has_f64: bool = True
+    compute_units: int = 1
+    sub_group_sizes: tuple[int, ...] = ()
+    max_group_size: int = 1
+    local_memory_bytes: int = 0
+    max_argument_bytes: int = 0
+
+    @property
+    def label(self) -> str:
+        """The engine field of a verbose line."""
+        return self.kind if self.index is None else f"{self.kind}:{self.index}"

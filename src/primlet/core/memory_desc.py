@@ -1,0 +1,220 @@
+"""How a tensor lies in memory."""
+
+from __future__ import annotations
+
+import copy
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from primlet.core.data_types import DataType
+from primlet.core.errors import bad_descriptor
+from primlet.core.format_tags import MAX_RANK, Block, Format, parse_tag
+
+INT64_MAX = 2**63 - 1
+
+
+class Digit(NamedTuple):
+    """One factor of a dimension's index. A plain dimension has one, and each block adds another."""
+
+    extent: int
+    stride: int
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class MemoryDesc:
+    """A tensor's extents, element type and layout.
+
+    The layout is a format `tag` ("acdb", "nhwc", "aBcd16b"), or `strides` in elements, or row-major if neither is
+    given. The tag "any" leaves it to the primitive. `offset0` counts the elements of a buffer that precede the tensor.
+    """
+
+    dims: tuple[int, ...]
+    dtype: DataType
+    format_kind: Literal["undef", "any", "blocked"]
+    strides: tuple[int, ...]
+    blocks: tuple[Block, ...]
+    offset0: int
+
+    def __init__(
+        self,
+        dims: Iterable[int],
+        dtype: Any,
+        tag: str | None = None,
+        *,
+        strides: Iterable[int] | None = None,
+        offset0: int = 0,
+    ) -> None:
+        dims = _checked_dims(dims)
+        (offset0,) = _integers("offset0", [offset0])
+        if offset0 < 0:
+            raise bad_descriptor("bad parameter offset0", f"it is {offset0} but cannot be negative")
+        if tag is not None and strides is not None:
+            raise bad_descriptor("unsupported format tag", f"give the tag {tag!r} or strides, not both")
+        self._set(dims=dims, dtype=DataType.of(dtype), format_kind="blocked", strides=(), blocks=(), offset0=offset0)
+        if not dims or tag == "undef":
+            self._set(dims=(), format_kind="undef")
+        elif tag == "any":
+            self._set(format_kind="any")
+        elif strides is None:
+            self._pack(Format(tuple(range(self.rank))) if tag is None else parse_tag(tag, self.rank))
+        else:
+            self._set(strides=_integers("strides", strides))
+            if len(self.strides) != self.rank:
+                raise bad_descriptor("bad parameter strides", f"{self.strides} must have one entry for each of {dims}")
+        if self.size > INT64_MAX:
+            raise bad_descriptor("dimension strides:0 triggers integral overflow", f"{self} spans over 2^63 bytes")
+
+    @staticmethod
+    def of(array: Any) -> MemoryDesc:
+        """The descriptor of any supported array. A 0-d array counts as one element."""
+        from primlet.core.arrays.registry import describe  # that package builds on this module
+
+        return describe(array).desc
+
+    def __repr__(self) -> str:
+        packed = self.format_kind != "blocked" or self.strides == self.packed().strides
+        layout = repr(self.tag) if packed else f"strides={self.strides}"
+        offset = f", offset0={self.offset0}" if self.offset0 else ""
+        return f"MemoryDesc({self.dims}, {self.dtype!r}, {layout}{offset})"
+
+    @property
+    def rank(self) -> int:
+        """The number of dimensions."""
+        return len(self.dims)
+
+    @property
+    def element_count(self) -> int:
+        """The number of elements, without padding."""
+        return math.prod(self.dims) if self.dims else 0
+
+    @property
+    def padded_dims(self) -> tuple[int, ...]:
+        """The extents, rounded up to whole blocks."""
+        return tuple(extent + -extent % self._block_size(dim) for dim, extent in enumerate(self.dims))
+
+    @property
+    def tag(self) -> str:
+        """The tag that the strides spell, never an alias; or "any", or "undef"."""
+        return str(self._format) if self.format_kind == "blocked" else self.format_kind
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether strides alone describe the layout."""
+        return self.format_kind == "blocked" and not self.blocks
+
+    def is_dense(self, with_padding: bool = False) -> bool:
+        """Whether the elements, and the padding if asked, fill the tensor's bytes exactly."""
+        if self.format_kind != "blocked" or 0 in self.strides or self.may_overlap_itself:
+            return False
+        return math.prod(self.padded_dims if with_padding else self.dims) * self.dtype.size == self.size
+
+    @property
+    def size(self) -> int:
+        """The bytes that a buffer needs after `offset0`. As in oneDNN, the gap after the last row counts."""
+        if not self.span:
+            return 0
+        outer = (digits[0].extent * abs(digits[0].stride) for digits in self.digits if digits[0].extent > 1)
+        return max([self.span.stop - self.span.start, *outer]) * self.dtype.size
+
+    @property
+    def digits(self) -> tuple[tuple[Digit, ...], ...]:
+        """For each dimension, the factors of its padded extent, most significant first."""
+        digits = [[Digit(extent, stride)] for extent, stride in zip(self._outer_dims, self.strides, strict=True)]
+        for index, block in enumerate(self.blocks):
+            digits[block.dim].append(Digit(block.size, math.prod(inner.size for inner in self.blocks[index + 1 :])))
+        return tuple(map(tuple, digits))
+
+    @property
+    def span(self) -> range:
+        """The element offsets that the tensor reaches, counted from its first element."""
+        if self.format_kind != "blocked" or not self.element_count:
+            return range(0)
+        reaches = [(extent - 1) * stride for digits in self.digits for extent, stride in digits]
+        return range(sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + 1)
+
+    @property
+    def may_overlap_itself(self) -> bool:
+        """False if each stride steps past all that the smaller ones reach, as in any slice or transpose."""
+        reach = 0
+        for stride, extent in sorted((abs(stride), extent) for digits in self.digits for extent, stride in digits):
+            if extent > 1 and stride <= reach and self.element_count:
+                return True
+            reach += (extent - 1) * stride
+        return False
+
+    def packed(self, like: MemoryDesc | None = None) -> MemoryDesc:
+        """A dense tensor of these extents and type, with the dimension order and blocks of `like`, or its own."""
+        return MemoryDesc(self.dims, self.dtype, (like or self).tag)
+
+    def with_dtype(self, dtype: Any) -> MemoryDesc:
+        """The same layout for another element type."""
+        result = copy.copy(self)
+        result._set(dtype=DataType.of(dtype))
+        return result
+
+    def broadcast_to(self, dims: tuple[int, ...]) -> MemoryDesc | None:
+        """This tensor repeated to fill `dims` by NumPy's rule, or None if it cannot be."""
+        if self.dims == dims:
+            return self
+        missing = len(dims) - self.rank
+        extents = (1,) * missing + self.dims
+        if missing < 0 or not self.is_plain or any(own not in (1, other) for own, other in zip(extents, dims)):
+            return None
+        strides = (stride if extent != 1 else 0 for extent, stride in zip(extents, (0,) * missing + self.strides))
+        return MemoryDesc(dims, self.dtype, strides=strides, offset0=self.offset0)
+
+    def same_layout(self, other: MemoryDesc) -> bool:
+        """Whether both put every element in the same place, counted from their first."""
+        if (self.dims, self.dtype, self.blocks) != (other.dims, other.dtype, other.blocks):
+            return False
+        pairs = zip(self._outer_dims, self.strides, other.strides, strict=True)
+        return not self.element_count or all(extent == 1 or own == theirs for extent, own, theirs in pairs)
+
+    @property
+    def _format(self) -> Format:
+        def outermost_first(dim: int) -> tuple[float, int]:
+            return -(abs(self.strides[dim]) or math.inf), -self._outer_dims[dim]
+
+        return Format(tuple(sorted(range(self.rank), key=outermost_first)), self.blocks)
+
+    @cached_property
+    def _outer_dims(self) -> tuple[int, ...]:
+        return tuple(extent // self._block_size(dim) for dim, extent in enumerate(self.padded_dims))
+
+    def _block_size(self, dim: int) -> int:
+        return math.prod(block.size for block in self.blocks if block.dim == dim)
+
+    def _pack(self, layout: Format) -> None:
+        self._set(blocks=layout.blocks)
+        strides = [0] * self.rank
+        stride = math.prod(block.size for block in layout.blocks)
+        for dim in reversed(layout.order):
+            strides[dim] = stride
+            stride *= self._outer_dims[dim] or 1
+        self._set(strides=tuple(strides))
+
+    def _set(self, **fields: object) -> None:
+        vars(self).update(fields)
+
+
+def _integers(name: str, values: Iterable[int]) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise bad_descriptor(f"bad parameter {name}", f"{values!r} must hold integers") from None
+
+
+def _checked_dims(dims: Iterable[int]) -> tuple[int, ...]:
+    dims = _integers("dims", dims)
+    if len(dims) > MAX_RANK:
+        raise bad_descriptor(f"tensor has a bad number of dimensions {len(dims)}", f"the limit is {MAX_RANK}")
+    for dim, extent in enumerate(dims):
+        if extent < 0:
+            raise bad_descriptor(f"bad dimension dims:{dim}", f"the extents {dims} cannot be negative")
+        if max(extent, math.prod(dims[: dim + 1])) > INT64_MAX:
+            raise bad_descriptor(f"dimension dims:{dim} triggers integral overflow", f"{dims} is over 2^63 elements")
+    return dims

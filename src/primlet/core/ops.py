@@ -1,0 +1,107 @@
+"""The interface between kernels and engines, which never import each other.
+
+A *formula* is a Python function of a `Math` and `Value`s, without branches on those values. NumPy runs it as it
+stands; a compiling engine *traces* it, so that each operation emits an instruction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from primlet.core.data_types import DataType
+
+Value: TypeAlias = Any
+"""A NumPy array, a traced value or a number in a numba kernel. It has Python's arithmetic, comparison and bit
+operators, and a Python number beside it takes its type. `//` and `%` are for values that are not negative."""
+
+Slots: TypeAlias = Any
+"""An indexable run of floats in registers or local memory."""
+
+Call: TypeAlias = Mapping[str, Any]
+"""A kernel's arguments by name, as traced code sees them. A numba kernel only passes it along."""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Math(Protocol):
+    """The operations that formulas are made of, besides operators."""
+
+    @property
+    def real(self) -> DataType:
+        """The type of the arithmetic: f32 or f64."""
+
+    def where(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        """Two Python numbers give a value of type `real`."""
+
+    def minimum(self, value: Value, limit: Value) -> Value:
+        """Gives `limit` where `value` is NaN."""
+
+    def maximum(self, value: Value, limit: Value) -> Value:
+        """Gives `limit` where `value` is NaN."""
+
+    def abs(self, value: Value) -> Value: ...
+
+    def sqrt(self, value: Value) -> Value: ...
+
+    def rint(self, value: Value) -> Value:
+        """The nearest integer, ties to even."""
+
+    def fma(self, left: Value, right: Value, addend: Value) -> Value:
+        """left * right + addend, with one rounding where the engine can."""
+
+    def convert(self, value: Value, dtype: DataType) -> Value:
+        """A C cast between integers, f32 and f64. A float must be within an integer type's range."""
+
+    def bitcast(self, value: Value, dtype: DataType) -> Value: ...
+
+    def convert_natively(self, values: Sequence[Value], source: DataType, target: DataType) -> list[Value] | None:
+        """The values converted by an instruction that gives the formula's own result, or None without one."""
+
+
+class Pointer(Protocol):
+    """An address in device memory. Values are of the element type's carrier."""
+
+    def advanced(self, elements: Value, dtype: DataType) -> Pointer: ...
+
+    def load(self, dtype: DataType, count: int, present: Value = None, fill: float = 0.0) -> list[Value]:
+        """One aligned access of `count` elements. Where not `present`, there is none and each is `fill`."""
+
+    def store(self, dtype: DataType, values: Sequence[Value]) -> None:
+        """One aligned access."""
+
+
+class DeviceMath(Math, Protocol):
+    """What traced code can do on a GPU."""
+
+    def when(self, condition: Value) -> AbstractContextManager[None]:
+        """Run the body only where `condition` holds."""
+
+    def exp2(self, value: Value) -> Value:
+        """The device's f32 instruction: up to 3 ulp off, and denormals may flush."""
+
+    def shuffle_xor(self, value: Value, lane_mask: Value) -> Value:
+        """The value of the item whose lane differs in `lane_mask`. The whole sub-group must call it."""
+
+    def barrier(self) -> None:
+        """The whole work-group must call it."""
+
+
+class GpuOps(Protocol):
+    """What a GPU kernel builder sees. It returns `kernel(call, group, item)`, a function for numba."""
+
+    def function(self, function: Function) -> Function:
+        """Compile a Python function with numba, to be called from the kernel."""
+
+    def traced(self, formula: Callable[..., Value], returns: DataType | None = None) -> Callable[..., Value]:
+        """Make `formula(math, *arguments)` callable from the kernel as `step(*arguments)`."""
+
+    def private_array(self, count: int) -> Callable[[], Slots]:
+        """Floats that stay in registers, provided that every index is constant after unrolling."""
+
+    def local_array(self, count: int) -> Callable[[], Slots]:
+        """Floats that a work-group shares."""
+
+    def unrolled(self, count: int) -> int:
+        """Inside a kernel: `for index in range(ops.unrolled(constant))`."""

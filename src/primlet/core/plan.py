@@ -1,0 +1,61 @@
+"""What an implementation hands to an engine: which kernels to build, and how to launch them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from primlet.core.data_types import DataType
+
+MAX_ACCESS_BYTES = 16
+"""The widest single access on any GPU, and so the largest alignment that a plan asks for."""
+
+SCRATCH = "scratch"
+"""The pointer parameter that receives a call's own temporary memory."""
+
+
+class Parameter(NamedTuple):
+    """A kernel's run-time argument: a number of type `dtype`, or a pointer if that is None."""
+
+    name: str
+    dtype: DataType | None = None
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """Everything that a compiled kernel depends on. Its `repr` is part of the disk cache's key."""
+
+    builder: Callable[[Any, Any], Callable[..., None]]
+    constants: Hashable
+    real: DataType
+    """The type of its arithmetic: f32 or f64."""
+    parameters: tuple[Parameter, ...]
+    group_size: int = 1
+    sub_group_size: int = 1
+
+    def __repr__(self) -> str:
+        rest = self.constants, self.real, self.parameters, self.group_size, self.sub_group_size
+        return f"{self.builder.__module__}.{self.builder.__qualname__}{rest!r}"
+
+
+class Launch(NamedTuple):
+    kernel: KernelSpec
+    groups: int = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Launches to run in order.
+
+    A parameter's value is in `arguments` if the problem fixes it. The others come with each call: one address for
+    each of `operands`, one number for each of `scalars`, and the scratch memory.
+    """
+
+    launches: tuple[Launch, ...]
+    operands: tuple[str, ...]
+    scalars: tuple[str, ...]
+    arguments: Mapping[str, float]
+    scratch_bytes: int = 0
+    alignments: tuple[int, ...] = ()
+    """What each operand's address must be a multiple of."""

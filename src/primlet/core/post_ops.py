@@ -1,0 +1,129 @@
+"""The steps that a primitive can apply to its result before storing it."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from primlet.core.data_types import DataType
+from primlet.core.errors import InvalidArgumentError
+
+MAX_POST_OPS = 32
+
+
+def real_number(name: str, value: Any) -> float:
+    """`value` as a float, if it is a Python or NumPy number."""
+    if not isinstance(value, numbers.Real):
+        raise InvalidArgumentError(f"{name} is {value!r} but must be a real number")
+    return float(value)
+
+
+def _short_name(algorithm: object, prefix: str) -> str:
+    if not isinstance(algorithm, str):
+        raise InvalidArgumentError(f"bad algorithm: {algorithm!r} must be a name, such as 'relu' or 'add'")
+    return algorithm.removeprefix(prefix)
+
+
+@dataclass(frozen=True)
+class EltwiseOp:
+    """v = f(v; alpha, beta), where `alg` names f. A function that uses `alpha` or `beta` requires it, except relu."""
+
+    alg: str
+    alpha: float | None = None
+    beta: float | None = None
+
+    def __post_init__(self) -> None:
+        vars(self)["alg"] = _short_name(self.alg, "eltwise_")
+        for name in ("alpha", "beta"):
+            if vars(self)[name] is not None:
+                vars(self)[name] = real_number(name, vars(self)[name])
+
+
+@dataclass(frozen=True)
+class BinaryOp:
+    """v = op(v, operand). "select" keeps v where `condition` is not 0, and takes `operand` elsewhere.
+
+    A function takes arrays here; an `Attr` takes their descriptors.
+    """
+
+    alg: str
+    operand: Any
+    condition: Any = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        vars(self)["alg"] = _short_name(self.alg, "binary_")
+        if (self.alg == "select") != (self.condition is not None):
+            raise InvalidArgumentError(
+                f"the algorithm is {self.alg!r}; 'select' needs condition=, and no other takes it"
+            )
+
+
+@dataclass(frozen=True)
+class SumOp:
+    """v += scale * (old - zero_point), where old is what the output held. With a scale of 0 it is not read.
+
+    `dtype` reads the old bytes as another type of the same width. `zero_point` needs an 8-bit integer output.
+    """
+
+    scale: float = 1.0
+    zero_point: int = 0
+    dtype: Any = None
+
+    def __post_init__(self) -> None:
+        vars(self)["scale"] = real_number("scale", self.scale)
+        if not isinstance(self.zero_point, numbers.Integral):
+            raise InvalidArgumentError(f"zero_point is {self.zero_point!r} but must be an integer")
+        if self.dtype is not None:
+            vars(self)["dtype"] = DataType.of(self.dtype)
+
+
+@dataclass(frozen=True)
+class PreluOp:
+    """v if v >= 0, else slopes * v. A function takes an array here; an `Attr` takes its descriptor."""
+
+    slopes: Any
+
+
+PostOp: TypeAlias = EltwiseOp | BinaryOp | SumOp | PreluOp
+
+
+def checked_chain(post_ops: Iterable[PostOp]) -> tuple[PostOp, ...]:
+    if not isinstance(post_ops, Iterable):
+        raise InvalidArgumentError(f"post_ops is a {type(post_ops).__name__} but must be a list of post-ops")
+    chain = tuple(post_ops)
+    if len(chain) > MAX_POST_OPS:
+        raise InvalidArgumentError(f"the chain has {len(chain)} post-ops but holds at most {MAX_POST_OPS}")
+    for place, op in enumerate(chain):
+        if not isinstance(op, PostOp):
+            raise InvalidArgumentError(
+                f"post-op {place} is {op!r} but must be an EltwiseOp, BinaryOp, SumOp or PreluOp"
+            )
+    return chain
+
+
+def tensors_of(op: PostOp) -> dict[str, Any]:
+    """The arrays or descriptors that `op` reads, by field name."""
+    if isinstance(op, BinaryOp):
+        return {"operand": op.operand} | ({"condition": op.condition} if op.alg == "select" else {})
+    return {"slopes": op.slopes} if isinstance(op, PreluOp) else {}
+
+
+def chain_tensors(chain: Iterable[PostOp]) -> dict[str, Any]:
+    """The tensors of a whole chain, by the names that messages and kernels use."""
+    return {
+        parameter_name(place, role): tensor for place, op in enumerate(chain) for role, tensor in tensors_of(op).items()
+    }
+
+
+def with_tensors(chain: Iterable[PostOp], tensors: dict[str, Any]) -> tuple[PostOp, ...]:
+    """The same chain over other tensors, which are named as by `chain_tensors`."""
+    return tuple(
+        replace(op, **{role: tensors[parameter_name(place, role)] for role in tensors_of(op)})
+        for place, op in enumerate(chain)
+    )
+
+
+def parameter_name(place: int, role: str) -> str:
+    return f"post_ops[{place}].{role}"

@@ -1,0 +1,1 @@
+"""Turning formulas and kernels into LLVM IR. Only a cache miss imports this package."""

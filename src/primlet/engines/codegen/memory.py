@@ -1,0 +1,109 @@
+"""Traced accesses to device memory and to a kernel's own arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from primlet.core.data_types import DataType
+from primlet.core.ops import Value
+from primlet.core.plan import MAX_ACCESS_BYTES
+from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
+
+WORD = ir.IntType(32)
+
+
+@dataclass(frozen=True)
+class TracedSlots:
+    """An array of `math.real` in registers or local memory."""
+
+    math: TracedMath
+    node: ir.Value
+
+    def __getitem__(self, index: Value) -> Traced:
+        return Traced(self.math, self.math.builder.load(self._slot(index)), self.math.real)
+
+    def __setitem__(self, index: Value, value: Value) -> None:
+        self.math.builder.store(self.math.convert(value, self.math.real).node, self._slot(index))
+
+    def _slot(self, index: Value) -> ir.Value:
+        return self.math.builder.gep(self.node, [self.math.convert(index, DataType.S64).node])
+
+
+@dataclass(frozen=True)
+class TracedPointer:
+    """`primlet.core.ops.Pointer`. Narrow elements move in 32-bit words, which every GPU's wide accesses are made of."""
+
+    math: TracedMath
+    node: ir.Value
+
+    def advanced(self, elements: Value, dtype: DataType) -> TracedPointer:
+        builder = self.math.builder
+        typed = builder.bitcast(self.node, llvm_type(dtype.carrier).as_pointer(self.node.type.addrspace))
+        return type(self)(self.math, builder.gep(typed, [self.math.convert(elements, DataType.S64).node]))
+
+    def load(self, dtype: DataType, count: int, present: Traced | None = None, fill: float = 0.0) -> list[Traced]:
+        if count * dtype.size > MAX_ACCESS_BYTES:
+            halves = self, self.advanced(count // 2, dtype)
+            return [value for half in halves for value in half.load(dtype, count // 2, present, fill)]
+        word, word_count = _words(dtype, count)
+        if present is None:
+            words = self.load_words(word, word_count)
+        else:
+            filler = self.math.constant(np.full(count, fill, dtype.numpy).view(word.numpy)[0], word)
+            words = self.load_words_if(present, filler, word_count)
+        if word is dtype.carrier:
+            return words
+        return [
+            self.math.convert(each >> shift, dtype.carrier)
+            for each in words
+            for shift in range(0, word.bits, dtype.bits)
+        ]
+
+    def store(self, dtype: DataType, values: Sequence[Traced]) -> None:
+        word, word_count = _words(dtype, len(values))
+        builder, per_word = self.math.builder, len(values) // word_count
+        words = list(values[::per_word])
+        if per_word > 1:
+            bits = [self.math.convert(self.math.bitcast(value, dtype.unsigned), word) for value in values]
+            words = bits[::per_word]
+            for index in range(1, per_word):
+                words = [low | (high << index * dtype.bits) for low, high in zip(words, bits[index::per_word])]
+        pack = words[0].node
+        if word_count > 1:
+            pack = ir.VectorType(llvm_type(word), word_count)(ir.Undefined)
+            for index, each in enumerate(words):
+                pack = builder.insert_element(pack, each.node, WORD(index))
+        builder.store(pack, self._as(pack.type), align=word.size * word_count)
+
+    def load_words(self, word: DataType, count: int) -> list[Traced]:
+        builder, element = self.math.builder, llvm_type(word)
+        pack = builder.load(self._as(ir.VectorType(element, count) if count > 1 else element), align=word.size * count)
+        nodes = [builder.extract_element(pack, WORD(index)) for index in range(count)] if count > 1 else [pack]
+        return [Traced(self.math, node, word) for node in nodes]
+
+    def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
+        builder = self.math.builder
+        skipped = builder.block
+        with self.math.when(present):
+            loaded = self.load_words(filler.dtype, count)
+            taken = builder.block
+        merged = [builder.phi(filler.node.type) for _ in loaded]
+        for phi, word in zip(merged, loaded):
+            phi.add_incoming(word.node, taken)
+            phi.add_incoming(filler.node, skipped)
+        return [Traced(self.math, phi, filler.dtype) for phi in merged]
+
+    def _as(self, pointee: ir.Type) -> ir.Value:
+        return self.math.builder.bitcast(self.node, pointee.as_pointer(self.node.type.addrspace))
+
+
+def _words(dtype: DataType, count: int) -> tuple[DataType, int]:
+    """The type and number of the registers that `count` elements travel in."""
+    if count == 1 or dtype.size >= 4:
+        return dtype.carrier, count
+    word = DataType.U32 if count * dtype.size >= 4 else DataType.U16
+    return word, count * dtype.size // word.size

@@ -1,0 +1,149 @@
+"""Traced values: Python operators on them emit LLVM instructions. No fast-math flag is ever set."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from llvmlite import ir
+
+from primlet.core.data_types import DataType
+from primlet.core.ops import Value
+
+_FLOAT_TYPES = {DataType.F32: ir.FloatType(), DataType.F64: ir.DoubleType()}
+
+
+def llvm_type(dtype: DataType) -> ir.Type:
+    """In a register, a boolean is one bit."""
+    return _FLOAT_TYPES.get(dtype) or ir.IntType(1 if dtype is DataType.BOOLEAN else dtype.bits)
+
+
+def _arithmetic(
+    for_floats: str, for_signed: str, for_unsigned: str = "", *, reflected: bool = False
+) -> Callable[..., Traced]:
+    def apply(self: Traced, other: Value) -> Traced:
+        left, right = self.math.unify(*((other, self) if reflected else (self, other)))
+        dtype = left.dtype
+        instruction = (
+            for_floats if dtype.is_float else for_signed if dtype.is_signed_integer else for_unsigned or for_signed
+        )
+        return Traced(self.math, getattr(self.math.builder, instruction)(left.node, right.node), dtype)
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[..., Traced]:
+    def apply(self: Traced, other: Value) -> Traced:
+        left, right = self.math.unify(self, other)
+        builder = self.math.builder
+        if left.dtype.is_float:
+            compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        else:
+            compare = builder.icmp_signed if left.dtype.is_signed_integer else builder.icmp_unsigned
+        return Traced(self.math, compare(symbol, left.node, right.node), DataType.BOOLEAN)
+
+    return apply
+
+
+class Traced:
+    """A value that exists only when the kernel runs."""
+
+    def __init__(self, math: TracedMath, node: ir.Value, dtype: DataType) -> None:
+        self.math, self.node, self.dtype = math, node, dtype
+
+    __add__ = __radd__ = _arithmetic("fadd", "add")
+    __mul__ = __rmul__ = _arithmetic("fmul", "mul")
+    __sub__, __rsub__ = _arithmetic("fsub", "sub"), _arithmetic("fsub", "sub", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", reflected=True)
+    __floordiv__, __mod__ = _arithmetic("", "udiv"), _arithmetic("", "urem")
+    __and__, __or__ = _arithmetic("", "and_"), _arithmetic("", "or_")
+    __lshift__, __rshift__ = _arithmetic("", "shl"), _arithmetic("", "ashr", "lshr")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
+    __eq__, __ne__ = map(_comparison, ("==", "!="))  # type: ignore[assignment]
+
+    def __neg__(self) -> Traced:
+        return -0.0 - self if self.dtype.is_float else 0 - self  # older SPIR-V translators lack `fneg`
+
+    def __invert__(self) -> Traced:
+        return Traced(self.math, self.math.builder.not_(self.node), self.dtype)
+
+    def __bool__(self) -> bool:
+        raise TypeError("traced code cannot branch on a value; use math.where or math.when")
+
+
+class TracedMath(ABC):
+    """`primlet.core.ops.Math` over an LLVM function under construction. A compiler's target supplies the rest."""
+
+    def __init__(self, builder: ir.IRBuilder, real: DataType) -> None:
+        self.builder, self.real = builder, real
+
+    @abstractmethod
+    def float_function(self, name: str, *arguments: Traced) -> Traced:
+        """C's fabs, sqrt, rint, fma, fmin or fmax."""
+
+    def constant(self, number: float, dtype: DataType) -> Traced:
+        return Traced(self, llvm_type(dtype)(float(number) if dtype.is_float else int(number)), dtype)
+
+    def unify(self, *values: Value) -> list[Traced]:
+        """The values in one type: the widest among the traced ones, or `real` if all are Python numbers."""
+        dtypes = [value.dtype for value in values if isinstance(value, Traced)] or [self.real]
+        if len({dtype.is_float for dtype in dtypes}) > 1:
+            raise TypeError(f"traced code mixes {dtypes}; use math.convert")
+        widest = max(dtypes, key=lambda dtype: dtype.size)
+        return [self.convert(value, widest) for value in values]
+
+    def where(self, condition: Traced, if_true: Value, if_false: Value) -> Traced:
+        chosen, other = self.unify(if_true, if_false)
+        return Traced(self, self.builder.select(condition.node, chosen.node, other.node), chosen.dtype)
+
+    def when(self, condition: Traced) -> AbstractContextManager[None]:
+        return self.builder.if_then(condition.node)  # type: ignore[no-any-return]
+
+    def minimum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return (
+            self.float_function("fmin", value, limit)
+            if value.dtype.is_float
+            else self.where(value < limit, value, limit)
+        )
+
+    def maximum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return (
+            self.float_function("fmax", value, limit)
+            if value.dtype.is_float
+            else self.where(value > limit, value, limit)
+        )
+
+    def abs(self, value: Traced) -> Traced:
+        return self.float_function("fabs", value)
+
+    def sqrt(self, value: Traced) -> Traced:
+        return self.float_function("sqrt", value)
+
+    def rint(self, value: Traced) -> Traced:
+        return self.float_function("rint", value)
+
+    def fma(self, left: Value, right: Value, addend: Value) -> Traced:
+        return self.float_function("fma", *self.unify(left, right, addend))
+
+    def convert(self, value: Value, dtype: DataType) -> Traced:
+        if not isinstance(value, Traced):
+            return self.constant(value, dtype)
+        source = value.dtype
+        if source.is_float and dtype.is_float:
+            instruction = "fpext" if dtype.size > source.size else "fptrunc"
+        elif source.is_float:
+            instruction = "fptosi" if dtype.is_signed_integer else "fptoui"
+        elif dtype.is_float:
+            instruction = "sitofp" if source.is_signed_integer else "uitofp"
+        else:
+            instruction = "trunc" if dtype.size < source.size else "sext" if source.is_signed_integer else "zext"
+        return Traced(self, getattr(self.builder, instruction)(value.node, llvm_type(dtype)), dtype)
+
+    def bitcast(self, value: Traced, dtype: DataType) -> Traced:
+        return Traced(self, self.builder.bitcast(value.node, llvm_type(dtype)), dtype)
+
+    def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
+        return None

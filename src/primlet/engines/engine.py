@@ -1,0 +1,98 @@
+"""`Engine`, and how a name or a queue leads to a device."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from typing import Any
+
+from primlet.core.device_info import DeviceInfo
+from primlet.core.errors import EngineError, InvalidArgumentError
+from primlet.engines.cpu.runtime import CpuRuntime
+from primlet.engines.runtime import Runtime
+from primlet.engines.sycl import devices as sycl_devices
+
+_SYCL_NAME = re.compile(r"sycl(?::(gpu|cpu))?(?::([0-9]{1,9}))?")
+
+sycl_devices.expose_cpu_device()
+
+
+class Engine:
+    """A device to run on.
+
+    `spec` is "cpu"; "sycl", for an Intel GPU if there is one and else Intel's OpenCL CPU device; "sycl:gpu",
+    "sycl:cpu" or "sycl:gpu:1", for exactly that; or a `dpctl.SyclQueue`. An absent device is an `EngineError`.
+    """
+
+    def __init__(self, spec: Any = "cpu") -> None:
+        self._runtime = runtime_of(spec)
+
+    @property
+    def name(self) -> str:
+        """The name that gives this very device, such as "sycl:cpu"."""
+        return self._runtime.name
+
+    @property
+    def device(self) -> DeviceInfo:
+        """The properties that implementations decide by."""
+        return self._runtime.device
+
+    def wait(self) -> None:
+        """Return once all work that primlet has queued on this engine is done."""
+        self._runtime.wait()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Engine) and other._runtime is self._runtime
+
+    def __hash__(self) -> int:
+        return hash(self._runtime)
+
+    def __repr__(self) -> str:
+        return f"<Engine {self.name}: {self.device.name}>"
+
+
+def list_engines() -> list[Engine]:
+    """An engine for each device that works here. `Engine(name)` says why any other does not."""
+    try:
+        sycl = [_sycl_runtime(_default_queue(device)) for device in sycl_devices.usable_devices()]
+    except EngineError:
+        sycl = []
+    return [Engine(spec) for spec in ("cpu", *sycl)]
+
+
+def runtime_of(spec: Any) -> Runtime:
+    if isinstance(spec, Engine):
+        return spec._runtime
+    if isinstance(spec, Runtime):
+        return spec
+    if isinstance(spec, str):
+        return _named_runtime(spec)
+    if "dpctl" in sys.modules and isinstance(spec, sys.modules["dpctl"].SyclQueue):
+        return _sycl_runtime(spec)
+    raise InvalidArgumentError(f"the engine is {spec!r} but must be an Engine, its name or a dpctl queue")
+
+
+@functools.cache
+def _named_runtime(name: str) -> Runtime:
+    if name == "cpu":
+        return CpuRuntime()
+    if match := _SYCL_NAME.fullmatch(name):
+        device = sycl_devices.select(sycl_devices.usable_devices(), match[1], int(match[2] or 0))
+        return _sycl_runtime(_default_queue(device))
+    raise InvalidArgumentError(f"there is no engine named {name!r}; use 'cpu', 'sycl', 'sycl:gpu' or 'sycl:cpu'")
+
+
+def _default_queue(device: Any) -> Any:
+    """The queue that dpnp uses too."""
+    import dpctl
+
+    return dpctl.get_device_cached_queue(device)
+
+
+@functools.cache
+def _sycl_runtime(queue: Any) -> Runtime:
+    device = sycl_devices.describe(queue.sycl_device, sycl_devices.usable_devices())
+    from primlet.engines.sycl.runtime import SyclRuntime
+
+    return SyclRuntime(queue, device)

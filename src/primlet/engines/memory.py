@@ -1,0 +1,137 @@
+"""`Memory`: a tensor of any type and layout on any engine."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from primlet.core.arrays.host import HostArray, digit_view, span_bytes
+from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind
+from primlet.core.arrays.registry import KINDS, adopt, is_array
+from primlet.core.errors import InvalidArgumentError
+from primlet.core.memory_desc import MemoryDesc
+from primlet.engines.engine import Engine, runtime_of
+
+
+class Memory:
+    """A tensor laid out as `desc` says. Functions and primitives take it like any array.
+
+    Without `buffer` it gets new memory on `engine`, uninitialised but for zeros in the padding. A `buffer` is any
+    dense array on that engine with room for `desc.offset0` elements and then the tensor; it is used without a copy.
+    """
+
+    def __init__(self, desc: MemoryDesc, engine: Any = "cpu", *, buffer: Any = None) -> None:
+        if not isinstance(desc, MemoryDesc) or desc.format_kind != "blocked":
+            raise InvalidArgumentError(f"desc is {desc!r} but must be a MemoryDesc with a layout, such as pd.dst")
+        self._desc, self._runtime = desc, runtime_of(engine)
+        skipped = desc.offset0 * desc.dtype.size
+        self._buffer = self._runtime.allocate(skipped + desc.size) if buffer is None else self._checked(buffer)
+        self._buffer_info = KINDS[type(self._buffer)].describe(self._buffer)
+        # As text, which hashes and compares faster than a descriptor.
+        self._signature = f"{desc!r} {self._buffer_info.writable}", self._runtime, self._buffer_info.place
+        self._start = self._buffer_info.kind.address(self._buffer) + skipped
+        self._address = self._start - desc.span.start * desc.dtype.size  # negative strides reach back from it
+        if buffer is None and desc.padded_dims != desc.dims:
+            self.copy_from(np.broadcast_to(np.zeros((), desc.dtype.numpy), desc.dims))
+
+    @property
+    def desc(self) -> MemoryDesc:
+        """The tensor's descriptor."""
+        return self._desc
+
+    @property
+    def engine(self) -> Engine:
+        """The engine that holds the data."""
+        return Engine(self._runtime)
+
+    def numpy(self) -> HostArray:
+        """Wait for the work on this tensor, and return a copy on the host in its logical shape."""
+        result = np.empty(self._desc.dims, self._desc.dtype.numpy)
+        copy_to_host(self, result)
+        return result
+
+    def copy_from(self, array: Any) -> None:
+        """Fill the tensor from an array of its shape, and zero the padding. Another type is cast as by NumPy."""
+        desc, values = self._desc, host_values(array)
+        if (values.shape or (1,)) != desc.dims:
+            raise InvalidArgumentError(f"the array's shape is {values.shape} but must be {desc.dims}")
+        if not self._buffer_info.writable:
+            raise InvalidArgumentError("the buffer is read-only; copy it first")
+        if not desc.element_count:
+            return
+        if desc.padded_dims != desc.dims:
+            values = np.pad(values, [(0, padded - extent) for extent, padded in zip(desc.dims, desc.padded_dims)])
+        with self._mapped(read=not desc.is_dense(with_padding=True), write=True) as image:
+            view = digit_view(image, desc)
+            view[...] = values.reshape(view.shape)
+
+    def __repr__(self) -> str:
+        return f"<Memory on {self._runtime.name}: {self._desc}>"
+
+    def _mapped(self, *, read: bool, write: bool) -> AbstractContextManager[HostArray]:
+        byte_count = len(self._desc.span) * self._desc.dtype.size
+        return self._runtime.mapped(self._buffer, self._start, byte_count, read=read, write=write)
+
+    def _checked(self, buffer: Any) -> Any:
+        if not is_array(buffer):
+            raise InvalidArgumentError(f"buffer is a {type(buffer).__name__} but must be an array")
+        buffer = adopt(buffer)
+        info, desc = KINDS[type(buffer)].describe(buffer), self._desc
+        if not self._runtime.reaches(info.place):
+            raise InvalidArgumentError(f"the buffer is on {runtime_of(info.place).name}, not on {self._runtime.name}")
+        room = info.desc.element_count * info.desc.dtype.size
+        if room and not (info.addressable and info.desc.packed().same_layout(info.desc)):
+            raise InvalidArgumentError(f"the buffer has strides {info.desc.strides} but must be dense; copy it first")
+        needed = (desc.offset0 + len(desc.span)) * desc.dtype.size
+        if room < needed:
+            raise InvalidArgumentError(f"the buffer has {room} bytes but {desc} needs {needed}")
+        return buffer
+
+
+class _MemoryKind(ArrayKind):
+    def signature(self, array: Memory) -> Hashable:
+        return array._signature
+
+    def address(self, array: Memory) -> int:
+        return array._address
+
+    def describe(self, array: Memory) -> ArrayInfo:
+        return ArrayInfo(self, array._desc, array._buffer_info.place, array._buffer_info.writable)
+
+    def allocation(self, array: Memory) -> Any:
+        return array._buffer_info.kind.allocation(array._buffer)
+
+    def allocator(self, like: Memory, desc: MemoryDesc) -> Callable[[], Memory]:
+        return functools.partial(Memory, desc, like._runtime)
+
+
+KINDS[Memory] = _MemoryKind()
+
+
+def copy_to_host(memory: Memory, target: HostArray) -> None:
+    desc = memory.desc
+    if desc.element_count:
+        with memory._mapped(read=True, write=False) as image:
+            target[...] = digit_view(image, desc).reshape(desc.padded_dims)[tuple(map(slice, desc.dims))]
+
+
+def host_values(array: Any) -> HostArray:
+    """Any array as a NumPy one: a view if it is plain and on the host, else a copy."""
+    array = adopt(array)
+    if isinstance(array, np.ndarray):
+        return array
+    info = KINDS[type(array)].describe(array)
+    desc, address = info.desc, info.kind.address(array)
+    if not desc.element_count:
+        return np.empty(desc.dims, desc.dtype.numpy)
+    if info.place == HOST and desc.is_plain:
+        return digit_view(span_bytes(address, desc), desc)
+    if isinstance(array, Memory):
+        return array.numpy()
+    start, byte_count = address + desc.span.start * desc.dtype.size, len(desc.span) * desc.dtype.size
+    with runtime_of(info.place).mapped(array, start, byte_count, read=True, write=False) as image:
+        return digit_view(image, desc)

@@ -1,0 +1,56 @@
+"""What every engine implements."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeAlias
+
+from primlet.core.arrays.host import HostArray
+from primlet.core.arrays.kind import ArrayInfo
+from primlet.core.device_info import DeviceInfo
+from primlet.core.plan import Plan
+from primlet.verbose.sinks import printer
+
+Launcher: TypeAlias = Callable[[Sequence[Any], Sequence[int], Sequence[float]], float | None]
+"""Takes the arrays, their addresses and the scalars, each in the plan's order."""
+
+
+class Executable(Protocol):
+    """A compiled plan. It is immutable."""
+
+    def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
+        """A launcher for arrays like these. If `timed`, it waits and returns the device's milliseconds."""
+
+
+class Runtime(ABC):
+    """One device, as one engine family drives it."""
+
+    def __init__(self, name: str, device: DeviceInfo, *, place: Hashable, runtime_name: str) -> None:
+        self.name, self.device, self.place = name, device, place
+        printer.announce(device.kind, runtime_name, f"name:{name},device:{device.name}")
+
+    def reaches(self, place: Any) -> bool:
+        """Whether kernels can use arrays that lie at `place`."""
+        return bool(place == self.place)
+
+    @abstractmethod
+    def check_stream(self, stream: Any) -> None:
+        """Raise unless work can be queued on `stream`."""
+
+    @abstractmethod
+    def compile(self, plan: Plan) -> Executable: ...
+
+    @abstractmethod
+    def allocate(self, byte_count: int) -> Any:
+        """An uninitialised array of bytes, aligned for any access."""
+
+    @abstractmethod
+    def mapped(
+        self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool
+    ) -> AbstractContextManager[HostArray]:
+        """Bytes of the array `owner` on the host, after all work on it. Changes last only if `write` is set."""
+
+    @abstractmethod
+    def wait(self) -> None: ...

@@ -1,0 +1,1 @@
+"""The `sycl` engine: numba-dpex compiles to SPIR-V, and dpctl launches."""

@@ -1,0 +1,53 @@
+"""Kernels as a device's driver has built them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import dpctl
+import dpctl.program
+
+from primlet.core.errors import EngineError
+from primlet.core.plan import KernelSpec
+from primlet.engines import disk_cache
+
+ENTRY_NAME = "primlet"
+_COMPILER_PACKAGES = ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")
+
+# Without these, the compiler for a client GPU may cut offsets to 32 bits. The CPU device refuses both.
+_LARGE_BUFFER_OPTIONS = {
+    "level_zero": "-ze-opt-greater-than-4GB-buffer-required",
+    "opencl": "-cl-intel-greater-than-4GB-buffer-required",
+}
+
+
+def build_options(device: Any) -> str:
+    return _LARGE_BUFFER_OPTIONS[device.backend.name] if device.is_gpu else ""
+
+
+def spirv_of(spec: KernelSpec) -> bytes:
+    def compile_now() -> bytes:
+        from primlet.engines.sycl.compiler import compile_spirv  # imports numba, which takes a second
+
+        return compile_spirv(spec)
+
+    return disk_cache.fetch(spec, "spirv", _COMPILER_PACKAGES, compile_now)
+
+
+@functools.lru_cache(maxsize=1024)
+def load_kernel(context: dpctl.SyclContext, device: dpctl.SyclDevice, spec: KernelSpec) -> dpctl.program.SyclKernel:
+    spirv = spirv_of(spec)
+    try:
+        program = dpctl.program.create_program_from_spirv(
+            dpctl.SyclQueue(context, device), spirv, build_options(device)
+        )
+    except dpctl.program.SyclProgramCompilationError as error:
+        raise EngineError(f"{device.name} could not build a kernel; DPCTL_VERBOSITY=error shows why") from error
+    kernel = program.get_sycl_kernel(ENTRY_NAME)
+    if kernel.work_group_size < spec.group_size:
+        raise EngineError(
+            f"{device.name} runs this kernel in groups of at most {kernel.work_group_size} items, not "
+            f"{spec.group_size}; unset any driver option that enlarges the register file, or pass impl='ref'"
+        )
+    return kernel

@@ -1,0 +1,75 @@
+"""The device ops in SPIR-V's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from primlet.core.data_types import DataType
+from primlet.engines.codegen.memory import WORD
+from primlet.engines.codegen.numba_ops import NumbaOps, numba_type
+from primlet.engines.codegen.values import Traced, TracedMath
+from primlet.engines.sycl.dpex_repairs import numba_dpex
+
+_MANGLED = {"float": "f", "double": "d", "i32": "j"}
+_WORK_GROUP_SCOPE = 2
+_ACQUIRE_RELEASE_LOCAL_MEMORY = 0x108
+
+
+def call_builtin(
+    builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value, pure: bool = True
+) -> ir.Value:
+    """Call the function that llvm-spirv turns into the SPIR-V instruction `name`."""
+    symbol, parameters = f"__spirv_{name}", [argument.type for argument in arguments]
+    mangled = f"_Z{len(symbol)}{symbol}{''.join(_MANGLED[str(each)] for each in parameters)}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, parameters), mangled)
+    function.calling_convention = "spir_func"
+    function.attributes.add("nounwind")
+    function.attributes.add("readnone" if pure else "convergent")
+    return builder.call(function, arguments)
+
+
+class SpirvMath(TracedMath):
+    def float_function(self, name: str, *arguments: Traced) -> Traced:
+        nodes = [argument.node for argument in arguments]
+        return Traced(self, call_builtin(self.builder, f"ocl_{name}", nodes[0].type, *nodes), arguments[0].dtype)
+
+    def exp2(self, value: Traced) -> Traced:
+        return self.float_function("exp2", value)
+
+    def shuffle_xor(self, value: Traced, lane_mask: int) -> Traced:
+        arguments = value.node, WORD(lane_mask)
+        node = call_builtin(self.builder, "SubgroupShuffleXorINTEL", value.node.type, *arguments, pure=False)
+        return Traced(self, node, value.dtype)
+
+    def barrier(self) -> None:
+        arguments = map(WORD, (_WORK_GROUP_SCOPE, _WORK_GROUP_SCOPE, _ACQUIRE_RELEASE_LOCAL_MEMORY))
+        call_builtin(self.builder, "ControlBarrier", ir.VoidType(), *arguments, pure=False)
+
+    def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
+        """Every device converts f16. Older drivers may lack bf16's instructions, so that type keeps its formula."""
+        builder, half = self.builder, ir.HalfType()
+        if (source, target) == (DataType.F16, DataType.F32):
+            nodes = [builder.fpext(builder.bitcast(value.node, half), ir.FloatType()) for value in values]
+        elif (source, target) == (DataType.F32, DataType.F16):
+            nodes = [builder.bitcast(builder.fptrunc(value.node, half), ir.IntType(16)) for value in values]
+        else:
+            return None
+        return [Traced(self, node, target.carrier) for node in nodes]
+
+
+class SpirvOps(NumbaOps):
+    math_type = SpirvMath
+
+    def intrinsic(self, resolve: Callable[..., Any]) -> Any:
+        return intrinsic(target="spirv")(resolve)
+
+    def function(self, function: Callable[..., Any]) -> Any:
+        return numba_dpex.device_func(function)
+
+    def slots_type(self, address_space: int) -> types.Type:
+        return types.CPointer(numba_type(self.spec.real), addrspace=address_space)

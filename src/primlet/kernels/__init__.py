@@ -1,0 +1,1 @@
+"""What is computed. Builders here hold no selection policy and import no compiler."""

@@ -1,0 +1,1 @@
+"""Kernels in the work-group model, for every GPU compiler."""

@@ -1,0 +1,127 @@
+"""The tensors of a GPU kernel, and how it finds an element in each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, NamedTuple, TypeAlias
+
+from primlet.core.data_types import DataType
+from primlet.core.ops import Call, DeviceMath, Pointer, Value
+from primlet.core.plan import Parameter
+from primlet.kernels.formulas.conversions import narrow, widen
+
+Side: TypeAlias = Literal["batch", "axis"]
+"""The dimensions that number the rows, or those that a row spans."""
+
+
+class Access(StrEnum):
+    """How the elements of one pack lie in an operand."""
+
+    PACKED = "packed"  # side by side and aligned: one wide access
+    UNIFORM = "uniform"  # all in one place
+    STRIDED = "strided"
+
+
+class Operand(NamedTuple):
+    name: str
+    dtype: DataType
+    access: Access
+
+
+def extent_name(side: Side, dim: int) -> str:
+    return f"{side}[{dim}]"
+
+
+def stride_name(operand: str, side: Side, dim: int) -> str:
+    return f"{operand}.{extent_name(side, dim)}"
+
+
+@dataclass(frozen=True)
+class Operands:
+    """Extents and strides are run-time arguments; only their number is fixed here."""
+
+    inputs: tuple[Operand, ...]
+    output: Operand
+    others: tuple[Operand, ...]
+    """What the post-ops read."""
+    batch_rank: int
+    axis_rank: int
+    pack_side: Side
+    """Packs run along the last dimension of this side."""
+    row_index: DataType
+    """u32 where it suffices, since GPUs emulate 64-bit division."""
+
+    def __iter__(self) -> Iterator[Operand]:
+        return iter((*self.inputs, *self.others, self.output))
+
+    def __getitem__(self, name: str) -> Operand:
+        return next(operand for operand in self if operand.name == name)
+
+    def parameters(self) -> Iterator[Parameter]:
+        yield from (Parameter(operand.name) for operand in self)
+        yield Parameter("rows", self.row_index)
+        yield Parameter("length", DataType.S64)
+        yield from (Parameter(extent_name("batch", dim), self.row_index) for dim in range(1, self.batch_rank))
+        yield from (Parameter(extent_name("axis", dim), DataType.S64) for dim in range(1, self.axis_rank))
+        for operand in self:
+            for side in ("batch", "axis"):
+                for dim in range(self._rank(side)):
+                    if self._fixed_stride(operand, side, dim) is None:
+                        yield Parameter(stride_name(operand.name, side, dim), DataType.S64)
+
+    def stride(self, call: Call, operand: Operand, side: Side, dim: int = -1) -> Value:
+        dim %= self._rank(side)
+        fixed = self._fixed_stride(operand, side, dim)
+        return call[stride_name(operand.name, side, dim)] if fixed is None else fixed
+
+    def offset(self, math: DeviceMath, call: Call, operand: Operand, side: Side, index: Value) -> Value:
+        """The offset of a row's start, or of a position within any row."""
+        offset = 0
+        for dim in reversed(range(1, self._rank(side))):
+            extent = call[extent_name(side, dim)]
+            index, digit = index // extent, index - index // extent * extent
+            offset = math.convert(digit, DataType.S64) * self.stride(call, operand, side, dim) + offset
+        return math.convert(index, DataType.S64) * self.stride(call, operand, side, 0) + offset
+
+    def _rank(self, side: Side) -> int:
+        return self.batch_rank if side == "batch" else self.axis_rank
+
+    def _fixed_stride(self, operand: Operand, side: Side, dim: int) -> int | None:
+        if side != self.pack_side or dim != self._rank(side) - 1:
+            return None
+        return {Access.PACKED: 1, Access.UNIFORM: 0}.get(operand.access)
+
+
+class PackAddress(NamedTuple):
+    """Where one pack lies in one operand."""
+
+    operand: Operand
+    first: Pointer
+    stride: Value
+    width: int
+
+    def load(self, math: DeviceMath, dtype: DataType, present: Value = None, fill: float = 0.0) -> list[Value]:
+        """The widened elements, or `fill` where the pack is not `present`."""
+        stored_fill = fill if dtype.has_infinity else 0.0
+        if self.operand.access is Access.PACKED:
+            stored = self.first.load(dtype, self.width, present, stored_fill)
+        elif self.operand.access is Access.UNIFORM:
+            stored = self.first.load(dtype, 1, present, stored_fill) * self.width
+        else:
+            stored = [each.load(dtype, 1, present, stored_fill)[0] for each in self._elements()]
+        values = widen(math, stored, dtype)
+        return values if stored_fill == fill else [math.where(present, value, fill) for value in values]
+
+    def store(self, math: DeviceMath, values: Sequence[Value]) -> None:
+        dtype = self.operand.dtype
+        stored = narrow(math, values, dtype)
+        if self.operand.access is Access.PACKED:
+            self.first.store(dtype, stored)
+        else:
+            for pointer, value in zip(self._elements(), stored, strict=True):
+                pointer.store(dtype, [value])
+
+    def _elements(self) -> list[Pointer]:
+        return [self.first.advanced(self.stride * index, self.operand.dtype) for index in range(self.width)]

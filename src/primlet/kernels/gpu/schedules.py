@@ -1,0 +1,186 @@
+"""The kernels. Each is load, reduce, store; they differ in how much of a row fits in registers at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from primlet.core.data_types import DataType
+from primlet.core.ops import Call, DeviceMath, GpuOps, Slots, Value
+from primlet.core.plan import SCRATCH, Parameter
+from primlet.kernels.gpu.reduction import running_sum, team_reduction
+from primlet.kernels.gpu.softmax import Softmax, steps_of
+
+Kernel: TypeAlias = Callable[[Call, int, int], None]
+
+SPLIT_PARAMETERS = (Parameter(SCRATCH), Parameter("pieces", DataType.U32), Parameter("steps_per_piece", DataType.S64))
+
+
+def resident(ops: GpuOps, softmax: Softmax) -> Kernel:
+    """Whole rows stay in registers: one read and one write."""
+    walk, one = softmax.walk, softmax.number(1)
+    rows, has_parts = walk.tiling.rows_per_item, walk.tiling.parts > 1
+    load, store = ops.traced(walk.load), ops.traced(walk.store)
+    peak_of, total_of, finish = steps_of(ops, softmax)
+    lanes_peak, lanes_total, rescale, open_board, merge_parts = team_reduction(ops, softmax)
+    new_tile, one_per_row = ops.private_array(walk.tile_size), ops.private_array(rows)
+
+    def kernel(call: Call, group: int, item: int) -> None:
+        board, tile = open_board(), new_tile()
+        part_peaks, peaks, totals = one_per_row(), one_per_row(), one_per_row()
+        load(tile, call, group, item, 0)
+
+        for row in range(ops.unrolled(rows)):
+            part_peaks[row] = peaks[row] = lanes_peak(peak_of(tile, row))
+            totals[row] = lanes_total(total_of(tile, row, peaks[row]))
+        merge_parts(board, item, peaks, totals)
+
+        for row in range(ops.unrolled(rows)):
+            factor = rescale(one, part_peaks[row], peaks[row]) if has_parts else one
+            finish(tile, row, peaks[row], totals[row], factor)
+        store(tile, call, group, item, 0)
+
+    return kernel
+
+
+def streaming(ops: GpuOps, softmax: Softmax) -> Kernel:
+    """Rows of any length, a team each: one pass for the peak and total, and one for the results."""
+    scan, _, emit = _passes(ops, softmax)
+    step_count = ops.traced(softmax.walk.step_count, DataType.S64)
+    one_per_row = ops.private_array(softmax.walk.tiling.rows_per_item)
+
+    def kernel(call: Call, group: int, item: int) -> None:
+        peaks, totals = one_per_row(), one_per_row()
+        scan(call, group, item, 0, step_count(call), peaks, totals)
+        emit(call, group, item, 0, step_count(call), peaks, totals)
+
+    return kernel
+
+
+def split_scan(ops: GpuOps, softmax: Softmax) -> Kernel:
+    """A few long rows, first launch: each work-group leaves the peak and total of one piece in scratch memory."""
+    tiling = softmax.walk.tiling
+    scan, _, _ = _passes(ops, softmax)
+    rows_of, first_step, end_step = _piece_steps(ops, softmax)
+    one_per_row = ops.private_array(tiling.rows_per_item)
+
+    def save_pairs(math: DeviceMath, call: Call, group: Value, item: Value, peaks: Slots, totals: Slots) -> None:
+        with math.when(tiling.member_of(item) == 0):
+            for row in range(tiling.rows_per_item):
+                _pair(softmax, call, group, item, row).store(softmax.real, [peaks[row], totals[row]])
+
+    save = ops.traced(save_pairs)
+
+    def kernel(call: Call, group: int, item: int) -> None:
+        peaks, totals = one_per_row(), one_per_row()
+        scan(call, rows_of(call, group), item, first_step(call, group), end_step(call, group), peaks, totals)
+        save(call, group, item, peaks, totals)
+
+    return kernel
+
+
+def split_emit(ops: GpuOps, softmax: Softmax) -> Kernel:
+    """The second launch. It is a launch of its own because a work-group must never wait for another."""
+    _, gather, emit = _passes(ops, softmax)
+    rows_of, first_step, end_step = _piece_steps(ops, softmax)
+    one_per_row = ops.private_array(softmax.walk.tiling.rows_per_item)
+
+    def kernel(call: Call, group: int, item: int) -> None:
+        peaks, totals = one_per_row(), one_per_row()
+        gather(call, rows_of(call, group), item, peaks, totals)
+        emit(call, rows_of(call, group), item, first_step(call, group), end_step(call, group), peaks, totals)
+
+    return kernel
+
+
+class _Passes(NamedTuple):
+    scan: Callable[[Call, int, int, int, int, Slots, Slots], None]
+    """Finds the peaks and totals of a range of steps."""
+    gather: Callable[[Call, int, int, Slots, Slots], None]
+    """Finds those of whole rows, from the pieces' in scratch memory."""
+    emit: Callable[[Call, int, int, int, int, Slots, Slots], None]
+    """Writes the results of a range of steps."""
+
+
+def _passes(ops: GpuOps, softmax: Softmax) -> _Passes:
+    walk, tiling, one = softmax.walk, softmax.walk.tiling, softmax.number(1)
+    rows, team_size = tiling.rows_per_item, tiling.team_size
+    load, store = ops.traced(walk.load), ops.traced(walk.store)
+    peak_of, total_of, finish = steps_of(ops, softmax)
+    lanes_peak, lanes_total, rescale, open_board, merge_parts = team = team_reduction(ops, softmax)
+    start, raise_peak, add = running_sum(ops, softmax, team)
+    new_tile, one_per_row = ops.private_array(walk.tile_size), ops.private_array(rows)
+
+    def read_saved(math: DeviceMath, call: Call, group: Value, item: Value, row: Value, field: Value) -> Value:
+        return _pair(softmax, call, group, item, row).advanced(field, softmax.real).load(softmax.real, 1)[0]
+
+    saved = ops.traced(read_saved, softmax.real)
+    piece_count = ops.traced(lambda math, call: call["pieces"], DataType.S64)
+    member_of = ops.traced(lambda math, item: tiling.member_of(item), DataType.S64)
+
+    @ops.function
+    def merge_members(item: int, peaks: Slots, totals: Slots) -> None:
+        for row in range(ops.unrolled(rows)):
+            part_peak = lanes_peak(peaks[row])
+            totals[row] = lanes_total(rescale(totals[row], peaks[row], part_peak))
+            peaks[row] = part_peak
+        merge_parts(open_board(), item, peaks, totals)
+
+    @ops.function
+    def scan(call: Call, group: int, item: int, first_step: int, end_step: int, peaks: Slots, totals: Slots) -> None:
+        tile, carries = new_tile(), one_per_row()
+        start(peaks, totals, carries)
+        for step in range(first_step, end_step):
+            load(tile, call, group, item, step)
+            for row in range(ops.unrolled(rows)):
+                raise_peak(peaks, totals, carries, row, peak_of(tile, row))
+                add(totals, carries, row, total_of(tile, row, peaks[row]))
+        merge_members(item, peaks, totals)
+
+    @ops.function
+    def gather(call: Call, group: int, item: int, peaks: Slots, totals: Slots) -> None:
+        carries, pieces = one_per_row(), piece_count(call)
+        start(peaks, totals, carries)
+        for piece in range(member_of(item), pieces, team_size):
+            for row in range(ops.unrolled(rows)):
+                peak = saved(call, group * pieces + piece, item, row, 0)
+                total = saved(call, group * pieces + piece, item, row, 1)
+                raise_peak(peaks, totals, carries, row, peak)
+                add(totals, carries, row, rescale(total, peak, peaks[row]))
+        merge_members(item, peaks, totals)
+
+    @ops.function
+    def emit(call: Call, group: int, item: int, first_step: int, end_step: int, peaks: Slots, totals: Slots) -> None:
+        tile = new_tile()
+        for step in range(end_step - 1, first_step - 1, -1):  # backwards, to meet what the scan left in the cache
+            load(tile, call, group, item, step)
+            for row in range(ops.unrolled(rows)):
+                total_of(tile, row, peaks[row])
+                finish(tile, row, peaks[row], totals[row], one)
+            store(tile, call, group, item, step)
+
+    return _Passes(scan, gather, emit)
+
+
+def _piece_steps(ops: GpuOps, softmax: Softmax) -> list[Callable[[Call, int], int]]:
+    """For a work-group of a split launch: the group of rows that it serves, its first step, and its end step."""
+
+    def rows_of(math: DeviceMath, call: Call, group: Value) -> Value:
+        return math.convert(group, DataType.U32) // call["pieces"]
+
+    def first_step(math: DeviceMath, call: Call, group: Value) -> Value:
+        return math.convert(math.convert(group, DataType.U32) % call["pieces"], DataType.S64) * call["steps_per_piece"]
+
+    def end_step(math: DeviceMath, call: Call, group: Value) -> Value:
+        return math.minimum(
+            first_step(math, call, group) + call["steps_per_piece"], softmax.walk.step_count(math, call)
+        )
+
+    return [ops.traced(formula, DataType.S64) for formula in (rows_of, first_step, end_step)]
+
+
+def _pair(softmax: Softmax, call: Call, group: Value, item: Value, row: Value) -> Value:
+    """Where a split launch's work-group keeps the peak and total of one of its rows."""
+    tiling = softmax.walk.tiling
+    index = (group * tiling.rows_per_item + row) * tiling.teams + tiling.team_of(item)
+    return call[SCRATCH].advanced(2 * index, softmax.real)

@@ -1,0 +1,1 @@
+"""Reference kernels in NumPy, for any layout."""

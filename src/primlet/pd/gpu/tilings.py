@@ -1,0 +1,130 @@
+"""Choosing a tiling for a problem. Lengths fall into two classes per doubling, so few kernels serve all shapes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd
+
+from primlet.core.data_types import DataType
+from primlet.kernels.gpu.operands import Access
+from primlet.kernels.gpu.tiling import Tiling
+from primlet.pd.geometry import Dim, Geometry
+from primlet.pd.gpu.tuning import Tuning
+from primlet.pd.problem import Problem
+
+_LONG_CHAIN = 4
+"""Each step of a chain is repeated for every value of a tile, so longer chains get half the tile."""
+_RAGGED_FROM_PACKS = 16
+"""Shorter rows would spend too much on their edges, and take narrower packs instead."""
+_REF_ROW_FOR_ONE_ITEM = 64
+
+
+def divide_up(count: int, divisor: int) -> int:
+    return -(-count // divisor)
+
+
+def power_of_two_above(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def power_of_two_below(count: int) -> int:
+    return 1 << (max(count, 1).bit_length() - 1)
+
+
+def size_class(count: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
+    whole = power_of_two_above(count)
+    return whole * 3 // 4 if whole >= 4 and count <= whole * 3 // 4 else whole
+
+
+@dataclass(frozen=True)
+class Tiler:
+    problem: Problem
+    geometry: Geometry
+    tuning: Tuning
+    aligned: bool
+
+    @property
+    def longest_resident_row(self) -> int:
+        return self.tuning.max_group_size * self._values(self.tuning.values_per_item)
+
+    def resident_rows(self) -> Tiling:
+        tuning, (width, ragged) = self.tuning, self._row_packs
+        values = self._values(tuning.values_per_item)
+        row_packs = self.geometry.length // width
+        fewest_members = min(tuning.fewest_members, power_of_two_above(row_packs))
+        team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))
+        packs = size_class(divide_up(row_packs, team_size))
+        return Tiling(
+            group_size=max(team_size, tuning.group_size),
+            sub_group_size=tuning.sub_group_size,
+            team_size=team_size,
+            packs=packs,
+            width=width,
+            rows_per_item=1 if ragged else min(4, power_of_two_below(values // 2 // (packs * width))),
+            ragged=ragged,
+        )
+
+    def streamed_rows(self) -> Tiling:
+        tuning, (width, _) = self.tuning, self._row_packs
+        packs = max(1, self._values(tuning.streamed_values) // width)
+        return Tiling(
+            tuning.max_group_size, tuning.sub_group_size, tuning.max_group_size, packs, width, ragged=width > 1
+        )
+
+    def columns(self) -> Tiling:
+        """A column is resident if a team of modest size can hold it."""
+        tuning, geometry = self.tuning, self.geometry
+        width = self._widest(tuning.column_width, across=True)
+        most_teams = min(tuning.sub_group_size, power_of_two_above(geometry.rows // width))
+        values = max(1, self._values(tuning.column_values) // width)
+        team_size = power_of_two_above(divide_up(geometry.length, values))
+        if team_size * most_teams <= tuning.max_group_size:
+            packs = size_class(divide_up(geometry.length, team_size))
+        else:
+            team_size, packs = tuning.max_group_size // most_teams, max(1, values // 2)
+        group_size = max(tuning.group_size, team_size * most_teams)
+        return Tiling(group_size, tuning.sub_group_size, team_size, packs, width, rows_per_item=width, across=True)
+
+    def elementwise(self) -> Tiling:
+        """One element at a time, so that each can have any address."""
+        team_size = 1 if self.geometry.length <= _REF_ROW_FOR_ONE_ITEM else self.tuning.group_size
+        return Tiling(self.tuning.group_size, self.tuning.sub_group_size, team_size, packs=1)
+
+    def access(self, name: str, width: int, *, across: bool) -> Access:
+        """An operand is packed if it reaches a pack's boundary wherever the first input does."""
+        batch, axis = self.geometry
+        pack_dim, others = (batch[-1], (*batch[:-1], *axis)) if across else (axis[-1], (*batch, *axis[:-1]))
+        in_step = all((dim.strides[name] - dim.strides[self.problem.inputs[0]]) % width == 0 for dim in others)
+        if pack_dim.strides[name] == 1 and in_step:
+            return Access.PACKED
+        return Access.STRIDED if pack_dim.strides[name] else Access.UNIFORM
+
+    @cached_property
+    def _row_packs(self) -> tuple[int, bool]:
+        """The width of a pack along a row, and whether rows are ragged at that width."""
+        width, length = self._widest(self._values(self.tuning.values_per_item), across=False), self.geometry.length
+        whole = self._dividing(width, length, self.geometry.batch)
+        return (width, True) if whole < width and length >= _RAGGED_FROM_PACKS * width else (whole, False)
+
+    def _widest(self, limit: int, *, across: bool) -> int:
+        """The widest pack that the inputs and the output all allow."""
+        main = (*self.problem.inputs, self.problem.output)
+        largest = max(self.problem.tensors[name].dtype.size for name in main)
+        width = max(1, min(limit, self.tuning.pack_bytes // largest)) if self.aligned else 1
+        if across:
+            batch, axis = self.geometry
+            width = self._dividing(width, batch[-1].extent, (*batch[:-1], *axis))
+        while width > 1 and any(self.access(name, width, across=across) is Access.STRIDED for name in main):
+            width //= 2
+        return width
+
+    def _dividing(self, width: int, extent: int, dims: tuple[Dim, ...]) -> int:
+        """The largest pack up to `width` that divides an extent, and the first input's strides along `dims`."""
+        return gcd(width, extent, *(dim.strides[self.problem.inputs[0]] for dim in dims))
+
+    def _values(self, registers: int) -> int:
+        """How many elements of each input an item holds."""
+        registers //= len(self.problem.inputs) * self.problem.real.size // DataType.F32.size
+        return max(1, registers // 2 if len(self.problem.attr.post_ops) > _LONG_CHAIN else registers)

@@ -1,0 +1,74 @@
+"""How much of a device a kernel may use. A device gets its table by its properties, never by its name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from primlet.core.device_info import DeviceInfo
+
+
+@dataclass(frozen=True)
+class Tuning:
+    sub_group_size: int
+    pack_bytes: int
+    """The widest access."""
+    values_per_item: int
+    """The f32 registers that an item spends on its tile when the row fits."""
+    streamed_values: int
+    """The same in a kernel that loops, which has more to keep besides."""
+    column_values: int
+    """The same on a strided axis, where each value has an address of its own."""
+    column_width: int
+    """The most neighbouring columns that an item takes."""
+    group_size: int
+    """For teams that are smaller than this."""
+    max_group_size: int
+    fewest_members: int
+    """A team takes at least this many neighbouring packs at once, so that accesses cover whole cache lines."""
+    busy_items: int
+    """With fewer items than this the device idles, and long rows are split."""
+    hardware_exp: bool = True
+
+
+# No Intel GPU has timed these. They are the largest tiles that Intel's compiler keeps in registers.
+_XE = Tuning(
+    sub_group_size=16,
+    pack_bytes=16,
+    values_per_item=32,
+    streamed_values=32,
+    column_values=32,
+    column_width=2,
+    group_size=128,
+    max_group_size=512,
+    fewest_members=4,
+    busy_items=0,
+)
+_XE_SMALL_REGISTERS = replace(_XE, values_per_item=16, streamed_values=16, column_values=8, column_width=1)
+_ITEMS_PER_XE_UNIT = 8 * 16  # threads on a vector engine, times lanes
+
+# The compiler turns a sub-group into one vector, so a pack is one element and a work-group is a loop on one core.
+_CPU = Tuning(
+    sub_group_size=16,
+    pack_bytes=1,
+    values_per_item=64,
+    streamed_values=16,
+    column_values=32,
+    column_width=1,
+    group_size=16,
+    max_group_size=16,
+    fewest_members=16,
+    busy_items=64 * 16,  # a constant, so that results do not depend on the number of cores
+    hardware_exp=False,
+)
+
+
+def tuning_for(device: DeviceInfo) -> Tuning:
+    if device.kind == "cpu":
+        return _CPU
+    # The generations that still offer 8 lanes have 4 KiB of registers for a sub-group, and later ones 8 KiB.
+    table = _XE_SMALL_REGISTERS if 8 in device.sub_group_sizes else _XE
+    return replace(
+        table,
+        max_group_size=min(table.max_group_size, device.max_group_size),
+        busy_items=device.compute_units * _ITEMS_PER_XE_UNIT,
+    )

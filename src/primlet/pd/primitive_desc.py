@@ -1,0 +1,79 @@
+"""A problem together with the implementation that accepted it."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from primlet.core.attr import Attr
+from primlet.core.errors import Rejection
+from primlet.core.memory_desc import MemoryDesc
+from primlet.engines.engine import Engine
+from primlet.pd.dispatch import Search, dispatch, unimplemented
+from primlet.pd.problem import Problem
+
+
+class PrimitiveDesc:
+    """What a primitive's `pd(...)` returns. Nothing is compiled until the primitive is made from it."""
+
+    def __init__(self, engine: Engine, problem: Problem, search: Search) -> None:
+        if search.chosen is None:
+            raise unimplemented(problem, engine.device, search.rejections)
+        self._engine, self._problem, self._search, self._implementation = engine, problem, search, search.chosen
+
+    @classmethod
+    def _first(cls, engine: Any, problem: Problem, impl: str | None) -> Self:
+        engine = Engine(engine)
+        return cls(engine, problem, dispatch(problem, engine.device, impl))
+
+    @property
+    def engine(self) -> Engine:
+        """Where the primitive runs."""
+        return self._engine
+
+    @property
+    def impl_name(self) -> str:
+        """The implementation that accepted, such as "dpex:rows"."""
+        return self._implementation.name
+
+    @property
+    def rejections(self) -> tuple[Rejection, ...]:
+        """Why each implementation before it declined."""
+        return self._search.rejections
+
+    @property
+    def attr(self) -> Attr:
+        """The attributes, with a layout chosen for each post-op operand that was `any`."""
+        return self._problem.resolved_attr
+
+    @property
+    def src(self) -> MemoryDesc:
+        """The input of a forward primitive."""
+        return self._tensor("src")
+
+    @property
+    def dst(self) -> MemoryDesc:
+        """The forward result. If it was given as `any`, this has the chosen layout, as do the others."""
+        return self._tensor("dst")
+
+    @property
+    def diff_dst(self) -> MemoryDesc:
+        """The gradient that a backward primitive takes."""
+        return self._tensor("diff_dst")
+
+    @property
+    def diff_src(self) -> MemoryDesc:
+        """The gradient that a backward primitive gives."""
+        return self._tensor("diff_src")
+
+    def next_impl(self) -> Self | None:
+        """The same problem with the next implementation that accepts it, or None."""
+        search = self._search.resume()
+        return None if search.chosen is None else type(self)(self._engine, self._problem, search)
+
+    def __repr__(self) -> str:
+        return f"<PrimitiveDesc {self._problem.info(self._engine.device, self.impl_name)}>"
+
+    def _tensor(self, name: str) -> MemoryDesc:
+        if name not in self._problem.tensors:
+            raise AttributeError(f"a {self._problem.prop_kind} {self._problem.kind} has no {name}")
+        return self._problem.tensors[name]

@@ -1,0 +1,107 @@
+"""An accepted problem's kernels, and the process-wide cache of them."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import NamedTuple
+
+from primlet.core.errors import InvalidArgumentError
+from primlet.engines.engine import runtime_of
+from primlet.engines.runtime import Executable
+from primlet.pd.primitive_desc import PrimitiveDesc
+from primlet.verbose import events
+from primlet.verbose.settings import Flag, environment_variable
+from primlet.verbose.sinks import wants
+
+DEFAULT_CAPACITY = 1024
+
+
+class Variant(NamedTuple):
+    executable: Executable
+    alignments: tuple[int, ...]
+
+
+class Compiled:
+    """A descriptor says nothing of addresses, so there is a variant for aligned operands and one for any."""
+
+    def __init__(self, pd: PrimitiveDesc) -> None:
+        self.problem, self.runtime, self._implementation = pd._problem, runtime_of(pd.engine), pd._implementation
+        self.info = self.problem.info(self.runtime.device, pd.impl_name)
+        self.aligned = self._variant(aligned=True) if all(self.problem.dims) else None
+        """None if the tensors are empty."""
+
+    @cached_property
+    def unaligned(self) -> Variant:
+        return self._variant(aligned=False)
+
+    def _variant(self, *, aligned: bool) -> Variant:
+        plan = self._implementation.plan(aligned=aligned)
+        return Variant(self.runtime.compile(plan), plan.alignments)
+
+
+def _capacity_from_environment() -> int:
+    variable, text = environment_variable("PRIMITIVE_CACHE_CAPACITY")
+    if text.strip().isdecimal():
+        return int(text)
+    if text:
+        warnings.warn(f"{variable}: ignoring {text!r}, which is not a whole number", stacklevel=1)
+    return DEFAULT_CAPACITY
+
+
+class _PrimitiveCache:
+    """The least recently used entry goes first. Threads that miss together each compile, and one entry stays."""
+
+    def __init__(self) -> None:
+        self.capacity = _capacity_from_environment()
+        self.on_resize: list[Callable[[], None]] = []
+        self._entries: OrderedDict[Hashable, Compiled] = OrderedDict()
+        self._replace_lock()
+        os.register_at_fork(after_in_child=self._replace_lock)
+
+    def compiled_for(self, pd: PrimitiveDesc) -> Compiled:
+        started, key = time.time(), (pd._problem, pd.impl_name, pd.engine)
+        with self._lock:
+            cached = self._entries.get(key)
+        compiled = cached or Compiled(pd)
+        with self._lock:
+            self._entries[key] = compiled
+            self._entries.move_to_end(key)
+            self._evict()
+        if wants(Flag.PROFILE_CREATE, compiled.problem.kind):
+            events.created(compiled.info, 1000 * (time.time() - started), started, cache_hit=cached is not None)
+        return compiled
+
+    def resize(self, capacity: int) -> None:
+        with self._lock:
+            self.capacity = capacity
+            self._evict()
+        for notify in self.on_resize:
+            notify()
+
+    def _evict(self) -> None:
+        while len(self._entries) > self.capacity:
+            self._entries.popitem(last=False)
+
+    def _replace_lock(self) -> None:
+        self._lock = threading.Lock()
+
+
+primitive_cache = _PrimitiveCache()
+
+
+def get_primitive_cache_capacity() -> int:
+    """How many primitives the cache holds at most."""
+    return primitive_cache.capacity
+
+
+def set_primitive_cache_capacity(capacity: int) -> None:
+    """Override `PRIMLET_PRIMITIVE_CACHE_CAPACITY`. 0 empties the cache and switches it off."""
+    if not isinstance(capacity, int) or capacity < 0:
+        raise InvalidArgumentError(f"the capacity is {capacity!r} but must be an integer of 0 or more")
+    primitive_cache.resize(capacity)

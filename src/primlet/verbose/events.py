@@ -1,0 +1,73 @@
+"""The events that primlet reports, each as one of oneDNN's verbose lines."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from types import FrameType
+
+from primlet.core.errors import Rejection, descriptor_observers
+from primlet.verbose.formats import Info
+from primlet.verbose.reasons import Reason
+from primlet.verbose.settings import Flag
+from primlet.verbose.sinks import emit
+
+_PACKAGE = Path(__file__).parents[1]
+
+
+def source_of(frame: FrameType) -> tuple[str, int]:
+    """A frame's file, within the package if it is ours, and its line."""
+    path = Path(frame.f_code.co_filename)
+    return path.relative_to(_PACKAGE.parent).as_posix() if _PACKAGE in path.parents else path.name, frame.f_lineno
+
+
+def executed(info: Info, milliseconds: float, started: float) -> None:
+    _profile(Flag.PROFILE_EXEC, "exec", info, milliseconds, started)
+
+
+def created(info: Info, milliseconds: float, started: float, *, cache_hit: bool) -> None:
+    _profile(Flag.PROFILE_CREATE, "create:cache_hit" if cache_hit else "create:cache_miss", info, milliseconds, started)
+
+
+def rejected(info: Info, rejection: Rejection) -> None:
+    text = f"primitive,create:dispatch,{info.primitive},{info},{rejection.reason},{rejection.file}:{rejection.line}"
+    fields = {"event": "create:dispatch", **info._asdict(), "reason": rejection.reason, "detail": rejection.detail}
+    emit(Flag.DISPATCH, info.primitive, text, dict(fields))
+
+
+def creation_refused(kind: str, reason: str, source: tuple[str, int]) -> None:
+    _message(Flag.CHECK, "primitive", "create:check", kind, reason, source)
+
+
+def execution_check_failed(reason: str, source: tuple[str, int]) -> None:
+    _message(Flag.CHECK, "primitive", "exec:check", "primitive", reason, source)
+
+
+def unused_argument(name: str) -> None:
+    execution_check_failed(Reason.UNUSED_ARGUMENT.format(name), source_of(sys._getframe(1)))
+
+
+def error(component: str, message: str) -> None:
+    _message(Flag.ERROR, "primitive", "error", component, message, source_of(sys._getframe(1)))
+
+
+def warning(component: str, message: str) -> None:
+    _message(Flag.WARN, "primitive", "warning", component, message, source_of(sys._getframe(1)))
+
+
+def _descriptor_refused(reason: str) -> None:
+    _message(Flag.CHECK, "common", "create:check", "memory", reason, source_of(sys._getframe(2)))
+
+
+def _profile(flag: Flag, event: str, info: Info, milliseconds: float, started: float) -> None:
+    fields = {"event": event, **info._asdict(), "milliseconds": milliseconds}
+    emit(flag, info.primitive, f"primitive,{event},{info},{milliseconds:g}", fields, started)
+
+
+def _message(flag: Flag, api: str, event: str, component: str, message: str, source: tuple[str, int]) -> None:
+    one_line = message.encode("unicode_escape").decode()  # a driver's text or a path may hold line breaks
+    text = f"{api},{event},{component},{one_line},{source[0]}:{source[1]}"
+    emit(flag, component, text, {"event": event, "primitive": component, "reason": message})
+
+
+descriptor_observers.append(_descriptor_refused)

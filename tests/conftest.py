@@ -1,0 +1,62 @@
+"""Which engines a run tests, and how much."""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import primlet as pl
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+FAMILIES = ("cpu", "sycl")
+ENGINES = pytest.StashKey[list[pl.Engine]]()
+MISSING = pytest.StashKey[list[str]]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engine", action="append", help="test this engine, and fail if it is absent; repeatable")
+    parser.addoption("--full", action="store_true", help="add the exhaustive sweeps and tensors over 2^31 elements")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "full: runs only with --full")
+    config.addinivalue_line("markers", "engines(*families): the `engine` fixture takes only these families")
+    if "PRIMLET_CACHE_DIR" not in os.environ:  # xdist's workers inherit it
+        os.environ["PRIMLET_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="primlet-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+    demanded = config.getoption("engine")
+    config.stash[ENGINES], config.stash[MISSING] = [], []
+    for name in demanded or FAMILIES:
+        try:
+            config.stash[ENGINES].append(pl.Engine(name))
+        except pl.Error as error:
+            if demanded:
+                raise pytest.UsageError(f"--engine {name}: {error}") from error
+            config.stash[MISSING].append(f"{name} ({error})")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for engine in config.stash[ENGINES]:
+        terminalreporter.write_line(f"tested engine: {engine.name} on {engine.device.name}")
+    for name in config.stash[MISSING]:
+        terminalreporter.write_line(f"missing engine: {name}")
+
+
+def pytest_generate_tests(metafunc):
+    if "engine" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("engines")
+        engines = [each for each in metafunc.config.stash[ENGINES] if not marker or each.device.engine in marker.args]
+        metafunc.parametrize("engine", engines, ids=[each.name for each in engines])
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]

@@ -1,0 +1,40 @@
+"""Hardware that is described and not present, from its vendor's published properties."""
+
+from dataclasses import replace
+
+import primlet as pl
+from primlet.engines.cpu.runtime import CpuRuntime
+from primlet.engines.engine import runtime_of
+
+ARC_A = pl.DeviceInfo(
+    engine="sycl",
+    name="Arc A770",
+    kind="gpu",
+    has_f64=False,
+    compute_units=512,
+    sub_group_sizes=(8, 16, 32),
+    max_group_size=1024,
+    local_memory_bytes=64 << 10,
+    max_argument_bytes=2048,
+)
+IRIS_XE = replace(ARC_A, name="Iris Xe", compute_units=96, max_group_size=512)
+METEOR_LAKE = replace(ARC_A, name="Meteor Lake", has_f64=True, compute_units=128)
+ARC_B = replace(
+    ARC_A, name="Arc B580", has_f64=True, compute_units=160, sub_group_sizes=(16, 32), local_memory_bytes=128 << 10
+)
+MAX = replace(ARC_B, name="Max 1550", compute_units=512)
+INTEL_GPUS = (IRIS_XE, METEOR_LAKE, ARC_A, ARC_B, MAX)
+
+
+def described(device):
+    """An engine that dispatches as `device` would. It is for descriptors only, and cannot run them."""
+    runtime = CpuRuntime()
+    runtime.name, runtime.device = f"{device.engine}:{device.kind}", device
+    return pl.Engine(runtime)
+
+
+def configured_as(engine, device):
+    """`engine`, planning as `device` would and running those plans on its own hardware."""
+    from primlet.engines.sycl.runtime import SyclRuntime
+
+    return pl.Engine(SyclRuntime(runtime_of(engine).queue, device))
