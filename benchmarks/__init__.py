@@ -1,0 +1,1 @@
+"""primlet's speed beside its peers. Run `python -m benchmarks --help`."""

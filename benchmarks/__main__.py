@@ -1,0 +1,69 @@
+"""Time primlet beside a copy and whichever peers are installed, on random data, with every output checked."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import statistics
+from collections.abc import Sequence
+
+import primlet as pl
+from benchmarks import host_clock, onednn, overheads
+from benchmarks.cases import SUITES
+from benchmarks.workload import COPY, OURS, Timing
+
+
+def row(timing: Timing) -> str:
+    bandwidths = ", ".join(f"{name} {timing.bandwidth(name):.4g}" for name in timing.seconds)
+    best_peer = min((timing.seconds[name] for name in timing.peers), default=float("nan"))
+    return (
+        f"{timing.case!s:42} {timing.impl_name:12} {1e6 * timing.seconds[OURS]:9.1f} us"
+        f" {timing.bandwidth(OURS) / timing.bandwidth(COPY):5.0%} of copy"
+        f" {best_peer / timing.seconds[OURS]:5.2f}x best peer   GB/s: {bandwidths}"
+    )
+
+
+def summary(timings: Sequence[Timing]) -> str:
+    """The geometric mean, and the worst, of each peer's time over ours."""
+    ratios: dict[str, list[float]] = {}
+    for timing in timings:
+        peers = {name: timing.seconds[name] / timing.seconds[OURS] for name in timing.peers}
+        for name, ratio in (peers | {"best peer": min(peers.values())} if peers else {}).items():
+            ratios.setdefault(name, []).append(ratio)
+    parts = (f"{name} {statistics.geometric_mean(each):.2f} (worst {min(each):.2f})" for name, each in ratios.items())
+    return f"peer's time / ours: {', '.join(parts) or 'no peer is installed'}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", default=["rows"], help=f"calls, or any of: {', '.join(SUITES)}")
+    parser.add_argument("--engine", default="cpu", help="such as cpu, sycl or sycl:gpu")
+    parser.add_argument("--match", default="", help="keep the cases whose names match this regular expression")
+    parser.add_argument("--rounds", type=int, default=7, help="how many turns each contender takes")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - {"calls", *SUITES}:
+        parser.error(f"there is no suite named {', '.join(unknown)}")
+    try:
+        engine = pl.Engine(arguments.engine)
+    except pl.Error as error:
+        parser.error(str(error))
+
+    print(f"{engine.name} on {engine.device.name}")
+    for suite in arguments.suites:
+        print(f"\n{suite}")
+        if suite == "calls":
+            for name, microseconds in overheads.BY_ENGINE[engine.device.engine](engine).items():
+                print(f"{name:20} {microseconds:6.2f} us")
+            continue
+        timings = []
+        for case in SUITES[suite]:
+            if re.search(arguments.match, str(case)):
+                timings.append(host_clock.measure(case, engine, arguments.rounds))
+                print(row(timings[-1]), flush=True)
+        print(summary(timings))
+        if any("oneDNN" in timing.peers for timing in timings):
+            print(f"oneDNN is version {onednn.version()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,143 @@
+"""Contenders for the `cpu` and `sycl` engines, timed by the host's clock from the call until the work is done."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import random
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import primlet as pl
+from benchmarks import expressions, onednn
+from benchmarks.cases import Case
+from benchmarks.workload import COPY, OURS, Contender, Timing, check, our_call, random_inputs, sample
+from primlet.core.data_types import DataType
+
+BATCH_SECONDS = 0.02
+SPIN_SECONDS = 0.03
+"""OpenMP's and TBB's idle threads spin for a while, and would take cores from the next contender."""
+
+
+def measure(case: Case, engine: pl.Engine, rounds: int) -> Timing:
+    inputs = [_aligned(array) for array in random_inputs(case)]
+    ours, impl_name = _ours(case, engine, inputs)
+    contenders = {OURS: ours, COPY: _copy(engine, inputs[0])}
+    for name, (module, prepare) in PEERS.items():
+        if module is None or importlib.util.find_spec(module):
+            with contextlib.suppress(NotImplementedError):
+                contenders[name] = prepare(case, engine, inputs)
+    for name, contender in contenders.items():
+        contender.run()
+        contender.wait()
+        if contender.result:
+            check(case, name, [sample(case, each) for each in inputs], sample(case, contender.result()))
+    return Timing(case, impl_name, interleaved(contenders, rounds))
+
+
+def interleaved(contenders: dict[str, Contender], rounds: int) -> dict[str, float]:
+    """Each one's median seconds a call, over rounds in which all take a turn in shuffled order."""
+
+    def batch(contender: Contender, calls: int) -> float:
+        started = time.perf_counter()
+        for _ in range(calls):
+            contender.run()
+        contender.wait()
+        return (time.perf_counter() - started) / calls
+
+    calls = {name: max(1, int(BATCH_SECONDS / batch(each, 2))) for name, each in contenders.items()}
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for round_number in range(rounds):
+        for name in random.Random(round_number).sample(list(contenders), len(contenders)):
+            time.sleep(SPIN_SECONDS)
+            samples[name].append(batch(contenders[name], calls[name]))
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def _aligned(array: Any) -> Any:
+    """A copy that starts on a cache line, so that no contender is favoured by where NumPy put it."""
+    block = np.empty(array.nbytes + 64, np.uint8)
+    copy = block[-block.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def _host_output(case: Case) -> Any:
+    return _aligned(np.zeros(case.shape, DataType.of(case.quantise_to or case.dtype).numpy))
+
+
+def _on_engine(engine: pl.Engine, array: Any) -> Any:
+    if engine.name == "cpu":
+        return array
+    memory = pl.Memory(pl.MemoryDesc.of(array), engine)
+    memory.copy_from(array)
+    return memory
+
+
+def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, str]:
+    *operands, output = (_on_engine(engine, array) for array in (*inputs, _host_output(case)))
+    call, impl_name = our_call(case, engine, operands, output)
+    result = output.numpy if isinstance(output, pl.Memory) else lambda: output
+    return Contender(lambda: call(*operands, output), result, engine.wait), impl_name
+
+
+def _copy(engine: pl.Engine, array: Any) -> Contender:
+    if engine.name == "cpu":
+        target = _aligned(array)
+        return Contender(lambda: np.copyto(target, array))
+    import dpnp
+
+    source = dpnp.asarray(array.view(np.uint8), sycl_queue=_queue(engine))
+    target = dpnp.empty_like(source)
+    return Contender(lambda: dpnp.copyto(target, source), wait=source.sycl_queue.wait)
+
+
+def _onednn(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+    if engine.device.kind != "cpu" or not onednn.LIBRARY.exists():
+        raise NotImplementedError
+    output = _host_output(case)
+    return Contender(onednn.softmax(case, inputs, output), lambda: output)
+
+
+def _torch(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+    import torch
+
+    device = "cpu" if engine.device.kind == "cpu" else "xpu"
+    if device == "xpu" and not torch.xpu.is_available():
+        raise NotImplementedError
+    dtype, expression = expressions.torch_type(case.dtype), expressions.in_torch(case)
+    tensors = [torch.from_numpy(array.view(np.uint8)).view(dtype).to(device) for array in inputs]
+    run, output = lambda: expression(*tensors), torch.empty_like(tensors[0])
+    if not case.quantise_to:  # like the others, it writes to an output that exists
+        kernel = torch._softmax_backward_data if case.backward else torch._softmax
+        arguments = (*tensors[::-1], case.axis, dtype if case.backward else False)
+        options = {"grad_input" if case.backward else "out": output}
+        run = lambda: kernel(*arguments, **options)  # noqa: E731
+    return Contender(run, lambda: run().float().cpu().numpy(), getattr(torch, device).synchronize)
+
+
+def _dpnp(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+    if engine.device.engine != "sycl" or case.dtype == "bf16" or case.quantise_to not in (None, "u8"):
+        raise NotImplementedError
+    import dpnp
+
+    arrays, expression = [dpnp.asarray(array, sycl_queue=_queue(engine)) for array in inputs], expressions.in_dpnp(case)
+    return Contender(lambda: expression(*arrays), lambda: expression(*arrays).asnumpy(), arrays[0].sycl_queue.wait)
+
+
+def _queue(engine: pl.Engine) -> Any:
+    from primlet.engines.engine import runtime_of
+
+    return runtime_of(engine).place
+
+
+PEERS: dict[str, tuple[str | None, Callable[[Case, pl.Engine, list[Any]], Contender]]] = {
+    "torch": ("torch", _torch),  # first, so that oneDNN shares its OpenMP runtime
+    "oneDNN": (None, _onednn),
+    "dpnp": ("dpnp", _dpnp),
+}
+"""The module that each needs, and what prepares it or raises NotImplementedError."""

@@ -1,0 +1,50 @@
+"""What a repeated call costs the host."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import primlet as pl
+
+CALLS = 3000
+
+
+def host_microseconds(calls: dict[str, Callable[[], Any]], wait: Callable[[], Any]) -> dict[str, float]:
+    """The median time to return. The calls take turns, and each finds the device idle."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(CALLS):
+        for name, call in calls.items():
+            started = time.perf_counter()
+            call()
+            samples[name].append(time.perf_counter() - started)
+            wait()
+    return {name: 1e6 * statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def sycl(engine: pl.Engine) -> dict[str, float]:
+    """Beside dpctl submitting the same kernel with ready-made arguments."""
+    from unittest import mock
+
+    import dpnp
+
+    from primlet.engines.engine import runtime_of
+
+    queue = runtime_of(engine).place
+    x, y = (dpnp.ones((1, 64), dtype="f4", sycl_queue=queue) for _ in range(2))
+    primitive = pl.SoftmaxForward(pl.SoftmaxForward.pd(engine, pl.MemoryDesc.of(x), pl.MemoryDesc.of(y)))
+    (kernel,) = primitive._compiled.aligned.executable._kernels
+    recorder = mock.Mock()
+    kernel.submit(recorder, [(array.get_array().usm_data, kernel._submissions[0][0]) for array in (x, y)], (), [])
+    submission = recorder.submit_async.call_args.args
+    calls = {
+        "dpctl submit": lambda: queue.submit_async(*submission),
+        "primitive": lambda: primitive(x, y),
+        "pl.softmax": lambda: pl.softmax(x),
+    }
+    return host_microseconds(calls, queue.wait)
+
+
+BY_ENGINE: dict[str, Callable[[pl.Engine], dict[str, float]]] = {"sycl": sycl}
