@@ -9,17 +9,18 @@ from typing import Any
 
 import primlet as pl
 
-CALLS = 3000
+ROUNDS, CALLS = 100, 50
 
 
 def host_microseconds(calls: dict[str, Callable[[], Any]], wait: Callable[[], Any]) -> dict[str, float]:
-    """The median time to return. The calls take turns, and each finds the device idle."""
+    """The median time to return, over short runs of calls that take turns. Waiting for the device is left out."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(CALLS):
+    for _ in range(ROUNDS):
         for name, call in calls.items():
             started = time.perf_counter()
-            call()
-            samples[name].append(time.perf_counter() - started)
+            for _ in range(CALLS):
+                call()
+            samples[name].append((time.perf_counter() - started) / CALLS)
             wait()
     return {name: 1e6 * statistics.median(seconds) for name, seconds in samples.items()}
 
