@@ -6,9 +6,9 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, is_one_of
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import PostOp, chain_tensors, checked_chain
+from primlet.core.post_ops import PostOp, chain_tensors, checked_chain, listed
 
 FIXED_ACCUMULATION_MODES = ("f32", "s32", "f16")
 
@@ -38,8 +38,8 @@ class Attr:
     def __init__(
         self, *, scales: Iterable[str] = (), post_ops: Iterable[PostOp] = (), accumulation_mode: str = "strict"
     ) -> None:
-        names = [scales] if isinstance(scales, str) or not isinstance(scales, Iterable) else list(scales)
-        if not all(isinstance(name, str) for name in names):
+        names = (scales,) if isinstance(scales, str) else listed(scales)
+        if names is None or not all(isinstance(name, str) for name in names):
             raise InvalidArgumentError(f"scales is {scales!r} but must name arguments; the values come at execution")
         chain = checked_chain(post_ops)
         for name, tensor in chain_tensors(chain).items():
@@ -49,7 +49,7 @@ class Attr:
                     "pass MemoryDesc.of(array) here, and the array in post_op_args"
                 )
         modes = ("strict", "relaxed", "any", *FIXED_ACCUMULATION_MODES)
-        if accumulation_mode not in modes:
+        if not is_one_of(accumulation_mode, modes):
             raise InvalidArgumentError(f"accumulation_mode is {accumulation_mode!r} but must be one of {modes}")
         in_order = sorted(set(names), key=lambda name: (name == "dst", name))
         vars(self).update(scales=tuple(in_order), post_ops=chain, accumulation_mode=accumulation_mode)

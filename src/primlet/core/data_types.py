@@ -47,7 +47,7 @@ class DataType(StrEnum):
     def of(dtype: Any) -> DataType:
         """The member for oneDNN's name, a NumPy type or a torch type."""
         name = str(dtype).removeprefix("torch.")
-        if isinstance(dtype, type | np.dtype):
+        if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and dtype in _SCALAR_TYPES):
             name = np.dtype(dtype).name
         if name not in _BY_NAME:
             raise bad_descriptor("unsupported datatype", f"{dtype!r} is not one of {', '.join(DataType)}")
@@ -86,3 +86,4 @@ class DataType(StrEnum):
 
 
 _BY_NAME = {name: member for member in DataType for name in (member.value, member.numpy.name)}
+_SCALAR_TYPES = {float, int, bool, np.longlong, np.ulonglong, *(member.numpy.type for member in DataType)}

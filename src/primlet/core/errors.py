@@ -40,6 +40,11 @@ class UnimplementedError(Error, NotImplementedError):
         self.rejections = tuple(rejections)
 
 
+def is_one_of(value: object, names: Iterable[str]) -> bool:
+    """`value in names` for whatever a caller passed. An array would answer `==` with another array."""
+    return isinstance(value, str) and value in names
+
+
 descriptor_observers: list[Callable[[str], None]] = []
 """Told the reason for each refused memory descriptor. This is how `verbose`, a layer above, logs them."""
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from primlet.core.data_types import DataType
-from primlet.core.errors import bad_descriptor
+from primlet.core.errors import bad_descriptor, is_one_of
 from primlet.core.format_tags import MAX_RANK, Block, Format, parse_tag
 
 INT64_MAX = 2**63 - 1
@@ -50,23 +50,26 @@ class MemoryDesc:
     ) -> None:
         dims = _checked_dims(dims)
         (offset0,) = _integers("offset0", [offset0])
-        if offset0 < 0:
-            raise bad_descriptor("bad parameter offset0", f"it is {offset0} but cannot be negative")
+        if not 0 <= offset0 <= INT64_MAX:
+            raise bad_descriptor("bad parameter offset0", f"it is {offset0} but must be from 0 to 2^63 - 1")
         if tag is not None and strides is not None:
             raise bad_descriptor("unsupported format tag", f"give the tag {tag!r} or strides, not both")
         self._set(dims=dims, dtype=DataType.of(dtype), format_kind="blocked", strides=(), blocks=(), offset0=offset0)
-        if not dims or tag == "undef":
+        if not dims or is_one_of(tag, ["undef"]):
             self._set(dims=(), format_kind="undef")
-        elif tag == "any":
+        elif is_one_of(tag, ["any"]):
             self._set(format_kind="any")
         elif strides is None:
-            self._pack(Format(tuple(range(self.rank))) if tag is None else parse_tag(tag, self.rank))
+            layout = Format(tuple(range(self.rank))) if tag is None else parse_tag(tag, self.rank)
+            self._set(blocks=layout.blocks)
+            self._set(strides=self._packed_strides(layout.order))
         else:
             self._set(strides=_integers("strides", strides))
             if len(self.strides) != self.rank:
                 raise bad_descriptor("bad parameter strides", f"{self.strides} must have one entry for each of {dims}")
         if self.size > INT64_MAX:
-            raise bad_descriptor("dimension strides:0 triggers integral overflow", f"{self} spans over 2^63 bytes")
+            dim = max(range(self.rank), key=lambda dim: self._outer_dims[dim] * abs(self.strides[dim]))
+            raise bad_descriptor(f"dimension strides:{dim} triggers integral overflow", f"{self} spans over 2^63 bytes")
 
     @staticmethod
     def of(array: Any) -> MemoryDesc:
@@ -76,7 +79,7 @@ class MemoryDesc:
         return describe(array).desc
 
     def __repr__(self) -> str:
-        packed = self.format_kind != "blocked" or self.strides == self.packed().strides
+        packed = self.format_kind != "blocked" or self.strides == self._packed_strides(self._format.order)
         layout = repr(self.tag) if packed else f"strides={self.strides}"
         offset = f", offset0={self.offset0}" if self.offset0 else ""
         return f"MemoryDesc({self.dims}, {self.dtype!r}, {layout}{offset})"
@@ -122,8 +125,8 @@ class MemoryDesc:
 
     @property
     def digits(self) -> tuple[tuple[Digit, ...], ...]:
-        """For each dimension, the factors of its padded extent, most significant first."""
-        digits = [[Digit(extent, stride)] for extent, stride in zip(self._outer_dims, self.strides, strict=True)]
+        """For each dimension, the factors of its padded extent, most significant first. `any` has none."""
+        digits = [[Digit(extent, stride)] for extent, stride in zip(self._outer_dims, self.strides)]
         for index, block in enumerate(self.blocks):
             digits[block.dim].append(Digit(block.size, math.prod(inner.size for inner in self.blocks[index + 1 :])))
         return tuple(map(tuple, digits))
@@ -169,9 +172,9 @@ class MemoryDesc:
 
     def same_layout(self, other: MemoryDesc) -> bool:
         """Whether both put every element in the same place, counted from their first."""
-        if (self.dims, self.dtype, self.blocks) != (other.dims, other.dtype, other.blocks):
+        if any(getattr(self, name) != getattr(other, name) for name in ("dims", "dtype", "format_kind", "blocks")):
             return False
-        pairs = zip(self._outer_dims, self.strides, other.strides, strict=True)
+        pairs = zip(self._outer_dims, self.strides, other.strides)
         return not self.element_count or all(extent == 1 or own == theirs for extent, own, theirs in pairs)
 
     @property
@@ -188,14 +191,13 @@ class MemoryDesc:
     def _block_size(self, dim: int) -> int:
         return math.prod(block.size for block in self.blocks if block.dim == dim)
 
-    def _pack(self, layout: Format) -> None:
-        self._set(blocks=layout.blocks)
+    def _packed_strides(self, order: tuple[int, ...]) -> tuple[int, ...]:
         strides = [0] * self.rank
-        stride = math.prod(block.size for block in layout.blocks)
-        for dim in reversed(layout.order):
+        stride = math.prod(block.size for block in self.blocks)
+        for dim in reversed(order):
             strides[dim] = stride
             stride *= self._outer_dims[dim] or 1
-        self._set(strides=tuple(strides))
+        return tuple(strides)
 
     def _set(self, **fields: object) -> None:
         vars(self).update(fields)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -11,13 +11,26 @@ from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 
 MAX_POST_OPS = 32
+_FLOAT_SCALARS = tuple(dtype.numpy.type for dtype in DataType if dtype.is_float)  # bf16 and f8 are not `Real`
 
 
 def real_number(name: str, value: Any) -> float:
     """`value` as a float, if it is a Python or NumPy number."""
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, numbers.Real) and type(value) not in _FLOAT_SCALARS:
         raise InvalidArgumentError(f"{name} is {value!r} but must be a real number")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise InvalidArgumentError(f"{name} is too large for a float; pass a number below 1e308") from None
+
+
+def listed(values: Any) -> tuple[Any, ...] | None:
+    """The entries of a list or any other iterable, or None for text, a mapping or a single value."""
+    try:
+        entries = iter(values)
+    except TypeError:
+        return None
+    return None if isinstance(values, str | Mapping) else tuple(entries)
 
 
 def _short_name(algorithm: object, prefix: str) -> str:
@@ -73,8 +86,9 @@ class SumOp:
 
     def __post_init__(self) -> None:
         vars(self)["scale"] = real_number("scale", self.scale)
-        if not isinstance(self.zero_point, numbers.Integral):
-            raise InvalidArgumentError(f"zero_point is {self.zero_point!r} but must be an integer")
+        if not isinstance(self.zero_point, numbers.Integral) or not -(2**31) <= int(self.zero_point) < 2**31:
+            raise InvalidArgumentError(f"zero_point is {self.zero_point!r} but must be an integer that fits in s32")
+        vars(self)["zero_point"] = int(self.zero_point)
         if self.dtype is not None:
             vars(self)["dtype"] = DataType.of(self.dtype)
 
@@ -90,9 +104,9 @@ PostOp: TypeAlias = EltwiseOp | BinaryOp | SumOp | PreluOp
 
 
 def checked_chain(post_ops: Iterable[PostOp]) -> tuple[PostOp, ...]:
-    if not isinstance(post_ops, Iterable):
+    chain = listed(post_ops)
+    if chain is None:
         raise InvalidArgumentError(f"post_ops is a {type(post_ops).__name__} but must be a list of post-ops")
-    chain = tuple(post_ops)
     if len(chain) > MAX_POST_OPS:
         raise InvalidArgumentError(f"the chain has {len(chain)} post-ops but holds at most {MAX_POST_OPS}")
     for place, op in enumerate(chain):

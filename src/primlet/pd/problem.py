@@ -128,9 +128,8 @@ def check_extents(
 ) -> None:
     """`second` has the extents of `first`, or if it `broadcasts`, 1 in place of any."""
     (name, desc), (other_name, other) = first, second
-    detail = (
-        f"{other_name} has shape {other.dims} but must {'broadcast to' if broadcasts else 'have'} {name}'s {desc.dims}"
-    )
+    detail = f"{other_name} has shape {other.dims} but must have {name}'s {desc.dims}"
+    detail += ", or 1 in place of any extent" if broadcasts else ""
     require(kind, desc.rank == other.rank, Reason.RANKS.format(name, other_name, desc.rank, other.rank), detail)
     for dim, (extent, other_extent) in enumerate(zip(desc.dims, other.dims, strict=True)):
         fits = extent == other_extent or (broadcasts and other_extent == 1)

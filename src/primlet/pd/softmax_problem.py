@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from primlet.core.algorithms import PropKind, SoftmaxAlg
 from primlet.core.attr import Attr
+from primlet.core.errors import is_one_of
 from primlet.core.memory_desc import MemoryDesc
 from primlet.pd.problem import Problem, check_attr, check_descriptors, check_extents, check_output, require
 from primlet.verbose.reasons import Reason
@@ -55,7 +56,8 @@ def forward_problem(
     src: MemoryDesc, dst: MemoryDesc, axis: Axis, alg: str, prop_kind: str, attr: Attr
 ) -> SoftmaxProblem:
     kinds = PropKind.FORWARD_TRAINING, PropKind.FORWARD_INFERENCE
-    require(_KIND, prop_kind in kinds, Reason.PROP_KIND, f"it is {prop_kind!r} but must be {' or '.join(kinds)}")
+    detail = f"it is {prop_kind!r} but must be {' or '.join(kinds)}"
+    require(_KIND, is_one_of(prop_kind, kinds), Reason.PROP_KIND, detail)
     return _checked(PropKind(prop_kind), {"src": src, "dst": dst}, axis, alg, attr)
 
 
@@ -67,7 +69,9 @@ def backward_problem(
 
 def _checked(prop_kind: PropKind, tensors: dict[str, MemoryDesc], axis: Axis, alg: str, attr: Attr) -> SoftmaxProblem:
     check_descriptors(_KIND, tensors)
-    require(_KIND, alg in tuple(SoftmaxAlg), Reason.ALGORITHM, f"{alg!r} is not one of {', '.join(SoftmaxAlg)}")
+    require(
+        _KIND, is_one_of(alg, tuple(SoftmaxAlg)), Reason.ALGORITHM, f"{alg!r} is not one of {', '.join(SoftmaxAlg)}"
+    )
     axes = _checked_axes(axis, tensors["dst"].rank)
     first, *others = tensors.items()
     require(_KIND, first[1].format_kind != "any", Reason.TAG.format(first[0]), f"{first[0]} needs a layout, not 'any'")

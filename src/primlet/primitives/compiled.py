@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import threading
 import time
@@ -102,6 +103,6 @@ def get_primitive_cache_capacity() -> int:
 
 def set_primitive_cache_capacity(capacity: int) -> None:
     """Override `PRIMLET_PRIMITIVE_CACHE_CAPACITY`. 0 empties the cache and switches it off."""
-    if not isinstance(capacity, int) or capacity < 0:
+    if not isinstance(capacity, numbers.Integral) or capacity < 0:
         raise InvalidArgumentError(f"the capacity is {capacity!r} but must be an integer of 0 or more")
-    primitive_cache.resize(capacity)
+    primitive_cache.resize(int(capacity))

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from primlet.core.algorithms import PropKind, SoftmaxAlg
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
+from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import PostOp
 from primlet.pd.problem import Problem
@@ -57,6 +60,8 @@ def softmax(
     The call runs where the data is, on its own queue. With `engine`, host arrays are copied there and back. `stream`
     is another queue of the same device, and `impl` keeps the implementations whose names contain it.
     """
+    if inf_as_zero is not False and not isinstance(inf_as_zero, int | np.bool_):
+        raise InvalidArgumentError(f"inf_as_zero is {inf_as_zero!r} but must be True or False")
     settings = _FORWARD, (axis, _INF_AS_ZERO if inf_as_zero else _ACCURATE), dtype, engine, impl, stream
     return run(settings, (x,), out, post_ops, result_scale, dst_scale)
 

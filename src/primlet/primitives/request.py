@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from primlet.core.arrays.kind import HOST
-from primlet.core.arrays.registry import KINDS, adopt, is_array
+from primlet.core.arrays.registry import adopt, describe, is_array
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
@@ -55,26 +55,25 @@ class Request(NamedTuple):
         if self.out is not None and not is_array(self.out):
             raise InvalidArgumentError(f"out is a {type(self.out).__name__} but must be an array or a Memory")
         first = adopt(self.inputs[0])
-        first_type = KINDS[type(first)].describe(first).desc.dtype
-        operand_type = DataType.F64 if first_type.size == DataType.F64.size else DataType.F32
-        tensors = {name: _adopt_as(value, operand_type) for name, value in chain_tensors(self.post_ops).items()}
-        return self._replace(
-            inputs=(first, *(_adopt_as(value, first_type) for value in self.inputs[1:])),
-            out=None if self.out is None else adopt(self.out),
-            post_ops=with_tensors(self.post_ops, tensors),
-        )
+        first_type = describe(first).desc.dtype
+        inputs = first, *(_adopt_as(value, first_type) for value in self.inputs[1:])
+        result_type = self._result_type([describe(array).desc for array in inputs])
+        real = DataType.F64 if DataType.F64 in (first_type, result_type) else DataType.F32
+        tensors = {name: _adopt_as(value, real) for name, value in chain_tensors(self.post_ops).items()}
+        out = None if self.out is None else adopt(self.out)
+        return self._replace(inputs=inputs, out=out, post_ops=with_tensors(self.post_ops, tensors))
 
     def posed(self) -> tuple[Engine, Problem]:
         """The problem of an adopted request, and where it runs. Nothing is allocated or compiled."""
-        infos = [KINDS[type(array)].describe(array) for array in self.arrays]
+        infos = [describe(array) for array in self.arrays]
         descs, dims = [info.desc for info in infos], infos[0].desc.dims
         inputs = [desc.broadcast_to(dims) or desc for desc in descs[: len(self.inputs)]]
+        dtype = self._result_type(inputs)
         if self.out is not None:
             output = descs.pop()
         elif any(isinstance(op, SumOp) for op in self.post_ops):
             raise InvalidArgumentError("a SumOp adds what the output holds, so it needs out=")
         else:
-            dtype = self.operation.result_type(inputs) if self.dtype is None else self.dtype
             output = MemoryDesc(dims, dtype, inputs[0].tag)
 
         ranked = (
@@ -83,6 +82,11 @@ class Request(NamedTuple):
         post_ops = with_tensors(self.post_ops, dict(zip(chain_tensors(self.post_ops), ranked, strict=True)))
         problem = self.operation.problem(inputs, output, Attr(scales=self.scales, post_ops=post_ops), *self.options)
         return self._engine(dict(zip(problem.tensors, (info.place for info in infos)))), problem
+
+    def _result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
+        """A `dtype` that names no type is refused even where `out` overrides it."""
+        dtype = self.operation.result_type(inputs) if self.dtype is None else DataType.of(self.dtype)
+        return dtype if self.out is None else describe(self.out).desc.dtype
 
     def _engine(self, places: dict[str, Hashable]) -> Engine:
         """The engine that was asked for, else the one that holds the data."""
@@ -101,4 +105,5 @@ def _adopt_as(value: Any, dtype: DataType) -> Any:
     """Lists and Python numbers have no type of their own, so they take the one that suits the call."""
     array = adopt(value)
     is_untyped = not is_array(value) and not isinstance(value, np.generic) and array.dtype.kind in "if"
-    return array.astype(dtype.numpy) if is_untyped and dtype.is_float else array
+    with np.errstate(over="ignore"):  # a number beyond the type's range is an infinity, as in any conversion
+        return array.astype(dtype.numpy) if is_untyped and dtype.is_float else array

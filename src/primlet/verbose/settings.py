@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import numbers
 import os
 import re
 import threading
@@ -88,7 +89,7 @@ def with_tokens(base: Settings, text: str, source: str) -> Settings:
 def _selected_components(pattern: str) -> tuple[str, ...] | None:
     try:
         return tuple(filter(re.compile(pattern).search, COMPONENTS)) if pattern else None
-    except re.error:
+    except (re.error, OverflowError):
         return None
 
 
@@ -120,7 +121,7 @@ state = _State()
 
 def set_verbose(level: int) -> None:
     """Override the environment: 0 prints nothing, 1 prints executions, and 2 prints creations as well."""
-    if not isinstance(level, int) or level not in (0, 1, 2):
+    if not isinstance(level, numbers.Integral) or level not in (0, 1, 2):
         raise InvalidArgumentError(f"the verbose level is {level!r} but must be 0, 1 or 2; tracing() takes names")
     with state.lock:
         state.base = with_tokens(state.base, str(int(level)), "set_verbose")
@@ -128,8 +129,10 @@ def set_verbose(level: int) -> None:
 
 
 @contextmanager
-def tracing(tokens: str = "all") -> Iterator[None]:
+def tracing(tokens: str | int = "all") -> Iterator[None]:
     """Print verbose lines inside a `with` block, for all threads. `tokens` is as for `PRIMLET_VERBOSE`."""
+    if not isinstance(tokens, str | int):
+        raise InvalidArgumentError(f"tokens is {tokens!r} but must be one string, such as 'dispatch,profile'")
     block, settings = object(), with_tokens(state.base, str(tokens), "tracing")
     with state.lock:
         state.blocks[block] = settings
