@@ -1,0 +1,68 @@
+"""Asking why."""
+
+import numpy as np
+import pytest
+
+import primlet as pl
+from primlet.engines.engine import runtime_of
+from tests.support.devices import ARC_A, described
+
+X = np.zeros((4, 16), np.float32)
+ARC = described(ARC_A)
+
+
+def test_the_report_is_a_table_of_the_calls_own_direction():
+    report = pl.explain(pl.softmax, X, axis=0, dtype="u8", dst_scale=0.5, engine=ARC)
+    assert (report.engine, report.impl_name) == (ARC, "dpex:columns")
+    assert [each.impl_name for each in report.rejections] == ["dpex:rows", "dpex:long"]
+    assert str(report).splitlines() == [
+        "softmax 4x16 axis:0 src:f32 dst:u8 attr-scales:dst:0:f32 on sycl:gpu (Arc A770)",
+        "  dpex:rows     unsupported src tensor layout: axis stride is 16 but must be 1",
+        "  dpex:long     unsupported src tensor layout: axis stride is 16 but must be 1",
+        "  dpex:columns  accepts",
+    ]
+
+
+def test_when_all_decline_it_reports_and_does_not_raise():
+    report = pl.explain(pl.log_softmax_backward, [0.0], [1.0], engine=ARC)
+    assert (report.impl_name, len(report.rejections)) == (None, 4)
+    assert str(report).endswith("no implementation accepts")
+
+
+@pytest.mark.parametrize("impl", [None, "ref"])
+def test_it_agrees_with_dispatch(engine, impl):
+    desc = pl.MemoryDesc.of(X)
+    pd = pl.SoftmaxBackward.pd(engine, desc, desc, desc, axis=0, impl=impl)
+    assert pl.explain(pl.softmax_backward, X, X, 0, engine=engine, impl=impl).impl_name == pd.impl_name
+
+
+def test_the_engine_is_by_default_the_one_that_holds_the_data(engine):
+    assert pl.explain(pl.softmax, pl.Memory(pl.MemoryDesc.of(X), engine)).engine == engine
+
+
+def test_it_compiles_and_writes_nothing_even_after_the_same_call_has_run(engine, monkeypatch, capsys):
+    out = pl.softmax(X, out=np.empty_like(X), engine=engine)
+    out[...] = 7
+    for method in ("compile", "allocate"):
+        monkeypatch.setattr(runtime_of(engine), method, lambda *_: pytest.fail("explain used the device"))
+    assert pl.explain(pl.softmax, X, out=out, engine=engine).impl_name is not None
+    with pl.tracing("profile"):
+        pl.explain(pl.softmax, X, engine=engine, post_ops=[pl.EltwiseOp("mish")])
+    assert capsys.readouterr().out == ""
+    np.testing.assert_array_equal(out, 7)
+
+
+def test_it_allocates_no_result(engine):
+    petabytes = np.broadcast_to(np.float32(0), (2**30, 2**20))
+    assert "1073741824x1048576" in str(pl.explain(pl.softmax, petabytes, engine=engine))
+
+
+def test_a_wrong_request_raises_as_the_call_would():
+    with pytest.raises(pl.InvalidArgumentError, match="bad axis"):
+        pl.explain(pl.softmax, X, axis=2)
+
+
+@pytest.mark.parametrize("function", [np.exp, "softmax", None, pl.SoftmaxForward, lambda x: pl.softmax(x)])
+def test_it_explains_only_our_functions(function):
+    with pytest.raises(pl.InvalidArgumentError, match="must be one of primlet's"):
+        pl.explain(function, X)

@@ -1,0 +1,45 @@
+"""What `import primlet` gives, and what it leaves unloaded."""
+
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+import primlet as pl
+
+PUBLIC = """
+    softmax log_softmax softmax_backward log_softmax_backward SoftmaxForward SoftmaxBackward PrimitiveDesc
+    Engine DeviceInfo list_engines Memory MemoryDesc Attr AttrMask EltwiseOp BinaryOp SumOp PreluOp
+    explain Report Rejection tracing set_verbose get_primitive_cache_capacity set_primitive_cache_capacity
+    Error InvalidArgumentError UnimplementedError EngineError
+"""
+HEAVY = {"numba", "numba_dpex", "llvmlite", "dpctl", "dpnp", "cuda", "cupy", "torch", "scipy"}
+
+
+def test_the_public_names():
+    assert sorted(pl.__all__) == sorted(PUBLIC.split())
+    exposed = {name for name, value in vars(pl).items() if not name.startswith("_") and not inspect.ismodule(value)}
+    assert exposed == set(pl.__all__)
+
+
+@pytest.mark.parametrize("name", pl.__all__)
+def test_every_public_name_has_its_own_docstring(name):
+    docstring = getattr(pl, name).__doc__
+    assert docstring
+    assert not docstring.startswith(f"{name}(")  # what a dataclass writes in its absence
+
+
+@pytest.mark.parametrize("code", ["", "primlet.softmax([1, 2], impl='ref')"], ids=["import", "reference"])
+def test_no_compiler_device_runtime_or_framework_is_loaded(code):
+    script = f"import sys, primlet\n{code}\nprint(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "primlet" in modules
+    assert HEAVY.isdisjoint(modules)
+
+
+def test_list_engines_has_the_cpu_first_and_each_engine_once_under_its_name(engine):
+    engines = pl.list_engines()
+    assert engines[0] == pl.Engine("cpu")
+    assert engines.count(engine) == 1
+    assert [pl.Engine(each.name) for each in engines] == engines
