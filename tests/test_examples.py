@@ -1,0 +1,45 @@
+"""The examples, run as a reader would run them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def run_example(name, *arguments):
+    return subprocess.run([sys.executable, EXAMPLES / name, *arguments], capture_output=True, text=True)
+
+
+def test_quickstart_names_its_device_and_shows_the_verbose_lines(engine):
+    done = run_example("quickstart.py", engine.name)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(f"Running on {engine.name}: {engine.device.name}\n")
+    for event in ("create:cache_miss", "exec"):
+        pattern = rf",primitive,{event},.*,(forward_training|backward_data),.*attr-scales:.* attr-post-ops:"
+        assert re.findall(pattern, done.stdout) == ["forward_training", "backward_data"]
+    if engine.device.engine == "sycl":
+        assert re.search(r",create:dispatch,.*,dpex:rows,.*,unsupported src tensor layout,", done.stdout)
+    assert done.stdout.endswith("  accepts\n")
+
+
+def test_quickstart_explains_an_unknown_engine_without_a_traceback():
+    done = run_example("quickstart.py", "abacus")
+    assert done.returncode == 1
+    assert done.stderr.startswith("there is no engine named 'abacus'")
+
+
+@pytest.mark.full
+@pytest.mark.engines("sycl")
+def test_distilgpt2_stays_within_the_bounds(engine):
+    pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    done = run_example("distilgpt2.py", engine.name)
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = re.findall(r"(dpex:\w+) +(\w+) +worst error (\S+)", done.stdout)
+    assert {impl for impl, _, _ in rows} == {"dpex:rows", "dpex:long"}
+    assert len({function for _, function, _ in rows}) == 4
+    assert max(float(fraction) for _, _, fraction in rows) <= 1
