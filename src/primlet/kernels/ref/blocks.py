@@ -37,7 +37,7 @@ class _Matrix:
         self.bytes = span_bytes(address, desc)
 
     def offsets(self, rows: range, positions: range) -> HostArray:
-        return np.add.outer(self._origin + self._along(self._batch, rows), self._along(self._axes, positions))
+        return self._origin + self._along(self._batch, rows)[:, None] + self._along(self._axes, positions)
 
     def _along(self, dims: tuple[int, ...], flat: range) -> HostArray:
         rest: HostArray = np.arange(flat.start, flat.stop)

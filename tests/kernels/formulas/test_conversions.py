@@ -1,0 +1,66 @@
+"""Every code of the 8- and 16-bit types, and every tie between two of them, as each engine converts them."""
+
+import numpy as np
+import pytest
+
+from tests.support.formulas import NARROW_TYPES, evaluate
+from tests.support.number_types import TYPES, exactly, is_integer, rounded
+
+pytestmark = pytest.mark.parametrize("name", NARROW_TYPES)
+each_real = pytest.mark.parametrize("real", [np.float32, np.float64], ids=["f32", "f64"])
+
+
+def carrier(name):
+    return TYPES[name] if is_integer(name) else np.dtype(f"u{TYPES[name].itemsize}")
+
+
+def all_codes(name):
+    return np.arange(256 ** TYPES[name].itemsize).astype(carrier(name))
+
+
+def hard_values(name, real):
+    """The type's own values, the ties between them and past the last, their neighbours, and the extremes."""
+    values = exactly(all_codes(name).view(TYPES[name]))
+    values = np.unique(values[np.isfinite(values)])
+    values = np.r_[2 * values[0] - values[1], values, 2 * values[-1] - values[-2]]
+    info = np.finfo(real)
+    with np.errstate(over="ignore"):
+        points = np.r_[values, (values[1:] + values[:-1]) / 2, 1e10, -1e10, info.max, -info.max].astype(real)
+        neighbours = [np.nextafter(points, real(end)) for end in (-np.inf, np.inf)]
+    all_ones = np.array([-1, 2 ** (info.bits - 1) - 1], f"i{info.bits // 8}").view(real)  # NaN that rounding carries
+    return np.concatenate([points, *neighbours, np.array([-0.0, np.inf, -np.inf, np.nan], real), all_ones])
+
+
+def assert_same(actual, expected):
+    actual, expected = exactly(actual), exactly(expected)
+    np.testing.assert_array_equal(actual, expected)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+def narrowed(engine, name, x):
+    return evaluate(engine, f"to {name}", x).astype(carrier(name)).view(TYPES[name])
+
+
+@each_real
+def test_every_code_widens_exactly(engine, name, real):
+    codes = all_codes(name)
+    assert_same(evaluate(engine, f"from {name}", codes.astype(real)), codes.view(TYPES[name]))
+
+
+@each_real
+def test_narrowing_rounds_once_to_nearest_even(engine, name, real):
+    x = hard_values(name, real)
+    assert_same(narrowed(engine, name, x), rounded(exactly(x), name).astype(TYPES[name]))
+
+
+def test_narrowing_from_f32_agrees_with_ml_dtypes_and_numpy(engine, name):
+    anything = np.random.default_rng(0).integers(0, 2**32, 100000, np.uint32).view(np.float32)
+    x = np.concatenate([hard_values(name, np.float32), anything])
+    with np.errstate(all="ignore"):
+        if is_integer(name):
+            limits = np.iinfo(TYPES[name])
+            expected = np.nan_to_num(x).clip(limits.min, limits.max).round().astype(TYPES[name])
+        else:
+            expected = x.astype(TYPES[name])
+    assert_same(narrowed(engine, name, x), expected)

@@ -1,0 +1,42 @@
+"""The GPU kernels' exponential, on a model of the worst hardware that they allow for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from primlet.core.data_types import DataType
+from primlet.engines.cpu.numpy_math import NumpyMath
+from tests.support.devices import ARC_B, described
+from tests.support.oracle import assert_softmax
+from tests.support.runner import plan_of
+from tests.support.samples import FORWARD
+from tests.support.schedules import dense_descriptor
+
+
+def degraded(exact, ulps):
+    """So many units in the last place off, with denormals flushed."""
+    result = exact.astype(np.float32)
+    result = result + np.float32(ulps) * np.spacing(result)
+    return np.where(result < np.finfo(np.float32).tiny, np.float32(0), result)
+
+
+@dataclass(frozen=True)
+class SloppyMath(NumpyMath):
+    ulps: int
+
+    def exp2(self, value):
+        assert value.dtype == np.float32
+        return degraded(np.exp2(value.astype(np.float64)), self.ulps)
+
+
+@pytest.mark.parametrize("ulps", [-3, -2, 2, 3])
+@pytest.mark.parametrize("peak", [0.0, 0.3, 37.7, -1000.1])
+def test_the_bounds_hold_when_every_error_points_the_same_way(ulps, peak):
+    softmax = plan_of(dense_descriptor(described(ARC_B), ":rows", (4, 64), FORWARD)).launches[0].kernel.constants
+    assert softmax.hardware_exp
+    x = (peak + np.stack([np.zeros(200001), np.linspace(-110, 0, 200001)], axis=1)).astype(np.float32)
+    shifted = x - x.max(axis=1, keepdims=True)
+    total = softmax.exp(SloppyMath(DataType.F32, -ulps), shifted).sum(axis=1, keepdims=True)
+    result = softmax.exp(SloppyMath(DataType.F32, ulps), shifted) * degraded(1 / total.astype(np.float64), ulps)
+    assert_softmax(degraded(result, 0), x)
