@@ -79,7 +79,8 @@ class SyclRuntime(Runtime):
     def mapped(self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
         self.require_own_process()
         queue = KINDS[type(owner)].describe(owner).place
-        SequentialOrderManager[queue].wait()
+        # The manager's own `wait` walks its lists without the GIL, and crashes if another thread launches meanwhile.
+        dpctl.SyclEvent.wait_for(SequentialOrderManager[queue].submitted_events)
         window, image = usm_memory_at(address, byte_count, queue), np.empty(byte_count, np.uint8)
         if read:
             window.copy_to_host(image)
