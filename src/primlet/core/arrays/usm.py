@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import dpctl.memory
 import dpnp
 import dpnp.tensor
+import numpy as np
 
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
 from primlet.core.data_types import DataType
@@ -58,6 +60,15 @@ class UsmKind(ArrayKind):
 
 def import_usm(exporter: Any) -> Any:
     """Another library's USM array as a dpnp one, without a copy."""
-    if hasattr(exporter, "__sycl_usm_array_interface__"):
+    interface = getattr(exporter, "__sycl_usm_array_interface__", None)
+    if interface is None:
+        return dpnp.from_dlpack(exporter)
+    # `dpnp.asarray` would copy an array from any queue but its default, fail on negative strides and ignore read-only.
+    shape, strides, (_, read_only) = interface["shape"], interface.get("strides"), interface["data"]
+    desc = MemoryDesc(shape or (1,), np.dtype(interface["typestr"]), strides=strides or None)
+    if not desc.element_count:
         return dpnp.asarray(exporter)
-    return dpnp.from_dlpack(exporter)
+    span = dpctl.memory.as_usm_memory(exporter)
+    array = dpnp.tensor.usm_ndarray(shape, interface["typestr"], strides=strides, buffer=span, offset=-desc.span.start)
+    array.flags.writable = not read_only or isinstance(exporter, type(span))  # dpctl's memory always sets the flag
+    return dpnp.asarray(array)
