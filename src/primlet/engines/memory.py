@@ -122,9 +122,9 @@ def copy_to_host(memory: Memory, target: HostArray) -> None:
 def host_values(array: Any) -> HostArray:
     """Any array as a NumPy one: a view if it is plain and on the host, else a copy."""
     array = adopt(array)
+    info = KINDS[type(array)].describe(array)  # which refuses a type that no tensor can have
     if isinstance(array, np.ndarray):
         return array
-    info = KINDS[type(array)].describe(array)
     desc, address = info.desc, info.kind.address(array)
     if not desc.element_count:
         return np.empty(desc.dims, desc.dtype.numpy)
