@@ -37,7 +37,8 @@ class _Matrix:
         self.bytes = span_bytes(address, desc)
 
     def offsets(self, rows: range, positions: range) -> HostArray:
-        return self._origin + self._along(self._batch, rows)[:, None] + self._along(self._axes, positions)
+        starts = self._origin + self._along(self._batch, rows)
+        return np.asarray(np.add.outer(starts, self._along(self._axes, positions)))
 
     def _along(self, dims: tuple[int, ...], flat: range) -> HostArray:
         rest: HostArray = np.arange(flat.start, flat.stop)
