@@ -1,0 +1,120 @@
+"""Finding devices, among fakes."""
+
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import primlet as pl
+from primlet.engines import engine as engines
+from primlet.engines.sycl import devices
+
+
+def fake(name, backend, kind, vendor="Intel(R) Corporation"):
+    return SimpleNamespace(
+        name=name,
+        backend=SimpleNamespace(name=backend),
+        device_type=SimpleNamespace(name=kind),
+        sycl_platform=SimpleNamespace(vendor=vendor),
+        is_gpu=kind == "gpu",
+        has_aspect_fp64=False,
+        max_compute_units=512,
+        sub_group_sizes=[8, 16, 32],
+        max_work_group_size=1024,
+        local_mem_size=65536,
+    )
+
+
+CPU = fake("Xeon", "opencl", "cpu")
+FIRST, SECOND = fake("Arc", "level_zero", "gpu"), fake("Iris", "level_zero", "gpu")
+FIRST_AGAIN = fake("Arc", "opencl", "gpu")
+FOREIGN = [fake("GeForce", "opencl", "gpu", "NVIDIA Corporation"), fake("pthread", "opencl", "cpu", "The pocl project")]
+
+
+@pytest.fixture
+def uncached_names(monkeypatch):
+    monkeypatch.setattr(engines, "_named_runtime", engines._named_runtime.__wrapped__)
+
+
+@pytest.mark.parametrize(
+    ("found", "listed"),
+    [
+        ([CPU, FIRST_AGAIN, FIRST, SECOND], [FIRST, SECOND, CPU]),
+        ([CPU, FIRST_AGAIN], [FIRST_AGAIN, CPU]),
+        ([*FOREIGN, CPU], [CPU]),
+        ([], []),
+    ],
+    ids=["Level Zero hides OpenCL", "OpenCL alone", "other vendors", "nothing"],
+)
+def test_each_intel_gpu_is_listed_once_and_before_the_cpu(found, listed):
+    assert devices.preferred(found) == listed
+
+
+@pytest.mark.parametrize(
+    ("kind", "index", "chosen"), [(None, 0, FIRST), ("gpu", 1, SECOND), ("cpu", 0, CPU), (None, 2, CPU)]
+)
+def test_a_name_selects_by_kind_and_number(kind, index, chosen):
+    assert devices.select([FIRST, SECOND, CPU], kind, index) is chosen
+
+
+def test_only_devices_with_siblings_are_numbered():
+    listed = [FIRST, SECOND, CPU]
+    assert [devices.describe(each, listed).label for each in listed] == ["gpu:0", "gpu:1", "cpu"]
+    info = devices.describe(FIRST, [FIRST, CPU])
+    assert (info.label, info.name, info.has_f64, info.sub_group_sizes) == ("gpu", "Arc", False, (8, 16, 32))
+
+
+@pytest.mark.usefixtures("uncached_names")
+def test_asking_for_a_gpu_never_gives_the_cpu(monkeypatch):
+    monkeypatch.setattr(devices, "usable_devices", lambda: [CPU])
+    with pytest.raises(pl.EngineError, match=r"no SYCL gpu number 0 \(found: Xeon\)") as raised:
+        pl.Engine("sycl:gpu")
+    for advice in ("libze1", "libze-intel-gpu1", "intel-opencl-icd", "23.43", "/dev/dri/renderD*"):
+        assert advice in str(raised.value)
+
+
+@pytest.mark.usefixtures("uncached_names")
+def test_a_later_python_is_told_why_there_is_no_sycl_and_keeps_the_cpu(monkeypatch):
+    monkeypatch.setattr(devices, "usable_devices", devices.usable_devices.__wrapped__)
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(version_info=(3, 12, 0)))
+    with pytest.raises(pl.EngineError, match=r"needs Python 3\.11.*numba-dpex has no wheel"):
+        pl.Engine("sycl")
+    families = [each.device.engine for each in pl.list_engines()]
+    assert "cpu" in families
+    assert "sycl" not in families
+
+
+def test_a_missing_package_is_named_with_the_remedy(monkeypatch):
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(version_info=(3, 11, 0), platform="linux"))
+    monkeypatch.setattr(devices.platform, "machine", lambda: "x86_64")
+    monkeypatch.setitem(sys.modules, "dpctl", None)
+    with pytest.raises(pl.EngineError, match=r"needs dpctl.*\[sycl\]"):
+        devices.require_toolchain()
+
+
+@pytest.mark.parametrize("preset", [None, "/opt/intel/oneapi/libintelocl.so"])
+def test_the_cpu_runtime_is_exposed_unless_the_shell_has_its_own(monkeypatch, tmp_path, preset):
+    runtime = tmp_path / "lib" / "libintelocl.so"
+    runtime.parent.mkdir()
+    runtime.touch()
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(prefix=str(tmp_path)))
+    monkeypatch.setattr(os, "environ", {"OCL_ICD_FILENAMES": preset} if preset else {})
+    devices.expose_cpu_device()
+    assert os.environ["OCL_ICD_FILENAMES"] == (preset or str(runtime))
+
+
+@pytest.mark.engines("sycl")
+@pytest.mark.usefixtures("engine")
+@pytest.mark.parametrize(
+    ("device", "options"),
+    [
+        (FIRST, "-ze-opt-greater-than-4GB-buffer-required"),
+        (FIRST_AGAIN, "-cl-intel-greater-than-4GB-buffer-required"),
+        (CPU, ""),
+    ],
+)
+def test_a_gpu_builds_with_64_bit_offsets(device, options):
+    from primlet.engines.sycl.programs import build_options
+
+    assert build_options(device) == options
