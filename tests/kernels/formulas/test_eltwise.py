@@ -22,7 +22,7 @@ PARAMETERS = [
     *(("swish", (alpha,)) for alpha in (1.0, -0.5)),
     ("clip", (0.0, np.inf)),
     *(("pow", (1.0, beta)) for beta in (0, 1, 2, 3, -1, -2, 0.5, -0.5, 1 / 3, 1.5, 2.7, -7.3)),
-    ("pow", (-2.0, 2.0)),
+    *(("pow", parameters) for parameters in ((-2.0, 2.0), (1.0, 3e38), (1.0, -3e38))),
 ]
 
 
@@ -76,6 +76,15 @@ def test_a_gated_function_keeps_its_relative_accuracy_in_the_tail(engine, name, 
     exact = ELTWISE[name].value(x.astype(oracle.wide), 1, 0)
     error = (8 + 2 * abs(np.log(abs(exact / x)))) * oracle.u * abs(exact)
     assert_within(evaluate(engine, name, x, 1), Interval(exact - error, exact + error, np.isnan(x)), name)
+
+
+@each_real
+@pytest.mark.parametrize("beta", [20.5, 100.0, -1000.25])
+def test_the_error_of_a_high_power_stays_below_that_from_rounding_its_base(engine, beta, real):
+    x, oracle = np.exp(np.linspace(-80, 80, 20000) / beta).astype(real), Oracle(real)
+    exact = x.astype(oracle.wide) ** beta
+    error = (4 + abs(beta) / 2) * oracle.u * exact
+    assert_within(evaluate(engine, "pow", x, 1, beta), Interval(exact - error, exact + error, np.isnan(x)))
 
 
 @each_real

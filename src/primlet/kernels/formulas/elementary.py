@@ -88,7 +88,11 @@ def log1p(math: Math, x: Value) -> Value:
 
 
 def power(math: Math, x: Value, y: Value) -> Value:
-    """x^y for a finite y, with C's rules for zero, infinite and negative x. A NaN x always gives NaN."""
+    """x^y for a finite y, with C's rules for zero, infinite and negative x. A NaN x always gives NaN.
+
+    Its error grows with y, as would that from rounding x once: it is up to 4 + |y| / 2 ulp.
+    """
+    y = math.minimum(math.maximum(y, -(2.0**64)), 2.0**64)  # no result changes beyond, but products would overflow
     magnitude, limit = math.abs(x), _exponent_limit(math)
     exponent, log_mantissa = _split_log(math, magnitude)
     # y * exponent may be large, so it is formed exactly, from the top half of y's bits.
