@@ -9,6 +9,7 @@ import primlet as pl
 from tests.support.chains import eltwise, longest_chain, operand, tensor_op
 from tests.support.functions import BINARY, COMPARISONS, ELTWISE
 from tests.support.guarded import shifted
+from tests.support.oracle import expected
 from tests.support.runner import EVERY, check
 from tests.support.samples import BACKWARD, FORWARD, LOG_BACKWARD, LOG_FORWARD, noise
 from tests.support.schedules import site_of
@@ -18,13 +19,24 @@ TENSOR_OPS = (*BINARY, "select", "prelu")
 ALIASES = [f"{name}_use_dst_for_bwd" for name in ("relu", "elu", "tanh", "logistic", "exp", "sqrt", "clip_v2")]
 
 
-@pytest.mark.parametrize(("schedule", "mode"), [("rows", FORWARD), ("long-streamed", LOG_BACKWARD)], ids=str)
-def test_a_chain_of_32_with_every_eltwise_function(engine, schedule, mode):
-    site = site_of(engine, schedule, mode)
-    chain = longest_chain(site.shape)
+def test_the_longest_chain_has_every_function_and_each_step_shows_in_its_result():
+    x, old = noise((2, 37, 77))
+    chain = longest_chain(x.shape)
     assert len(chain) == 32
     assert {op.alg for op in chain if isinstance(op, pl.EltwiseOp)} == set(ELTWISE)
-    options = {"alg": mode.alg, "post_ops": chain, "out": noise(site.shape, seed=9), "src_scale": 0.75, "dst_scale": 3}
+    right = expected([x], post_ops=chain, old=old, src_scale=40.0)
+    for source, steps in [(-x, chain), *((x, chain[:place] + chain[place + 1 :]) for place in range(32))]:
+        wrong = expected([source], post_ops=steps, old=old, src_scale=40.0)
+        assert ((wrong.high < right.low) | (wrong.low > right.high)).any()
+
+
+@pytest.mark.parametrize(
+    ("schedule", "mode", "scale"), [("rows", FORWARD, 40.0), ("long-streamed", LOG_BACKWARD, 0.25)], ids=str
+)
+def test_a_chain_of_32_with_every_eltwise_function(engine, schedule, mode, scale):
+    site = site_of(engine, schedule, mode)
+    chain = longest_chain(site.shape)
+    options = {"alg": mode.alg, "post_ops": chain, "out": noise(site.shape, seed=9), "src_scale": scale, "dst_scale": 3}
     site.check(*mode.inputs(site.shape, axis=1), **options)
 
 

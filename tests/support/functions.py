@@ -57,7 +57,7 @@ ELTWISE = {
     "square": Function(lambda s, a, b: s * s),
     "round": Function(lambda s, a, b: np.rint(s), _exact),
     "linear": Function(lambda s, a, b: a * s + b, _affine, (1.5, -0.25)),
-    "clip": Function(lambda s, a, b: np.fmin(np.fmax(s, a), b), _exact, (-0.75, 1.25)),
+    "clip": Function(lambda s, a, b: np.fmin(np.fmax(s, a), b), _exact, (-0.25, 1.25)),
     "clip_v2": Function(lambda s, a, b: np.fmin(np.fmax(s, a), b), _exact, (-1.5, 0.875)),
     "pow": Function(_power, parameters=(0.75, 1.5)),
     "soft_relu": Function(lambda s, a, b: _softplus(a * s) / a, _gated, (2.0,)),
