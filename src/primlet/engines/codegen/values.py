@@ -80,7 +80,7 @@ class TracedMath(ABC):
 
     @abstractmethod
     def float_function(self, name: str, *arguments: Traced) -> Traced:
-        """C's fabs, sqrt, rint, fma, fmin or fmax."""
+        """C's fabs, sqrt, rint or fma."""
 
     def constant(self, number: float, dtype: DataType) -> Traced:
         return Traced(self, llvm_type(dtype)(float(number) if dtype.is_float else int(number)), dtype)
@@ -101,20 +101,10 @@ class TracedMath(ABC):
         return self.builder.if_then(condition.node)  # type: ignore[no-any-return]
 
     def minimum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return (
-            self.float_function("fmin", value, limit)
-            if value.dtype.is_float
-            else self.where(value < limit, value, limit)
-        )
+        return self.where(value < limit, value, limit)  # one instruction on x86, where C's fmin takes three
 
     def maximum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return (
-            self.float_function("fmax", value, limit)
-            if value.dtype.is_float
-            else self.where(value > limit, value, limit)
-        )
+        return self.where(value > limit, value, limit)
 
     def abs(self, value: Traced) -> Traced:
         return self.float_function("fabs", value)
