@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Sequence
 
 import primlet as pl
-from benchmarks import host_clock, onednn, overheads
+from benchmarks import device_clock, host_clock, onednn, overheads
 from benchmarks.cases import SUITES
 from benchmarks.workload import COPY, OURS, Timing
 
@@ -37,7 +37,7 @@ def summary(timings: Sequence[Timing]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", default=["rows"], help=f"calls, or any of: {', '.join(SUITES)}")
-    parser.add_argument("--engine", default="cpu", help="such as cpu, sycl or sycl:gpu")
+    parser.add_argument("--engine", default="cpu", help="such as cpu, sycl, sycl:gpu or cuda")
     parser.add_argument("--match", default="", help="keep the cases whose names match this regular expression")
     parser.add_argument("--rounds", type=int, default=7, help="how many turns each contender takes")
     arguments = parser.parse_args()
@@ -49,6 +49,7 @@ def main() -> None:
         parser.error(str(error))
 
     print(f"{engine.name} on {engine.device.name}")
+    clock = device_clock if engine.device.engine == "cuda" else host_clock
     for suite in arguments.suites:
         print(f"\n{suite}")
         if suite == "calls":
@@ -58,7 +59,7 @@ def main() -> None:
         timings = []
         for case in SUITES[suite]:
             if re.search(arguments.match, str(case)):
-                timings.append(host_clock.measure(case, engine, arguments.rounds))
+                timings.append(clock.measure(case, engine, arguments.rounds))
                 print(row(timings[-1]), flush=True)
         print(summary(timings))
         if any("oneDNN" in timing.peers for timing in timings):

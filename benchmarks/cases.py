@@ -22,7 +22,8 @@ class Case:
     dtype: str = "f32"
     backward: bool = False
     quantise_to: str | None = None
-    impl: str | None = None
+    portable: bool = False
+    """Whether to plan as if the device had no clusters."""
 
     @property
     def tensor_bytes(self) -> int:
@@ -40,7 +41,7 @@ class Case:
             self.dtype + (f" to {self.quantise_to}" if self.quantise_to else ""),
             "x".join(map(str, self.shape)),
             "" if self.axis == -1 else f"axis {self.axis}",
-            f"({self.impl})" if self.impl else "",
+            "(portable)" if self.portable else "",
         ]
         return " ".join(filter(None, words))
 
@@ -100,7 +101,7 @@ SUITES: dict[str, list[Case]] = {
     ),
     "gpu-vocabulary": varied(rows(VOCABULARIES, 2 * _PAST_GPU_CACHES), _GPU_TYPES),
     "gpu-portable": [
-        replace(case, impl="long") for case in varied(rows(VOCABULARIES, 2 * _PAST_GPU_CACHES), _GPU_TYPES)
+        replace(case, portable=True) for case in varied(rows(VOCABULARIES, 2 * _PAST_GPU_CACHES), _GPU_TYPES)
     ],
     "gpu-quantise": [
         replace(case, quantise_to=result_type)

@@ -48,4 +48,17 @@ def sycl(engine: pl.Engine) -> dict[str, float]:
     return host_microseconds(calls, queue.wait)
 
 
-BY_ENGINE: dict[str, Callable[[pl.Engine], dict[str, float]]] = {"sycl": sycl}
+def cuda(engine: pl.Engine) -> dict[str, float]:
+    import torch
+
+    x, y = (torch.randn(1, 1000, device=engine.name) for _ in range(2))
+    primitive = pl.SoftmaxForward(pl.SoftmaxForward.pd(engine, pl.MemoryDesc.of(x), pl.MemoryDesc.of(y)))
+    calls = {
+        "torch.softmax": lambda: torch.softmax(x, -1),
+        "primitive": lambda: primitive(x, y),
+        "pl.softmax": lambda: pl.softmax(x),
+    }
+    return host_microseconds(calls, engine.wait)
+
+
+BY_ENGINE: dict[str, Callable[[pl.Engine], dict[str, float]]] = {"sycl": sycl, "cuda": cuda}

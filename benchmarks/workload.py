@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -12,6 +13,7 @@ import numpy as np
 import primlet as pl
 from benchmarks.cases import ALPHA, BETA, DST_SCALE, RESULT_SCALE, Case
 from primlet.core.data_types import DataType
+from primlet.engines.engine import runtime_of
 
 COPY = "copy"
 OURS = "primlet"
@@ -36,12 +38,16 @@ def random_inputs(case: Case) -> list[Any]:
 def our_call(case: Case, engine: pl.Engine, inputs: list[Any], output: Any) -> tuple[Callable[..., None], str]:
     """The primitive for a case, ready to take (*inputs, output), and its implementation's name."""
     src, dst = pl.MemoryDesc.of(inputs[0]), pl.MemoryDesc.of(output)
+    if case.portable:
+        runtime = copy.copy(runtime_of(engine))
+        runtime.device = replace(runtime.device, max_cluster_size=1)
+        engine = pl.Engine(runtime)
     if case.backward:
-        pd = pl.SoftmaxBackward.pd(engine, dst, src, src, case.axis, impl=case.impl)
+        pd = pl.SoftmaxBackward.pd(engine, dst, src, src, case.axis)
         return pl.SoftmaxBackward(pd), pd.impl_name
     chain = [pl.EltwiseOp("linear", ALPHA, BETA), pl.EltwiseOp("relu")]
     attr = pl.Attr(scales=("src", "dst"), post_ops=chain) if case.quantise_to else None
-    pd = pl.SoftmaxForward.pd(engine, src, dst, case.axis, attr=attr, impl=case.impl)
+    pd = pl.SoftmaxForward.pd(engine, src, dst, case.axis, attr=attr)
     primitive = pl.SoftmaxForward(pd)
     if case.quantise_to:
         return lambda x, y: primitive(x, y, src_scale=RESULT_SCALE, dst_scale=DST_SCALE), pd.impl_name

@@ -14,7 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-FAMILIES = ("cpu", "sycl")
+FAMILIES = ("cpu", "sycl", "cuda")
 ENGINES = pytest.StashKey[list[pl.Engine]]()
 MISSING = pytest.StashKey[list[str]]()
 

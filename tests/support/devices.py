@@ -1,5 +1,6 @@
 """Hardware that is described and not present, from its vendor's published properties."""
 
+import copy
 from dataclasses import replace
 
 import primlet as pl
@@ -25,6 +26,20 @@ ARC_B = replace(
 MAX = replace(ARC_B, name="Max 1550", compute_units=512)
 INTEL_GPUS = (IRIS_XE, METEOR_LAKE, ARC_A, ARC_B, MAX)
 
+A100 = pl.DeviceInfo(
+    engine="cuda",
+    name="A100",
+    kind="gpu",
+    compute_units=108,
+    sub_group_sizes=(32,),
+    max_group_size=1024,
+    local_memory_bytes=48 << 10,
+    max_argument_bytes=4096,
+)
+H100 = replace(A100, name="H100", compute_units=132, max_cluster_size=16)
+RTX_5070 = replace(A100, name="RTX 5070", compute_units=48, max_cluster_size=8)
+NVIDIA_GPUS = (A100, H100, RTX_5070)
+
 
 def described(device):
     """An engine that dispatches as `device` would. It is for descriptors only, and cannot run them."""
@@ -35,6 +50,6 @@ def described(device):
 
 def configured_as(engine, device):
     """`engine`, planning as `device` would and running those plans on its own hardware."""
-    from primlet.engines.sycl.runtime import SyclRuntime
-
-    return pl.Engine(SyclRuntime(runtime_of(engine).queue, device))
+    runtime = copy.copy(runtime_of(engine))
+    runtime.device = device
+    return pl.Engine(runtime)

@@ -8,7 +8,7 @@ class DeviceInfo:
     """A device's properties. It is plain data, so a test can describe hardware that is not there."""
 
     engine: str
-    """The engine family that drives it: "cpu" or "sycl"."""
+    """The engine family that drives it: "cpu", "sycl" or "cuda"."""
     name: str
     kind: str
     """"cpu" or "gpu". The `sycl` engine may run on either."""
@@ -20,6 +20,8 @@ class DeviceInfo:
     max_group_size: int = 1
     local_memory_bytes: int = 0
     max_argument_bytes: int = 0
+    max_cluster_size: int = 1
+    """How many work-groups can run as one cluster that shares local memory. 1 means that there are no clusters."""
 
     @property
     def label(self) -> str:

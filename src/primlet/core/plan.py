@@ -33,9 +33,11 @@ class KernelSpec:
     parameters: tuple[Parameter, ...]
     group_size: int = 1
     sub_group_size: int = 1
+    cluster_size: int = 1
+    """How many of the device's own work-groups make up one group of `group_size` items."""
 
     def __repr__(self) -> str:
-        rest = self.constants, self.real, self.parameters, self.group_size, self.sub_group_size
+        rest = self.constants, self.real, self.parameters, self.group_size, self.sub_group_size, self.cluster_size
         return f"{self.builder.__module__}.{self.builder.__qualname__}{rest!r}"
 
 

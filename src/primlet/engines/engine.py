@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import sys
 from typing import Any
 
+from primlet.core.arrays import dlpack
+from primlet.core.arrays.registry import DLPACK_IMPORTERS
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.engines.cpu.runtime import CpuRuntime
+from primlet.engines.cuda import devices as cuda_devices
 from primlet.engines.runtime import Runtime
 from primlet.engines.sycl import devices as sycl_devices
 
+_CUDA_NAME = re.compile(r"cuda(?::([0-9]{1,9}))?")
 _SYCL_NAME = re.compile(r"sycl(?::(gpu|cpu))?(?::([0-9]{1,9}))?")
 
 sycl_devices.expose_cpu_device()
+DLPACK_IMPORTERS[dlpack.CUDA] = DLPACK_IMPORTERS[dlpack.CUDA_MANAGED] = cuda_devices.import_dlpack
 
 
 class Engine:
     """A device to run on.
 
     `spec` is "cpu"; "sycl", for an Intel GPU if there is one and else Intel's OpenCL CPU device; "sycl:gpu",
-    "sycl:cpu" or "sycl:gpu:1", for exactly that; or a `dpctl.SyclQueue`. An absent device is an `EngineError`.
+    "sycl:cpu" or "sycl:gpu:1", for exactly that; a `dpctl.SyclQueue`; or "cuda" or "cuda:1", for an NVIDIA GPU.
+    An absent device is an `EngineError`.
     """
 
     def __init__(self, spec: Any = "cpu") -> None:
@@ -54,11 +61,12 @@ class Engine:
 
 def list_engines() -> list[Engine]:
     """An engine for each device that works here. `Engine(name)` says why any other does not."""
-    try:
-        sycl = [_sycl_runtime(_default_queue(device)) for device in sycl_devices.usable_devices()]
-    except EngineError:
-        sycl = []
-    return [Engine(spec) for spec in ("cpu", *sycl)]
+    engines = [Engine("cpu")]
+    with contextlib.suppress(EngineError):
+        engines += [Engine(_default_queue(device)) for device in sycl_devices.usable_devices()]
+    with contextlib.suppress(EngineError):
+        engines += [Engine(f"cuda:{index}") for index in range(cuda_devices.device_count())]
+    return engines
 
 
 def runtime_of(spec: Any) -> Runtime:
@@ -80,7 +88,17 @@ def _named_runtime(name: str) -> Runtime:
     if match := _SYCL_NAME.fullmatch(name):
         device = sycl_devices.select(sycl_devices.usable_devices(), match[1], int(match[2] or 0))
         return _sycl_runtime(_default_queue(device))
-    raise InvalidArgumentError(f"there is no engine named {name!r}; use 'cpu', 'sycl', 'sycl:gpu' or 'sycl:cpu'")
+    if match := _CUDA_NAME.fullmatch(name):
+        return _cuda_runtime(int(match[1] or 0))
+    raise InvalidArgumentError(f"there is no engine named {name!r}; use 'cpu', 'sycl', 'sycl:gpu', 'cuda' or 'cuda:1'")
+
+
+@functools.cache
+def _cuda_runtime(index: int) -> Runtime:
+    device = cuda_devices.describe(index)
+    from primlet.engines.cuda.runtime import CudaRuntime
+
+    return CudaRuntime(index, device)
 
 
 def _default_queue(device: Any) -> Any:

@@ -32,7 +32,12 @@ class Memory:
         self._buffer = self._runtime.allocate(skipped + desc.size) if buffer is None else self._checked(buffer)
         self._buffer_info = KINDS[type(self._buffer)].describe(self._buffer)
         # As text, which hashes and compares faster than a descriptor.
-        self._signature = f"{desc!r} {self._buffer_info.writable}", self._runtime, self._buffer_info.place
+        self._signature = (
+            f"{desc!r} {self._buffer_info.writable}",
+            self._runtime,
+            self._buffer_info.place,
+            self._buffer_info.kind,
+        )
         self._start = self._buffer_info.kind.address(self._buffer) + skipped
         self._address = self._start - desc.span.start * desc.dtype.size  # negative strides reach back from it
         if buffer is None and desc.padded_dims != desc.dims:
@@ -105,7 +110,10 @@ class _MemoryKind(ArrayKind):
     def allocation(self, array: Memory) -> Any:
         return array._buffer_info.kind.allocation(array._buffer)
 
-    def allocator(self, like: Memory, desc: MemoryDesc) -> Callable[[], Memory]:
+    def current_stream(self, array: Memory) -> Callable[[], int] | None:
+        return array._buffer_info.kind.current_stream(array._buffer)
+
+    def allocator(self, like: Memory, desc: MemoryDesc, stream: Any) -> Callable[[], Memory]:
         return functools.partial(Memory, desc, like._runtime)
 
 

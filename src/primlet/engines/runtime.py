@@ -36,8 +36,8 @@ class Runtime(ABC):
         return bool(place == self.place)
 
     @abstractmethod
-    def check_stream(self, stream: Any) -> None:
-        """Raise unless work can be queued on `stream`."""
+    def native_stream(self, stream: Any) -> Any:
+        """A caller's `stream=` in the form that `bind` takes. Raises unless work can be queued on it."""
 
     @abstractmethod
     def compile(self, plan: Plan) -> Executable: ...

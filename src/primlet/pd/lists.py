@@ -22,4 +22,5 @@ _GPU_SOFTMAX = (
 IMPLEMENTATIONS: dict[tuple[str, str], tuple[type[Implementation[Any]], ...]] = {
     ("softmax", "cpu"): (cpu.RefForward, cpu.RefBackward),
     ("softmax", "sycl"): _GPU_SOFTMAX,
+    ("softmax", "cuda"): _GPU_SOFTMAX,
 }

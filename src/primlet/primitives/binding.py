@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from primlet.core.arrays.kind import ArrayInfo
-from primlet.core.arrays.registry import KINDS
+from primlet.core.arrays.registry import describe
 from primlet.core.errors import EngineError
 from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.core.post_ops import SumOp
 from primlet.engines.memory import Memory, copy_to_host, host_values
 from primlet.engines.runtime import Launcher
-from primlet.primitives.checks import bad_argument, byte_span, check_arrays, check_overlap
-from primlet.primitives.compiled import Compiled, Variant
+from primlet.primitives.checks import byte_span, check_arrays, check_overlap
+from primlet.primitives.compiled import Compiled
 from primlet.verbose import events
-from primlet.verbose.reasons import Reason
 from primlet.verbose.settings import Flag
 from primlet.verbose.sinks import wants
 
@@ -25,50 +24,55 @@ class Binding:
     """Arrays come in the order of `problem.tensors`. One made while verbose is on times and reports its calls."""
 
     def __init__(self, compiled: Compiled, arrays: Sequence[Any], stream: Any) -> None:
-        problem, runtime = compiled.problem, compiled.runtime
-        infos = [KINDS[type(array)].describe(array) for array in arrays]
-        check_arrays(problem, runtime, infos)
-        if stream is not None:
-            runtime.check_stream(stream)
+        """`stream` is in the engine's own form."""
+        infos = [describe(array) for array in arrays]
+        check_arrays(compiled.problem, compiled.runtime, infos)
         self._compiled, self._infos, self._stream = compiled, infos, stream
-        self.is_timed = wants(Flag.PROFILE_EXEC, problem.kind)
+        self._is_timed = wants(Flag.PROFILE_EXEC, compiled.problem.kind)
         self._address_of = [info.kind.address for info in infos]
         self._note_write = infos[-1].kind.writer(arrays[-1])
         self._overlap_windows = _overlap_windows(compiled, infos)
-        self._staged = [not (info.addressable and runtime.reaches(info.place)) for info in infos]
-        self._launchers: dict[bool, Launcher] = {}
-        self._launch = self._launch_staged if any(self._staged) else self._launch_in_place
+        self._staged = [not (info.addressable and compiled.runtime.reaches(info.place)) for info in infos]
+        self._launch_aligned: Launcher
+        self._launch_anywhere: Launcher
+        self._launch_unaligned: Launcher | None = None
+        if compiled.aligned is None:
+            self._launch_aligned = self._launch_anywhere = lambda arrays, addresses, scalars: 0.0
+        elif any(self._staged):
+            self._launch_aligned = self._launch_anywhere = self._launch_staged
+        else:
+            self._launch_aligned = compiled.aligned.executable.bind(arrays, infos, stream, self._is_timed)
+            self._launch_anywhere = self._launch_by_alignment
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
-        addresses = [address_of(array) for address_of, array in zip(self._address_of, arrays)]
-        for place, name, window in self._overlap_windows:
-            if addresses[place] - addresses[-1] in window:
-                check_overlap(self._compiled.problem, name, addresses[place], addresses[-1])
-        started = self.is_timed and time.time()
+        addresses, low_bits = [], 0
+        for address_of, array in zip(self._address_of, arrays):
+            addresses.append(address := address_of(array))
+            low_bits |= address
+        for place, name, lowest, highest in self._overlap_windows:
+            if lowest < addresses[place] - address < highest:
+                check_overlap(self._compiled.problem, name, addresses[place], address)
+        started = self._is_timed and time.time()
+        launch = self._launch_anywhere if low_bits % MAX_ACCESS_BYTES else self._launch_aligned
         try:
-            milliseconds = self._compiled.aligned and self._launch(arrays, addresses, scalars)
+            milliseconds = launch(arrays, addresses, scalars)
         except EngineError as error:
             events.error(self._compiled.problem.kind, str(error))
             raise
         if self._note_write:
-            self._note_write(arrays[-1])
-        if started:
-            events.executed(self._compiled.info, milliseconds or 0.0, started)
+            self._note_write(array)
+        if started and milliseconds is not None:
+            events.executed(self._compiled.info, milliseconds, started)
 
-    def _launch_in_place(
+    def _launch_by_alignment(
         self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]
     ) -> float | None:
-        low_bits = 0
-        for address in addresses:
-            low_bits |= address
-        aligned = not low_bits % MAX_ACCESS_BYTES or self._fits(self._variant(aligned=True), addresses)
-        if not aligned and not self._fits(self._variant(aligned=False), addresses):
-            detail = "on a device an array must start at a multiple of its element's size"
-            raise bad_argument(Reason.PARAMETER.format("address"), detail)
-        if aligned not in self._launchers:
-            executable = self._variant(aligned=aligned).executable
-            self._launchers[aligned] = executable.bind(arrays, self._infos, self._stream, self.is_timed)
-        return self._launchers[aligned](arrays, addresses, scalars)
+        variant = self._compiled.variant_for(addresses)
+        if variant is self._compiled.aligned:
+            return self._launch_aligned(arrays, addresses, scalars)
+        if self._launch_unaligned is None:
+            self._launch_unaligned = variant.executable.bind(arrays, self._infos, self._stream, self._is_timed)
+        return self._launch_unaligned(arrays, addresses, scalars)
 
     def _launch_staged(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
         """Copy the arrays that kernels cannot reach to the engine, and the output back."""
@@ -80,32 +84,23 @@ class Binding:
                 operands[place] = Memory(info.desc, runtime)
                 if place < len(arrays) - 1 or reads_output:
                     operands[place].copy_from(array)
-        infos = [KINDS[type(operand)].describe(operand) for operand in operands]
+        infos = [describe(operand) for operand in operands]
         addresses = [info.kind.address(operand) for info, operand in zip(infos, operands, strict=True)]
-        variant = self._variant(aligned=self._fits(self._variant(aligned=True), addresses))
-        milliseconds = variant.executable.bind(operands, infos, self._stream, self.is_timed)(
-            operands, addresses, scalars
-        )
+        launch = self._compiled.variant_for(addresses).executable.bind(operands, infos, self._stream, self._is_timed)
+        milliseconds = launch(operands, addresses, scalars)
         if self._staged[-1]:
             copy_to_host(operands[-1], host_values(arrays[-1]))
         return milliseconds
 
-    def _variant(self, *, aligned: bool) -> Variant:
-        return (aligned and self._compiled.aligned) or self._compiled.unaligned
 
-    @staticmethod
-    def _fits(variant: Variant, addresses: Sequence[int]) -> bool:
-        return not any(address % alignment for address, alignment in zip(addresses, variant.alignments))
-
-
-def _overlap_windows(compiled: Compiled, infos: Sequence[ArrayInfo]) -> list[tuple[int, str, range]]:
-    """For each input, the distances from the output's address at which their spans meet."""
+def _overlap_windows(compiled: Compiled, infos: Sequence[ArrayInfo]) -> list[tuple[int, str, int, int]]:
+    """For each input, the distances from the output's address between which their spans meet."""
     if compiled.aligned is None or not infos[-1].addressable:
         return []
     *inputs, (_, output) = ((name, byte_span(desc)) for name, desc in compiled.problem.tensors.items())
     on_engine = [compiled.runtime.reaches(info.place) for info in infos]
     return [
-        (place, name, range(output.start - span.stop + 1, output.stop - span.start))
+        (place, name, output.start - span.stop, output.stop - span.start)
         for place, (name, span) in enumerate(inputs)
         if infos[place].addressable and on_engine[place] == on_engine[-1]
     ]

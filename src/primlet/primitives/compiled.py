@@ -8,7 +8,7 @@ import threading
 import time
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,9 @@ from primlet.core.errors import InvalidArgumentError
 from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Executable
 from primlet.pd.primitive_desc import PrimitiveDesc
+from primlet.primitives.checks import bad_argument
 from primlet.verbose import events
+from primlet.verbose.reasons import Reason
 from primlet.verbose.settings import Flag, environment_variable
 from primlet.verbose.sinks import wants
 
@@ -26,6 +28,9 @@ DEFAULT_CAPACITY = 1024
 class Variant(NamedTuple):
     executable: Executable
     alignments: tuple[int, ...]
+
+    def takes(self, addresses: Sequence[int]) -> bool:
+        return not any(address % alignment for address, alignment in zip(addresses, self.alignments))
 
 
 class Compiled:
@@ -37,8 +42,16 @@ class Compiled:
         self.aligned = self._variant(aligned=True) if all(self.problem.dims) else None
         """None if the tensors are empty."""
 
+    def variant_for(self, addresses: Sequence[int]) -> Variant:
+        if self.aligned and self.aligned.takes(addresses):
+            return self.aligned
+        if not self._unaligned.takes(addresses):
+            detail = "on a device an array must start at a multiple of its element's size"
+            raise bad_argument(Reason.PARAMETER.format("address"), detail)
+        return self._unaligned
+
     @cached_property
-    def unaligned(self) -> Variant:
+    def _unaligned(self) -> Variant:
         return self._variant(aligned=False)
 
     def _variant(self, *, aligned: bool) -> Variant:

@@ -62,7 +62,7 @@ def softmax(
     """
     if inf_as_zero is not False and not isinstance(inf_as_zero, int | np.bool_):
         raise InvalidArgumentError(f"inf_as_zero is {inf_as_zero!r} but must be True or False")
-    settings = _FORWARD, (axis, _INF_AS_ZERO if inf_as_zero else _ACCURATE), dtype, engine, impl, stream
+    settings = _FORWARD, (axis, _INF_AS_ZERO if inf_as_zero else _ACCURATE), dtype, engine, impl, stream, type(axis)
     return run(settings, (x,), out, post_ops, result_scale, dst_scale)
 
 
@@ -80,7 +80,7 @@ def log_softmax(
     stream: Any = None,
 ) -> Any:
     """x - log(sum(exp(x))) along `axis`, without forming the softmax. The options are those of `softmax`."""
-    settings = _FORWARD, (axis, _LOG), dtype, engine, impl, stream
+    settings = _FORWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis)
     return run(settings, (x,), out, post_ops, result_scale, dst_scale)
 
 
@@ -103,7 +103,7 @@ def softmax_backward(
     `dy` has the type of `y` and broadcasts to its shape, and `out` may be `dy`. The options are those of `softmax`,
     and apply to the gradient.
     """
-    settings = _BACKWARD, (axis, _ACCURATE), dtype, engine, impl, stream
+    settings = _BACKWARD, (axis, _ACCURATE), dtype, engine, impl, stream, type(axis)
     return run(settings, (y, dy), out, post_ops, result_scale, dst_scale)
 
 
@@ -122,5 +122,5 @@ def log_softmax_backward(
     stream: Any = None,
 ) -> Any:
     """The gradient by x, dy - exp(y) * sum(dy), from y = log_softmax(x). Otherwise as `softmax_backward`."""
-    settings = _BACKWARD, (axis, _LOG), dtype, engine, impl, stream
+    settings = _BACKWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis)
     return run(settings, (y, dy), out, post_ops, result_scale, dst_scale)

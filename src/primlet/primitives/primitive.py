@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from primlet.core.arrays.registry import KINDS, adopt, is_array
+from primlet.core.arrays.registry import adopt, is_array, signatures_of
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.post_ops import tensors_of
 from primlet.pd.primitive_desc import PrimitiveDesc
@@ -60,24 +60,24 @@ class Primitive:
         scalars: Sequence[float] = ()
         if self._has_attr or src_scale is not None or dst_scale is not None or post_op_args is not None:
             scalars = self._scale_values({"src_scale": src_scale, "dst_scale": dst_scale})
-            arrays[-1:-1] = self._post_op_arrays(post_op_args or {})
+            arrays[-1:-1] = self._post_op_arrays({} if post_op_args is None else post_op_args)
         try:
-            key = stream, *[(type(array), KINDS[type(array)].signature(array)) for array in arrays]
-            binding = None if is_listening() else self._bindings[key]
-        except (KeyError, TypeError):
+            binding = None if is_listening() else self._bindings[stream, *signatures_of(arrays)]
+        except (KeyError, TypeError):  # a new signature, an array to adopt first, or a stream that cannot be a key
             binding = None
         if binding is None:
             arrays = self._adopted(arrays)
-            binding = self._bind(arrays, stream)
+            binding = self._binding_for(arrays, stream)
         binding.run(arrays, scalars)
 
-    def _bind(self, arrays: Sequence[Any], stream: Any) -> Binding:
-        key = stream, *[(type(array), KINDS[type(array)].signature(array)) for array in arrays]
-        binding = Binding(self._compiled, arrays, stream)
-        if not binding.is_timed:
-            if len(self._bindings) >= _MOST_BINDINGS:
-                self._bindings.clear()
-            self._bindings[key] = binding
+    def _binding_for(self, arrays: Sequence[Any], stream: Any) -> Binding:
+        native_stream = None if stream is None else self._compiled.runtime.native_stream(stream)
+        key = stream, *signatures_of(arrays)
+        if is_listening() or not isinstance(stream, Hashable):
+            return Binding(self._compiled, arrays, native_stream)
+        if len(self._bindings) >= _MOST_BINDINGS:
+            self._bindings.clear()
+        binding = self._bindings[key] = self._bindings.get(key) or Binding(self._compiled, arrays, native_stream)
         return binding
 
     def _adopted(self, arrays: Sequence[Any]) -> list[Any]:

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from primlet.core.arrays.registry import KINDS, exporter_to
+from primlet.core.arrays.kind import HOST
+from primlet.core.arrays.registry import KINDS, exporter_to, signatures_of
 from primlet.core.data_types import DataType
+from primlet.core.errors import EngineError
+from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, PostOp, PreluOp, checked_chain, tensors_of
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.binding import Binding
@@ -14,6 +17,8 @@ from primlet.primitives.checks import checked_scale
 from primlet.primitives.compiled import primitive_cache
 from primlet.primitives.request import Request
 from primlet.verbose.sinks import is_listening
+
+NO_POST_OPS = ()
 
 
 class DryRun:
@@ -41,9 +46,9 @@ def run(
     result_scale: float | None,
     dst_scale: float | None,
 ) -> Any:
-    """`settings` are a `Request`'s fields before its inputs. A plain tuple is much quicker to make."""
-    arrays, chain_key = list(inputs), None
-    if post_ops != ():
+    """`settings` are a `Request`'s fields before its inputs, then the axis's type, since as a key 1.0 equals 1."""
+    arrays, chain_key = [*inputs], None
+    if post_ops is not NO_POST_OPS:
         post_ops = checked_chain(post_ops)
         arrays += [tensor for op in post_ops for tensor in tensors_of(op).values()]
         chain_key = tuple(
@@ -51,28 +56,30 @@ def run(
         )
     if out is not None:
         arrays.append(out)
-    key: Hashable = None
+    key: Hashable
     try:
-        signatures = [(type(array), KINDS[type(array)].signature(array)) for array in arrays]
-        key = settings, chain_key, result_scale is None, dst_scale is None, *signatures
+        key = settings, chain_key, result_scale is None, dst_scale is None, *signatures_of(arrays)
         shortcut = None if is_listening() else _shortcuts.get(key)
-    except (KeyError, TypeError):  # an array to adopt first, or an option that the checks will refuse
-        shortcut = None
+    except (KeyError, TypeError):  # an array to adopt first, or an option that cannot be a key
+        key = shortcut = None
 
     if shortcut is None:
         scales = tuple(name for name, scale in (("src", result_scale), ("dst", dst_scale)) if scale is not None)
-        request = Request._make((*settings, inputs, out, tuple(post_ops), scales))
+        request = Request._make((*settings[:-1], inputs, out, tuple(post_ops), scales))
         if isinstance(request.engine, DryRun):
             return request._replace(engine=request.engine.engine)
         if any(type(array) not in KINDS for array in arrays):
             return _run_adopted(settings, request, result_scale, dst_scale)
-        return _run_first(key, request, result_scale, dst_scale)
+        shortcut = _prepare(request, arrays, result_scale, dst_scale)
+        if key is not None and primitive_cache.capacity and not is_listening():
+            if len(_shortcuts) >= primitive_cache.capacity:
+                _shortcuts.clear()  # the primitives stay cached, so each refill costs only a dispatch
+            _shortcuts[key] = shortcut
+    elif shortcut.allocate is not None:
+        arrays.append(shortcut.allocate())
 
-    binding, allocate, real = shortcut
-    scalars = () if result_scale is None and dst_scale is None else _scalars(result_scale, dst_scale, real)
-    if allocate is not None:
-        arrays.append(allocate())
-    binding.run(arrays, scalars)
+    is_scaled = result_scale is not None or dst_scale is not None
+    shortcut.binding.run(arrays, _scalars(result_scale, dst_scale, shortcut.real) if is_scaled else ())
     return arrays[-1]
 
 
@@ -87,21 +94,32 @@ def _run_adopted(
     return result if export is None else export(result)
 
 
-def _run_first(key: Hashable, request: Request, result_scale: float | None, dst_scale: float | None) -> Any:
+def _prepare(request: Request, arrays: list[Any], result_scale: float | None, dst_scale: float | None) -> _Shortcut:
+    """Check, dispatch and compile. A new output is appended to `arrays`."""
     engine, problem = request.posed()
-    scalars = _scalars(result_scale, dst_scale, problem.real)
-    pd = PrimitiveDesc._first(engine, problem, request.impl)
-    arrays, allocate = request.arrays, None
+    _scalars(result_scale, dst_scale, problem.real)  # a bad scale should not cost a compile
+    compiled = primitive_cache.compiled_for(PrimitiveDesc._first(engine, problem, request.impl))
+    stream = None if request.stream is None else compiled.runtime.native_stream(request.stream)
+    allocate = None
     if request.out is None:
-        allocate = KINDS[type(arrays[0])].allocator(arrays[0], problem.tensors[problem.output])
+        allocate = _allocator(arrays[0], problem.tensors[problem.output], stream)
         arrays.append(allocate())
-    binding = Binding(primitive_cache.compiled_for(pd), arrays, request.stream)
-    binding.run(arrays, scalars)
-    if primitive_cache.capacity and not binding.is_timed and isinstance(request.dtype, Hashable):
-        if len(_shortcuts) >= primitive_cache.capacity:
-            _shortcuts.clear()  # the primitives stay cached, so each refill costs only a dispatch
-        _shortcuts[key] = _Shortcut(binding, allocate, problem.real)
-    return arrays[-1]
+    return _Shortcut(Binding(compiled, arrays, stream), allocate, problem.real)
+
+
+def _allocator(like: Any, desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
+    kind = KINDS[type(like)]
+    allocate_unchecked = kind.allocator(like, desc, stream if kind.describe(like).place != HOST else None)
+
+    def allocate() -> Any:
+        try:
+            return allocate_unchecked()
+        except kind.out_of_memory as error:
+            raise EngineError(
+                f"there is no memory for the result's {desc.size} bytes; free some, or pass out="
+            ) from error
+
+    return allocate
 
 
 def _scalars(result_scale: float | None, dst_scale: float | None, real: DataType) -> Sequence[float]:

@@ -30,7 +30,7 @@ class NumpyKind(ArrayKind):
         addressable = whole_strides and array.dtype.isnative
         return ArrayInfo(self, desc if addressable else desc.packed(), HOST, array.flags.writeable, addressable)
 
-    def allocator(self, like: HostArray, desc: MemoryDesc) -> Callable[[], HostArray]:
+    def allocator(self, like: HostArray, desc: MemoryDesc, stream: Any) -> Callable[[], HostArray]:
         order = parse_tag(desc.tag, desc.rank).order
         if order == tuple(range(desc.rank)):
             return functools.partial(np.empty, like.shape, desc.dtype.numpy)

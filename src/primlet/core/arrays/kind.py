@@ -19,7 +19,7 @@ class ArrayInfo:
     kind: ArrayKind
     desc: MemoryDesc
     place: Hashable
-    """What `Engine` takes to reach the data: `HOST`, or the array's own SYCL queue."""
+    """What `Engine` takes to reach the data: `HOST`, a name such as "cuda:0", or the array's own SYCL queue."""
     writable: bool = True
     addressable: bool = True
     """False if `desc` describes a copy, because the array's strides or byte order are beyond a descriptor."""
@@ -27,6 +27,9 @@ class ArrayInfo:
 
 class ArrayKind(ABC):
     """One family of arrays. `signature` and `address` run on every call, and the rest once for each signature."""
+
+    out_of_memory: tuple[type[Exception], ...] = (MemoryError,)
+    """What its allocator raises then."""
 
     @abstractmethod
     def signature(self, array: Any) -> Hashable:
@@ -40,12 +43,19 @@ class ArrayKind(ABC):
     def describe(self, array: Any) -> ArrayInfo: ...
 
     @abstractmethod
-    def allocator(self, like: Any, desc: MemoryDesc) -> Callable[[], Any]:
-        """Makes uninitialised arrays of this kind, where `like` is and with its rank. `desc` is dense."""
+    def allocator(self, like: Any, desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
+        """Makes uninitialised arrays of this kind, where `like` is and with its rank. `desc` is dense.
+
+        `stream` is where they are first written, in the engine's own form, or None for the current one.
+        """
 
     def allocation(self, array: Any) -> Any:
         """The object that owns the array's memory. On a SYCL device it is a dpctl USM memory object."""
         return array
+
+    def current_stream(self, array: Any) -> Callable[[], int] | None:
+        """For an array on an NVIDIA GPU, what tells its framework's current stream."""
+        return None
 
     def writer(self, array: Any) -> Callable[[Any], None] | None:
         """What to call on an array that a caller passed as an output, if its framework tracks writes."""

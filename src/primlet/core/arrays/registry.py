@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from primlet.core.arrays import dlpack
 from primlet.core.arrays.host import NumpyKind
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind
 from primlet.core.errors import InvalidArgumentError
 
-_DLPACK_HOST, _DLPACK_PINNED_HOST, _DLPACK_ONE_API = 1, 3, 14
-
 KINDS: dict[type, ArrayKind] = {np.ndarray: NumpyKind()}
 """The array types met so far that kernels take as they are."""
+
+DLPACK_IMPORTERS: dict[int, Callable[[Any], Any]] = {}
+"""By DLPack's device type, for the engines that have an array type of their own to import into."""
 
 
 def adopt(value: Any) -> Any:
@@ -30,9 +32,22 @@ def adopt(value: Any) -> Any:
         from primlet.core.arrays.usm import UsmKind
 
         KINDS[type(value)] = UsmKind(type(value))
+    elif _is_instance(value, "cupy", "ndarray"):
+        from primlet.core.arrays.cupy_arrays import CupyKind
+
+        KINDS[type(value)] = CupyKind()
     else:
         return adopt(_import(value))
     return value
+
+
+def signatures_of(arrays: Sequence[Any]) -> list[Hashable]:
+    """Raises KeyError for an array that has not been adopted."""
+    signatures: list[Hashable] = []
+    for array in arrays:  # on every call's path, where a comprehension's frame would show
+        kind = KINDS[type(array)]
+        signatures += kind, kind.signature(array)
+    return signatures
 
 
 def describe(value: Any) -> ArrayInfo:
@@ -61,11 +76,15 @@ def _import(value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgumentError("a masked array's mask would be ignored; pass array.filled(-numpy.inf)")
     device_type = value.__dlpack_device__()[0] if hasattr(value, "__dlpack_device__") else None
-    if device_type == _DLPACK_ONE_API or hasattr(value, "__sycl_usm_array_interface__"):
+    if device_type == dlpack.ONE_API or hasattr(value, "__sycl_usm_array_interface__"):
         from primlet.core.arrays.usm import import_usm
 
         return import_usm(value)
-    if device_type not in (None, _DLPACK_HOST, _DLPACK_PINNED_HOST):
+    if device_type in DLPACK_IMPORTERS:
+        return DLPACK_IMPORTERS[device_type](value)
+    if device_type is None and hasattr(value, "__cuda_array_interface__"):
+        raise InvalidArgumentError(f"a {type(value).__name__} does not export DLPack; wrap it with cupy.asarray first")
+    if device_type not in (None, dlpack.HOST, dlpack.PINNED_HOST):
         raise InvalidArgumentError(f"the array is on DLPack device type {device_type}, which no engine serves")
     try:
         # NumPy's DLPack import knows no bf16 or f8, so `__array__` goes first.

@@ -15,23 +15,23 @@ from primlet.core.memory_desc import MemoryDesc
 
 
 class TorchKind(ArrayKind):
+    out_of_memory = (torch.OutOfMemoryError,)
+    address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
+
     def signature(self, array: torch.Tensor) -> Hashable:
         if array.requires_grad and torch.is_grad_enabled():
             raise InvalidArgumentError(
                 "the tensor is tracked by autograd, and this call would cut its graph; "
                 "pass tensor.detach(), or call under torch.no_grad()"
             )
-        if array.layout is not torch.strided or array.is_neg():
-            raise InvalidArgumentError("the tensor is sparse or lazily negated; call to_dense() or resolve_neg() first")
+        _require_strided(array)
         return array.shape, array.stride(), array.dtype, _xpu_queue(array) if array.is_xpu else array.device
 
-    def address(self, array: torch.Tensor) -> int:
-        return array.data_ptr()
-
     def describe(self, array: torch.Tensor) -> ArrayInfo:
-        if not (array.is_cpu or array.is_xpu):
+        _require_strided(array)
+        if not (array.is_cpu or array.is_cuda or array.is_xpu):
             raise InvalidArgumentError(f"the tensor is on {array.device}, which no engine serves; move it to the CPU")
-        place = HOST if array.is_cpu else _xpu_queue(array)
+        place = HOST if array.is_cpu else str(array.device) if array.is_cuda else _xpu_queue(array)
         return ArrayInfo(self, strided_desc(array.shape, array.stride(), array.dtype), place)
 
     def allocation(self, array: torch.Tensor) -> Any:
@@ -40,13 +40,32 @@ class TorchKind(ArrayKind):
         storage = array.untyped_storage()
         return usm_memory_at(storage.data_ptr(), storage.nbytes(), _xpu_queue(array))
 
-    def allocator(self, like: torch.Tensor, desc: MemoryDesc) -> Callable[[], torch.Tensor]:
-        dtype = getattr(torch, desc.dtype.numpy.name)
-        strides = desc.strides[: like.ndim]
-        return functools.partial(torch.empty_strided, like.shape, strides, dtype=dtype, device=like.device)
+    def allocator(self, like: torch.Tensor, desc: MemoryDesc, stream: Any) -> Callable[[], torch.Tensor]:
+        dtype, strides = getattr(torch, desc.dtype.numpy.name), desc.strides[: like.ndim]
+        allocate = functools.partial(torch.empty_strided, like.shape, strides, dtype=dtype, device=like.device)
+        if stream is None or not like.is_cuda:
+            return allocate
+        on_stream = torch.cuda.get_stream_from_external(stream, like.device)
+
+        def allocate_on_stream() -> torch.Tensor:
+            with torch.cuda.stream(on_stream):  # torch hands out memory that is free on the current stream only
+                return allocate()
+
+        return allocate_on_stream
+
+    def current_stream(self, array: torch.Tensor) -> Callable[[], int]:
+        # `torch.cuda.current_stream()` would take as long as the launch. torch.compile's own code calls this one.
+        return functools.partial(torch._C._cuda_getCurrentRawStream, array.device.index)
 
     def writer(self, array: torch.Tensor) -> Callable[[Any], None] | None:
         return torch.autograd.graph.increment_version  # so that autograd notices a saved tensor being overwritten
+
+
+def _require_strided(tensor: torch.Tensor) -> None:
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
+        raise InvalidArgumentError(
+            "the tensor is sparse, nested or lazily negated; call to_dense(), to_padded_tensor() or resolve_neg() first"
+        )
 
 
 def _xpu_queue(tensor: torch.Tensor) -> Any:

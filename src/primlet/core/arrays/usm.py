@@ -24,6 +24,8 @@ class UsmKind(ArrayKind):
     Neither is asked for `__sycl_usm_array_interface__`, because reading that waits for the queue.
     """
 
+    out_of_memory = (dpctl.memory.USMAllocationError,)
+
     def __init__(self, array_type: type) -> None:
         self._wrapped = issubclass(array_type, dpnp.ndarray)
         self._unwrap: Callable[[Any], Any] = dpnp.ndarray.get_array if self._wrapped else lambda array: array
@@ -43,7 +45,7 @@ class UsmKind(ArrayKind):
     def allocation(self, array: Any) -> Any:
         return self._unwrap(array).usm_data
 
-    def allocator(self, like: Any, desc: MemoryDesc) -> Callable[[], Any]:
+    def allocator(self, like: Any, desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
         if desc.dtype in _NOT_IN_DPNP:
             raise InvalidArgumentError(f"dpnp has no {desc.dtype} arrays; pass a primlet.Memory as out=")
         shape, usm_type, options = like.shape, like.usm_type, {"queue": like.sycl_queue}

@@ -14,6 +14,15 @@ from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
 
 WORD = ir.IntType(32)
+LOCAL_ADDRESS_SPACE = 3
+
+
+def local_array(builder: ir.IRBuilder, dtype: DataType, count: int) -> ir.Value:
+    """The address of a new array that a work-group shares."""
+    array_type, name = ir.ArrayType(llvm_type(dtype), count), builder.module.get_unique_name("local_array")
+    array = ir.GlobalVariable(builder.module, array_type, name, addrspace=LOCAL_ADDRESS_SPACE)
+    array.linkage, array.initializer, array.align = "internal", array_type(ir.Undefined), MAX_ACCESS_BYTES
+    return builder.gep(array, [WORD(0), WORD(0)])
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,15 @@ from numba.core import cgutils, types
 from primlet.core.data_types import DataType
 from primlet.core.ops import Value
 from primlet.core.plan import KernelSpec
-from primlet.engines.codegen.memory import WORD, TracedPointer, TracedSlots
+from primlet.engines.codegen.memory import LOCAL_ADDRESS_SPACE, TracedPointer, TracedSlots, local_array
 from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
 
-LOCAL_ADDRESS_SPACE = 3
+
+class DeviceTracedMath(TracedMath):
+    """What `primlet.core.ops.DeviceMath` adds that is the same on every target."""
+
+    def local_memory(self, byte_count: int) -> TracedPointer:
+        return TracedPointer(self, local_array(self.builder, DataType.U32, -(-byte_count // 4)))
 
 
 def numba_type(dtype: DataType) -> types.Type:
@@ -28,12 +33,14 @@ def numba_type(dtype: DataType) -> types.Type:
 class NumbaOps(ABC):
     """The device ops for one kernel."""
 
-    math_type: ClassVar[type[TracedMath]]
     pointer_type: ClassVar[type[TracedPointer]] = TracedPointer
 
     def __init__(self, spec: KernelSpec) -> None:
         self.spec = spec
         self._unrolled = self.intrinsic(lambda context, count: (types.int64(types.int64), _request_full_unroll))
+
+    @abstractmethod
+    def math(self, builder: ir.IRBuilder) -> DeviceTracedMath: ...
 
     @abstractmethod
     def intrinsic(self, resolve: Callable[..., Any]) -> Any:
@@ -66,7 +73,7 @@ class NumbaOps(ABC):
 
     def traced(self, formula: Callable[..., Value], returns: DataType | None = None) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, nodes: list[ir.Value]) -> ir.Value:
-            math = self.math_type(builder, self.spec.real)
+            math = self.math(builder)
             result = formula(math, *(self._wrap(math, *pair) for pair in zip(signature.args, nodes, strict=True)))
             return context.get_dummy_value() if returns is None else math.convert(result, returns).node
 
@@ -81,14 +88,7 @@ class NumbaOps(ABC):
         return self._allocator(0, lambda builder: cgutils.alloca_once(builder, llvm_type(self.spec.real), size=count))
 
     def local_array(self, count: int) -> Any:
-        def allocate(builder: ir.IRBuilder) -> ir.Value:
-            array_type = ir.ArrayType(llvm_type(self.spec.real), count)
-            name = builder.module.get_unique_name("local_array")
-            array = ir.GlobalVariable(builder.module, array_type, name, addrspace=LOCAL_ADDRESS_SPACE)
-            array.linkage, array.initializer, array.align = "internal", array_type(ir.Undefined), 16
-            return builder.gep(array, [WORD(0), WORD(0)])
-
-        return self._allocator(LOCAL_ADDRESS_SPACE, allocate)
+        return self._allocator(LOCAL_ADDRESS_SPACE, lambda builder: local_array(builder, self.spec.real, count))
 
     def _allocator(self, address_space: int, allocate: Callable[[ir.IRBuilder], ir.Value]) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, nodes: list[ir.Value]) -> ir.Value:

@@ -115,6 +115,9 @@ class TracedMath(ABC):
     def rint(self, value: Traced) -> Traced:
         return self.float_function("rint", value)
 
+    def reciprocal(self, value: Traced) -> Traced:
+        return 1.0 / value
+
     def fma(self, left: Value, right: Value, addend: Value) -> Traced:
         return self.float_function("fma", *self.unify(left, right, addend))
 

@@ -44,7 +44,7 @@ class CpuRuntime(Runtime):
         device = DeviceInfo(engine="cpu", name=f"{platform.machine()} host", kind="cpu")
         super().__init__("cpu", device, place=HOST, runtime_name="NumPy")
 
-    def check_stream(self, stream: Any) -> None:
+    def native_stream(self, stream: Any) -> Any:
         raise InvalidArgumentError(f"stream is {stream!r} but the cpu engine has no streams; leave it out")
 
     def compile(self, plan: Plan) -> Executable:

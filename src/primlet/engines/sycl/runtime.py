@@ -20,13 +20,13 @@ from primlet.core.arrays.xpu import usm_memory_at
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.core.plan import Plan
+from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Executable, Runtime
-from primlet.engines.sycl.in_flight import InFlight
 from primlet.engines.sycl.launcher import SyclExecutable
 
 
 class SyclRuntime(Runtime):
-    in_flight = InFlight()
+    in_flight = InFlight(lambda event: event.execution_status is dpctl.event_status_type.complete)
     _is_forked_child = False
 
     def __init__(self, queue: dpctl.SyclQueue, device: DeviceInfo) -> None:
@@ -39,7 +39,6 @@ class SyclRuntime(Runtime):
     @classmethod
     def after_fork(cls) -> None:
         cls._is_forked_child = True
-        cls.in_flight.abandon()
 
     def require_own_process(self) -> None:
         if self._is_forked_child:
@@ -52,9 +51,10 @@ class SyclRuntime(Runtime):
             and place.sycl_device == self.queue.sycl_device
         )
 
-    def check_stream(self, stream: Any) -> None:
+    def native_stream(self, stream: Any) -> Any:
         if not self.reaches(stream):
             raise InvalidArgumentError(f"stream is {stream!r} but must be a dpctl queue in the context of {self.name}")
+        return stream
 
     def compile(self, plan: Plan) -> Executable:
         self.require_own_process()

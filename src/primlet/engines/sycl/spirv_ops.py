@@ -11,8 +11,8 @@ from numba.extending import intrinsic
 
 from primlet.core.data_types import DataType
 from primlet.engines.codegen.memory import WORD
-from primlet.engines.codegen.numba_ops import NumbaOps, numba_type
-from primlet.engines.codegen.values import Traced, TracedMath
+from primlet.engines.codegen.numba_ops import DeviceTracedMath, NumbaOps, numba_type
+from primlet.engines.codegen.values import Traced
 from primlet.engines.sycl.dpex_repairs import numba_dpex
 
 _MANGLED = {"float": "f", "double": "d", "i32": "j"}
@@ -33,7 +33,7 @@ def call_builtin(
     return builder.call(function, arguments)
 
 
-class SpirvMath(TracedMath):
+class SpirvMath(DeviceTracedMath):
     def float_function(self, name: str, *arguments: Traced) -> Traced:
         nodes = [argument.node for argument in arguments]
         return Traced(self, call_builtin(self.builder, f"ocl_{name}", nodes[0].type, *nodes), arguments[0].dtype)
@@ -63,7 +63,8 @@ class SpirvMath(TracedMath):
 
 
 class SpirvOps(NumbaOps):
-    math_type = SpirvMath
+    def math(self, builder: ir.IRBuilder) -> SpirvMath:
+        return SpirvMath(builder, self.spec.real)
 
     def intrinsic(self, resolve: Callable[..., Any]) -> Any:
         return intrinsic(target="spirv")(resolve)

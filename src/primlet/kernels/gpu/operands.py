@@ -51,7 +51,8 @@ class Operands:
     pack_side: Side
     """Packs run along the last dimension of this side."""
     row_index: DataType
-    """u32 where it suffices, since GPUs emulate 64-bit division."""
+    position_index: DataType
+    """These two are 32 bits wide where that suffices, since GPUs emulate 64-bit arithmetic. Offsets always have 64."""
 
     def __iter__(self) -> Iterator[Operand]:
         return iter((*self.inputs, *self.others, self.output))
@@ -62,9 +63,9 @@ class Operands:
     def parameters(self) -> Iterator[Parameter]:
         yield from (Parameter(operand.name) for operand in self)
         yield Parameter("rows", self.row_index)
-        yield Parameter("length", DataType.S64)
+        yield Parameter("length", self.position_index)
         yield from (Parameter(extent_name("batch", dim), self.row_index) for dim in range(1, self.batch_rank))
-        yield from (Parameter(extent_name("axis", dim), DataType.S64) for dim in range(1, self.axis_rank))
+        yield from (Parameter(extent_name("axis", dim), self.position_index) for dim in range(1, self.axis_rank))
         for operand in self:
             for side in ("batch", "axis"):
                 for dim in range(self._rank(side)):

@@ -6,11 +6,12 @@ Every item reaches every shuffle and barrier, and all members of a team end with
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import DeviceMath, GpuOps, Slots, Value
+from primlet.core.ops import ClusterMath, DeviceMath, GpuOps, Slots, Value
 from primlet.kernels.gpu.softmax import Softmax
+from primlet.kernels.gpu.tiling import Tiling
 
 
 class TeamReduction(NamedTuple):
@@ -46,19 +47,17 @@ def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
     maximum, rescale = ops.traced(larger, real), ops.traced(rescaled, real)
     team_of = ops.traced(lambda math, item: tiling.team_of(item), DataType.S32)
     lane_of = ops.traced(lambda math, item: tiling.member_of(item) % lanes, DataType.S32)
-    part_of = ops.traced(lambda math, item: tiling.member_of(item) // lanes, DataType.S32)
-    place_of = ops.traced(lambda math, team, row, part: 2 * ((row * parts + part % parts) * teams + team), DataType.S64)
-    barrier = ops.traced(lambda math: math.barrier())
+
+    def place(math: DeviceMath, team: Value, row: Value, part: Value) -> Value:
+        return 2 * ((row * parts + part % parts) * teams + team)
+
+    place_of = ops.traced(place, DataType.S64)
+    open_board, publish = _cluster_board(ops, tiling) if tiling.cluster_size > 1 else _group_board(ops, tiling, place)
 
     @ops.function
     def merge_parts(board: Slots, item: int, peaks: Slots, totals: Slots) -> None:
+        publish(board, item, peaks, totals)
         team, lane = team_of(item), lane_of(item)
-        if lane == 0:
-            for row in range(ops.unrolled(rows)):
-                place = place_of(team, row, part_of(item))
-                board[place], board[place + 1] = peaks[row], totals[row]
-        barrier()
-
         for row in range(ops.unrolled(rows)):
             peak = lowest
             for index in range(ops.unrolled(parts_per_lane)):
@@ -66,15 +65,48 @@ def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
             peaks[row] = lanes_peak(peak)
             total = zero
             for index in range(ops.unrolled(parts_per_lane)):
-                place = place_of(team, row, index * lanes + lane)
-                term = rescale(board[place + 1], board[place], peaks[row])
+                pair = place_of(team, row, index * lanes + lane)
+                term = rescale(board[pair + 1], board[pair], peaks[row])
                 total += term if index * lanes + lane < parts else zero
             totals[row] = lanes_total(total)
 
     if parts == 1:
         nothing_to_merge = ops.traced(lambda math, board, item, peaks, totals: None)
         return TeamReduction(lanes_peak, lanes_total, rescale, ops.private_array(1), nothing_to_merge)
-    return TeamReduction(lanes_peak, lanes_total, rescale, ops.local_array(2 * rows * parts * teams), merge_parts)
+    return TeamReduction(lanes_peak, lanes_total, rescale, open_board, merge_parts)
+
+
+Board: TypeAlias = tuple[Callable[[], Slots], Callable[[Slots, int, Slots, Slots], None]]
+"""The steps that make a board in local memory, and that put every part's peaks and totals on it for all to read."""
+
+
+def _group_board(ops: GpuOps, tiling: Tiling, place: Callable[..., Value]) -> Board:
+    def publish(math: DeviceMath, board: Slots, item: Value, peaks: Slots, totals: Slots) -> None:
+        member = tiling.member_of(item)
+        with math.when(member % tiling.lanes == 0):
+            for row in range(tiling.rows_per_item):
+                pair = place(math, tiling.team_of(item), row, member // tiling.lanes)
+                board[pair], board[pair + 1] = peaks[row], totals[row]
+        math.barrier()
+
+    return ops.local_array(2 * tiling.rows_per_group * tiling.parts), ops.traced(publish)
+
+
+def _cluster_board(ops: GpuOps, tiling: Tiling) -> Board:
+    """The cluster is one team with one row."""
+    new_board = ops.local_array(2 * tiling.parts + 2)
+    prepare = ops.traced(lambda math, board: math.open_board(board, tiling.parts))
+
+    @ops.function
+    def open_board() -> Slots:
+        board = new_board()
+        prepare(board)
+        return board
+
+    def publish(math: ClusterMath, board: Slots, item: Value, peaks: Slots, totals: Slots) -> None:
+        math.exchange(board, tiling.parts, item // tiling.lanes, peaks[0], totals[0])
+
+    return open_board, ops.traced(publish)
 
 
 class RunningSum(NamedTuple):

@@ -62,7 +62,7 @@ def _forward(ops: GpuOps, softmax: Softmax) -> Steps:
     is_log, inf_as_zero = softmax.alg is SoftmaxAlg.LOG, softmax.alg is SoftmaxAlg.INF_AS_ZERO
     exp, log = ops.traced(softmax.exp, softmax.real), ops.traced(elementary.log, softmax.real)
     maximum = ops.traced(lambda math, value, limit: math.maximum(value, limit), softmax.real)
-    divide = ops.traced(lambda math, left, right: left / right, softmax.real)  # numba's `/` raises on 0
+    reciprocal = ops.traced(lambda math, value: math.reciprocal(value), softmax.real)
 
     @ops.function
     def peak_of(tile: Slots, row: int) -> Value:
@@ -82,7 +82,7 @@ def _forward(ops: GpuOps, softmax: Softmax) -> Steps:
         return total
 
     def normalise(tile: Slots, row: int, peak: Value, total: Value, factor: Value) -> None:
-        scale = zero if inf_as_zero and total == zero else divide(factor, total)
+        scale = zero if inf_as_zero and total == zero else factor * reciprocal(total)
         for slot in range(ops.unrolled(slots)):
             tile[row * slots + slot] *= scale
 

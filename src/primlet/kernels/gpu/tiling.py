@@ -27,6 +27,10 @@ class Tiling:
     """Whether neighbouring items, and a pack's elements, lie in neighbouring rows. Then `rows_per_item` is `width`."""
     ragged: bool = False
     """Whether rows may start or end inside a pack. Those elements are dealt out singly."""
+    staged: bool = False
+    """Whether the group's rows lie end to end and pass through local memory, in accesses that ignore their ends."""
+    cluster_size: int = 1
+    """How many of the device's own work-groups make up the group."""
 
     @property
     def teams(self) -> int:

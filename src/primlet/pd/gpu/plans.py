@@ -46,18 +46,21 @@ def softmax_plan(problem: SoftmaxProblem, tiler: Tiler, tiling: Tiling, *, loops
         groups *= pieces
         scratch_bytes = groups * tiling.rows_per_group * 2 * problem.real.size
 
-    sizes = tiling.group_size, tiling.sub_group_size
+    sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(Launch(KernelSpec(each, constants, problem.real, parameters, *sizes), groups) for each in builders)
-    alignments = tuple(
-        min(MAX_ACCESS_BYTES, operand.dtype.size * (tiling.width if operand.access is Access.PACKED else 1))
-        for operand in operands
-    )
+    alignments = tuple(_alignment(operand, tiling, operand not in operands.others) for operand in operands)
     return Plan(launches, tuple(problem.tensors), problem.scalars, arguments, scratch_bytes, alignments)
+
+
+def _alignment(operand: Operand, tiling: Tiling, is_main: bool) -> int:
+    if tiling.staged and is_main:
+        return MAX_ACCESS_BYTES
+    return min(MAX_ACCESS_BYTES, operand.dtype.size * (tiling.width if operand.access is Access.PACKED else 1))
 
 
 def _operands(problem: SoftmaxProblem, tiler: Tiler, tiling: Tiling) -> Operands:
     # With one element a step there is nothing to gain from fixed strides, and one kernel can serve all.
-    is_general = tiling.packs == tiling.width == tiling.rows_per_item == 1 and not tiling.across
+    is_general = tiling.packs == tiling.width == tiling.rows_per_item == 1 and not (tiling.across or tiling.staged)
     *read, output = (
         Operand(
             name, desc.dtype, Access.STRIDED if is_general else tiler.access(name, tiling.width, across=tiling.across)
@@ -73,6 +76,7 @@ def _operands(problem: SoftmaxProblem, tiler: Tiler, tiling: Tiling) -> Operands
         axis_rank=len(geometry.axis),
         pack_side="batch" if tiling.across else "axis",
         row_index=DataType.U32 if geometry.rows < 2**31 else DataType.U64,
+        position_index=DataType.S32 if geometry.length < 2**30 else DataType.S64,
     )
 
 

@@ -15,7 +15,7 @@ from primlet.pd.softmax import GRADIENT_TYPES, RESULT_TYPES, SOURCE_TYPES, Softm
 from primlet.verbose.reasons import Reason
 
 MAX_EXTENT = 2**31 - 1
-_COMPILERS = {"sycl": "dpex"}
+_COMPILERS = {"sycl": "dpex", "cuda": "cuda"}
 
 
 class GpuSoftmaxPd(SoftmaxPd):
@@ -110,7 +110,7 @@ class _ContiguousAxis(_OneAxis):
 
 
 class Rows(_ContiguousAxis):
-    """The row stays in the registers of a few lanes, a sub-group or a work-group."""
+    """The row stays in the registers of a few lanes, a sub-group, a work-group or a cluster."""
 
     strategy = "rows"
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from math import gcd
 
 from primlet.core.data_types import DataType
+from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.kernels.gpu.operands import Access
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.pd.geometry import Dim, Geometry
@@ -47,12 +48,19 @@ class Tiler:
 
     @property
     def longest_resident_row(self) -> int:
-        return self.tuning.max_group_size * self._values(self.tuning.values_per_item)
+        tuning = self.tuning
+        in_cluster = tuning.max_cluster_size * tuning.max_group_size * self._values(tuning.values_per_item)
+        return in_cluster if self._has_clusters else tuning.max_group_size * self._values(tuning.values_per_item)
 
     def resident_rows(self) -> Tiling:
-        tuning, (width, ragged) = self.tuning, self._row_packs
+        tuning, length, (width, ragged) = self.tuning, self.geometry.length, self._row_packs
+        if self._is_staged:
+            return self._staged_rows()
         values = self._values(tuning.values_per_item)
-        row_packs = self.geometry.length // width
+        is_cluster = self._has_clusters and length > tuning.clusters_above
+        if is_cluster:
+            values = self._values(tuning.cluster_values * len(self.problem.inputs))
+        row_packs = length // width
         fewest_members = min(tuning.fewest_members, power_of_two_above(row_packs))
         team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))
         packs = size_class(divide_up(row_packs, team_size))
@@ -62,16 +70,27 @@ class Tiler:
             team_size=team_size,
             packs=packs,
             width=width,
-            rows_per_item=1 if ragged else min(4, power_of_two_below(values // 2 // (packs * width))),
+            rows_per_item=1 if ragged else min(tuning.rows_per_item, power_of_two_below(values // (packs * width))),
             ragged=ragged,
+            cluster_size=min(tuning.max_cluster_size, max(1, team_size // tuning.cluster_group_size))
+            if is_cluster
+            else 1,
         )
+
+    def _staged_rows(self) -> Tiling:
+        tuning, length, values = self.tuning, self.geometry.length, self._values(self.tuning.staged_values)
+        team_size = power_of_two_above(divide_up(length, values))
+        packs = size_class(divide_up(length, team_size))
+        # A group's rows must start on a pack's boundary, whatever their length and type.
+        group_size = max(tuning.group_size, team_size * MAX_ACCESS_BYTES)
+        rows_per_item = power_of_two_below(values // packs)
+        return Tiling(group_size, tuning.sub_group_size, team_size, packs, rows_per_item=rows_per_item, staged=True)
 
     def streamed_rows(self) -> Tiling:
         tuning, (width, _) = self.tuning, self._row_packs
         packs = max(1, self._values(tuning.streamed_values) // width)
-        return Tiling(
-            tuning.max_group_size, tuning.sub_group_size, tuning.max_group_size, packs, width, ragged=width > 1
-        )
+        team_size = tuning.streamed_group_size or tuning.max_group_size
+        return Tiling(team_size, tuning.sub_group_size, team_size, packs, width, ragged=width > 1)
 
     def columns(self) -> Tiling:
         """A column is resident if a team of modest size can hold it."""
@@ -100,6 +119,24 @@ class Tiler:
         if pack_dim.strides[name] == 1 and in_step:
             return Access.PACKED
         return Access.STRIDED if pack_dim.strides[name] else Access.UNIFORM
+
+    @property
+    def _has_clusters(self) -> bool:
+        return self.tuning.max_cluster_size > 1 and self.problem.real is DataType.F32
+
+    @property
+    def _is_staged(self) -> bool:
+        """Short rows that are no whole number of wide packs, and that lie end to end."""
+        length, main = self.geometry.length, (*self.problem.inputs, self.problem.output)
+        widest = self._widest(self._values(self.tuning.values_per_item), across=False)
+        if not self.aligned or length > self.tuning.staged_up_to or length % widest == 0:
+            return False
+        dense_stride = 1
+        for dim in reversed((*self.geometry.batch, *self.geometry.axis)):
+            if dim.extent > 1 and any(dim.strides[name] != dense_stride for name in main):
+                return False
+            dense_stride *= dim.extent
+        return True
 
     @cached_property
     def _row_packs(self) -> tuple[int, bool]:

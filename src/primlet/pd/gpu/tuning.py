@@ -28,6 +28,15 @@ class Tuning:
     busy_items: int
     """With fewer items than this the device idles, and long rows are split."""
     hardware_exp: bool = True
+    rows_per_item: int = 2
+    staged_up_to: int = 0
+    """The longest row that goes through local memory when wide packs do not divide it."""
+    staged_values: int = 16
+    max_cluster_size: int = 1
+    clusters_above: int = 16384
+    cluster_values: int = 64
+    cluster_group_size: int = 128
+    streamed_group_size: int = 0
 
 
 # No Intel GPU has timed these. They are the largest tiles that Intel's compiler keeps in registers.
@@ -62,7 +71,30 @@ _CPU = Tuning(
 )
 
 
+_NVIDIA = Tuning(
+    sub_group_size=32,
+    pack_bytes=16,
+    values_per_item=32,
+    streamed_values=32,
+    column_values=64,
+    column_width=2,
+    group_size=128,
+    max_group_size=1024,
+    fewest_members=8,
+    busy_items=0,
+    rows_per_item=4,
+    staged_up_to=128,
+)
+_ITEMS_PER_MULTIPROCESSOR = 1024
+
+
 def tuning_for(device: DeviceInfo) -> Tuning:
+    if device.engine == "cuda":
+        return replace(
+            _NVIDIA,
+            busy_items=device.compute_units * _ITEMS_PER_MULTIPROCESSOR,
+            max_cluster_size=device.max_cluster_size,
+        )
     if device.kind == "cpu":
         return _CPU
     # The generations that still offer 8 lanes have 4 KiB of registers for a sub-group, and later ones 8 KiB.

@@ -1,0 +1,94 @@
+"""Contenders for the `cuda` engine, timed by events on the device, with the host's time left out."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import random
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import primlet as pl
+from benchmarks import cudnn, expressions
+from benchmarks.cases import Case
+from benchmarks.workload import COPY, OURS, Timing, check, our_call, sample
+
+ROTATION_BYTES, MOST_SETS = 512 << 20, 64
+"""Calls take turns over sets of tensors, ten times an H100's L2 cache in all unless the tensors are small."""
+BATCH_SECONDS, MOST_CALLS = 0.002, 32
+HEAD_START_CYCLES_PER_CALL = 200_000
+"""The device sleeps while the host queues a batch."""
+
+
+def measure(case: Case, engine: pl.Engine, rounds: int) -> Timing:
+    import torch
+
+    torch.cuda.set_device(engine.name)
+    sets = tensor_sets(case)
+    ours, impl_name = our_call(case, engine, sets[0][:-1], sets[0][-1])
+    copies = itertools.cycle([torch.empty_like(each[0]) if case.quantise_to else each[-1] for each in sets])
+    expression = expressions.in_torch(case)
+    torch.compiler.reset()
+    compiled = torch.compile(expression, dynamic=False)
+    contenders: dict[str, Callable[..., Any]] = {
+        OURS: ours,
+        COPY: lambda first, *others: next(copies).copy_(first),
+        "torch": lambda *tensors: expression(*tensors[:-1]),
+        "torch.compile": lambda *tensors: compiled(*tensors[:-1]),
+    }
+    with contextlib.suppress(NotImplementedError):
+        run_cudnn = cudnn.softmax(case)
+        run_cudnn(*sets[0])
+        contenders["cuDNN"] = run_cudnn
+    for name in contenders.keys() - {COPY}:
+        check_result(case, name, contenders[name], sets[0])
+    return Timing(case, impl_name, interleaved(contenders, sets, rounds))
+
+
+def tensor_sets(case: Case) -> list[list[Any]]:
+    """Each is the inputs and then an output."""
+    import torch
+
+    def new_set() -> list[Any]:
+        x = 4 * torch.randn(case.shape, device="cuda")
+        inputs = [x.softmax(case.axis), torch.randn_like(x)] if case.backward else [x]
+        output = torch.empty_like(x, dtype=expressions.torch_type(case.quantise_to or case.dtype))
+        return [*(each.to(expressions.torch_type(case.dtype)) for each in inputs), output]
+
+    return [new_set() for _ in range(min(MOST_SETS, max(2, -(-ROTATION_BYTES // case.bytes_moved))))]
+
+
+def check_result(case: Case, name: str, run: Callable[..., Any], tensors: list[Any]) -> None:
+    import torch
+
+    tensors[-1].view(torch.uint8).fill_(0xFF)  # NaN in every float type
+    result = run(*tensors)
+    *inputs, result = (
+        sample(case, each.float()) for each in (*tensors[:-1], tensors[-1] if result is None else result)
+    )
+    check(case, name, [each.cpu().numpy() for each in inputs], result.cpu().numpy())
+
+
+def interleaved(contenders: dict[str, Callable[..., Any]], sets: list[list[Any]], rounds: int) -> dict[str, float]:
+    """Each one's median seconds a call, over rounds in which all take a turn in shuffled order."""
+    import torch
+
+    turns = itertools.cycle(sets)
+
+    def batch(run: Callable[..., Any], calls: int) -> float:
+        started, finished = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(HEAD_START_CYCLES_PER_CALL * calls)
+        started.record()
+        for _ in range(calls):
+            run(*next(turns))
+        finished.record()
+        finished.synchronize()
+        return float(started.elapsed_time(finished)) / 1e3 / calls
+
+    calls = {name: min(MOST_CALLS, 2 + int(BATCH_SECONDS / batch(run, 2))) for name, run in contenders.items()}
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for round_number in range(rounds):
+        for name in random.Random(round_number).sample(list(contenders), len(contenders)):
+            samples[name].append(batch(contenders[name], calls[name]))
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}

@@ -1,0 +1,44 @@
+"""CuPy arrays. This module loads once such an array is seen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import cupy
+
+from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
+from primlet.core.errors import InvalidArgumentError
+from primlet.core.memory_desc import MemoryDesc
+
+
+class CupyKind(ArrayKind):
+    def signature(self, array: Any) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.data.device_id
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def describe(self, array: Any) -> ArrayInfo:
+        if any(stride % array.itemsize for stride in array.strides):
+            raise InvalidArgumentError(f"the byte strides {array.strides} are no whole elements; copy the array first")
+        desc = strided_desc(array.shape, (stride // array.itemsize for stride in array.strides), array.dtype)
+        return ArrayInfo(self, desc, f"cuda:{array.data.device_id}")
+
+    def allocator(self, like: Any, desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
+        shape, index, dtype = like.shape, like.data.device_id, desc.dtype.numpy
+        strides = tuple(stride * dtype.itemsize for stride in desc.strides[: like.ndim])
+
+        def allocate() -> Any:
+            with cupy.cuda.Device(index), _as_cupy_stream(stream, index):
+                return cupy.ndarray(shape, dtype, cupy.cuda.alloc(desc.size), strides)
+
+        return allocate
+
+    def current_stream(self, array: Any) -> Callable[[], int]:
+        index = array.data.device_id
+        return lambda: cupy.cuda.get_current_stream(index).ptr
+
+
+def _as_cupy_stream(stream: int | None, index: int) -> Any:
+    return cupy.cuda.get_current_stream(index) if stream is None else cupy.cuda.ExternalStream(stream, index)

@@ -1,0 +1,81 @@
+"""Arrays on a GPU that belong to no framework we know: our own, and those that come through DLPack, such as JAX's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from primlet.core.arrays import dlpack
+from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
+from primlet.core.arrays.registry import KINDS
+from primlet.core.memory_desc import MemoryDesc
+from primlet.engines.cuda.context import Allocation, context_of
+from primlet.engines.cuda.driver import Event, checked, current
+
+DEFAULT_STREAM = 0
+_DLPACK_DEFAULT_STREAM, _DLPACK_NO_STREAM = 1, -1
+
+
+@dataclass(frozen=True, eq=False)
+class CudaArray:
+    """It exports DLPack, so `from_dlpack` in any framework takes it without a copy."""
+
+    view: dlpack.View
+    owner: Any
+    stream: int | None = None
+    """Where it was written, if it is a call's result."""
+    exporter: Any = None
+
+    @staticmethod
+    def imported(exporter: Any) -> CudaArray:
+        """The exporter orders its own work before the default stream."""
+        return CudaArray(*dlpack.read(exporter, _DLPACK_DEFAULT_STREAM), exporter=exporter)
+
+    def make_ready_on(self, stream: int) -> None:
+        """Make `stream` wait for whatever produces this array."""
+        if self.exporter is not None and stream != DEFAULT_STREAM:
+            dlpack.read(self.exporter, stream)
+        elif self.stream not in (None, stream):
+            with current(context_of(self.view.device[1]).handle):
+                written = Event(self.stream or DEFAULT_STREAM)
+                checked(cu.cuStreamWaitEvent(stream, written.handle, 0))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.view.device
+
+    def __dlpack__(self, *, stream: int | None = None, **unused_options: Any) -> Any:
+        if stream != _DLPACK_NO_STREAM:
+            self.make_ready_on(DEFAULT_STREAM if stream in (None, _DLPACK_DEFAULT_STREAM) else stream or 0)
+        return dlpack.export(self.view, self)
+
+
+def new_array(index: int, shape: tuple[int, ...], desc: MemoryDesc, stream: int | None) -> CudaArray:
+    allocation = Allocation(context_of(index), desc.size, stream)
+    view = dlpack.View(allocation.address, shape, desc.strides[: len(shape)], desc.dtype, (dlpack.CUDA, index), True)
+    return CudaArray(view, allocation, stream)
+
+
+class _CudaArrayKind(ArrayKind):
+    def signature(self, array: CudaArray) -> Hashable:
+        return array.view[1:], array.exporter is None, array.stream
+
+    def address(self, array: CudaArray) -> int:
+        return array.view.address
+
+    def describe(self, array: CudaArray) -> ArrayInfo:
+        view = array.view
+        desc = strided_desc(view.shape, view.strides, view.dtype)
+        return ArrayInfo(self, desc, f"cuda:{view.device[1]}", view.writable)
+
+    def allocator(self, like: CudaArray, desc: MemoryDesc, stream: Any) -> Callable[[], CudaArray]:
+        index, shape = like.view.device[1], like.view.shape
+        return lambda: new_array(index, shape, desc, stream or DEFAULT_STREAM)
+
+    def current_stream(self, array: CudaArray) -> Callable[[], int] | None:
+        return None if array.exporter is None and array.stream is None else lambda: DEFAULT_STREAM
+
+
+KINDS[CudaArray] = _CudaArrayKind()

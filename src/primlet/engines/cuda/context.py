@@ -1,0 +1,79 @@
+"""A GPU's primary context, which torch, CuPy and JAX use too, with its memory and its loaded kernels."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+
+from cuda.bindings import driver as cu
+
+from primlet.core.errors import EngineError
+from primlet.core.plan import KernelSpec
+from primlet.engines import disk_cache
+from primlet.engines.cuda import devices
+from primlet.engines.cuda.driver import checked, current, outside_capture
+
+ENTRY_NAME = "primlet"
+OVERLAPS_LAUNCHES_FROM = (9, 0)
+"""From this compute capability on, a kernel can be set up while the one before it still runs."""
+
+_COMPILER_PACKAGES = ("numba-cuda", "numba", "llvmlite", "cuda-bindings")
+_POOL_KEEPS_BYTES = 64 << 20
+"""Without a reserve the pool returns its memory at every synchronisation, and the next call pays to get it back."""
+
+
+class Allocation:
+    """Device memory that is freed with this object. On a `stream`, neither step waits for the device."""
+
+    def __init__(self, context: Context, byte_count: int, stream: int | None = None) -> None:
+        with current(context.handle):
+            if stream is None:
+                self.address = int(checked(cu.cuMemAlloc(max(byte_count, 1))))
+            else:
+                self.address = int(checked(cu.cuMemAllocFromPoolAsync(max(byte_count, 1), context.pool, stream)))
+        weakref.finalize(self, _free, context.handle, self.address, stream).atexit = False
+
+
+def _free(context: cu.CUcontext, address: int, stream: int | None) -> None:
+    with contextlib.suppress(EngineError), current(context), outside_capture():  # a forked child has nothing to free
+        checked(cu.cuMemFree(address) if stream is None else cu.cuMemFreeAsync(address, stream))
+
+
+class Context:
+    def __init__(self, index: int) -> None:
+        self.index, self.capability = index, devices.capability(index)
+        self.handle = checked(cu.cuDevicePrimaryCtxRetain(index))
+        self.load_kernel = functools.cache(self._load_kernel)  # never unloaded, since a captured graph may hold it
+
+    @functools.cached_property
+    def pool(self) -> cu.CUmemoryPool:
+        properties = cu.CUmemPoolProps()
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type, properties.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, self.index
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        with outside_capture():
+            pool = checked(cu.cuMemPoolCreate(properties))
+            checked(cu.cuMemPoolSetAttribute(pool, threshold, cu.cuuint64_t(_POOL_KEEPS_BYTES)))
+        return pool
+
+    def _load_kernel(self, spec: KernelSpec) -> cu.CUfunction:
+        cubin = cubin_of(spec, self.capability)
+        with current(self.handle), outside_capture():
+            function = checked(cu.cuModuleGetFunction(checked(cu.cuModuleLoadData(cubin)), ENTRY_NAME.encode()))
+            if spec.cluster_size > 1:
+                any_size = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+                checked(cu.cuFuncSetAttribute(function, any_size, 1))
+        return function
+
+
+context_of = functools.cache(Context)
+
+
+def cubin_of(spec: KernelSpec, capability: tuple[int, int]) -> bytes:
+    def compile_now() -> bytes:
+        from primlet.engines.cuda.compiler import assemble, compile_ptx  # imports numba, which takes a second
+
+        return assemble(compile_ptx(spec, capability), capability)
+
+    return disk_cache.fetch(spec, f"cubin {capability}", _COMPILER_PACKAGES, compile_now)

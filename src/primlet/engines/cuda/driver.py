@@ -1,0 +1,67 @@
+"""The CUDA driver, with its failures as `EngineError`."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from primlet.core.errors import EngineError
+
+SUCCESS = cu.CUresult.CUDA_SUCCESS
+
+_ADVICE = {
+    cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY: "; free some device memory, such as a framework's cache, and call again",
+    cu.CUresult.CUDA_ERROR_NOT_INITIALIZED: "; CUDA does not survive a fork, so start workers with the 'spawn' method",
+}
+
+
+def checked(answer: tuple[Any, ...]) -> Any:
+    """The value in a driver call's answer, if it has one."""
+    if answer[0] is not SUCCESS:
+        raise EngineError(f"the CUDA driver answered {answer[0].name}{_ADVICE.get(answer[0], '')}")
+    return answer[1] if len(answer) > 1 else None
+
+
+@contextmanager
+def current(context: cu.CUcontext) -> Iterator[None]:
+    """Work in `context`, and give the thread back its own, so that a framework's current device does not change."""
+    checked(cu.cuCtxPushCurrent(context))
+    try:
+        yield
+    finally:
+        cu.cuCtxPopCurrent()
+
+
+@contextmanager
+def outside_capture() -> Iterator[None]:
+    """Allow calls, such as loading a kernel, that would otherwise spoil a graph capture that is under way."""
+    mode = checked(cu.cuThreadExchangeStreamCaptureMode(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+    try:
+        yield
+    finally:
+        cu.cuThreadExchangeStreamCaptureMode(mode)
+
+
+def is_capturing(stream: int) -> bool:
+    return checked(cu.cuStreamIsCapturing(stream)) is not cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+
+class Event:
+    """The point that a stream has been given work up to. Make it in that stream's context."""
+
+    def __init__(self, stream: int, *, timed: bool = False) -> None:
+        flags = cu.CUevent_flags.CU_EVENT_DEFAULT if timed else cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        self.handle = checked(cu.cuEventCreate(flags.value))
+        weakref.finalize(self, cu.cuEventDestroy, self.handle).atexit = False
+        checked(cu.cuEventRecord(self.handle, stream))
+
+    def is_done(self) -> bool:
+        with outside_capture():
+            return cu.cuEventQuery(self.handle)[0] is not cu.CUresult.CUDA_ERROR_NOT_READY
+
+    def wait(self) -> None:
+        checked(cu.cuEventSynchronize(self.handle))

@@ -1,0 +1,169 @@
+"""The device ops in PTX's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import nan
+
+from llvmlite import ir
+
+from primlet.core.data_types import DataType
+from primlet.core.ops import Value
+from primlet.engines.codegen.memory import LOCAL_ADDRESS_SPACE, TracedPointer, TracedSlots
+from primlet.engines.codegen.numba_ops import DeviceTracedMath
+from primlet.engines.codegen.values import Traced, llvm_type
+
+F32, U16, U32 = DataType.F32, DataType.U16, DataType.U32
+
+_GLOBAL_ADDRESS_SPACE = 1
+_REGISTER_CLASSES = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+_FLOAT_INSTRUCTIONS = {"fabs": "abs.{0}", "sqrt": "sqrt.rn.{0}", "rint": "cvt.rni.{0}.{0}", "fma": "fma.rn.{0}"}
+# Each rounds two f32 into one register, from this compute capability on.
+_PAIR_CONVERSIONS = {
+    DataType.BF16: ("cvt.rn.bf16x2.f32", (8, 0)),
+    DataType.F16: ("cvt.rn.f16x2.f32", (8, 0)),
+    DataType.F8_E4M3: ("cvt.rn.satfinite.e4m3x2.f32", (8, 9)),
+    DataType.F8_E5M2: ("cvt.rn.satfinite.e5m2x2.f32", (8, 9)),
+}
+
+
+class PtxMath(DeviceTracedMath):
+    def __init__(self, builder: ir.IRBuilder, real: DataType, capability: tuple[int, int]) -> None:
+        super().__init__(builder, real)
+        self._capability = capability
+
+    def assembly(
+        self, text: str, results: Sequence[DataType], *arguments: Traced, pure: bool = True, starts_as: Value = None
+    ) -> list[Traced]:
+        """Inline PTX, in which $0, $1, ... are the results and then the arguments. Each result `starts_as` a value."""
+        result_types = [llvm_type(dtype) for dtype in results]
+        constraints = [f"={_REGISTER_CLASSES[str(each)]}" for each in result_types]
+        constraints += [_REGISTER_CLASSES[str(each.node.type)] for each in arguments]
+        nodes = [each.node for each in arguments]
+        if starts_as is not None:
+            constraints += map(str, range(len(results)))
+            nodes += [starts_as.node] * len(results)
+        if not results:
+            constraints.append("~{memory}")
+        returned = ir.LiteralStructType(result_types) if len(results) > 1 else (*result_types, ir.VoidType())[0]
+        signature = ir.FunctionType(returned, [node.type for node in nodes])
+        call = self.builder.asm(signature, text, ",".join(constraints), nodes, side_effect=not pure)
+        call.attributes.add("readnone" if pure else "convergent")
+        values = [self.builder.extract_value(call, index) for index in range(len(results))] if results[1:] else [call]
+        return [Traced(self, value, dtype) for value, dtype in zip(values, results)]
+
+    def instruction(self, name: str, result: DataType, *arguments: Traced) -> Traced:
+        operands = ", ".join(f"${index}" for index in range(1 + len(arguments)))
+        return self.assembly(f"{name} {operands};", [result], *arguments)[0]
+
+    def special_register(self, name: str) -> Traced:
+        return self.assembly(f"mov.u32 $0, %{name};", [U32])[0]
+
+    def address(self, pointer: ir.Value, address_space: int) -> Traced:
+        dtype = U32 if address_space == LOCAL_ADDRESS_SPACE else DataType.U64
+        in_space = self.builder.addrspacecast(pointer, pointer.type.pointee.as_pointer(address_space))
+        return Traced(self, self.builder.ptrtoint(in_space, llvm_type(dtype)), dtype)
+
+    def float_function(self, name: str, *arguments: Traced) -> Traced:
+        dtype = arguments[0].dtype
+        return self.instruction(_FLOAT_INSTRUCTIONS[name].format(dtype), dtype, *arguments)
+
+    def minimum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return self.instruction("min.f32", F32, value, limit) if value.dtype is F32 else super().minimum(value, limit)
+
+    def maximum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return self.instruction("max.f32", F32, value, limit) if value.dtype is F32 else super().maximum(value, limit)
+
+    def exp2(self, value: Traced) -> Traced:
+        return self.instruction("ex2.approx.ftz.f32", F32, value)
+
+    def reciprocal(self, value: Traced) -> Traced:
+        return self.instruction("rcp.approx.ftz.f32", F32, value) if value.dtype is F32 else super().reciprocal(value)
+
+    def shuffle_xor(self, value: Traced, lane_mask: int) -> Traced:
+        def shuffled(word: Traced) -> Traced:
+            return self.assembly(f"shfl.sync.bfly.b32 $0, $1, {lane_mask}, 31, -1;", [word.dtype], word, pure=False)[0]
+
+        if value.dtype is F32:
+            return shuffled(value)
+        bits = self.bitcast(value, DataType.U64)
+        low, high = (self.convert(shuffled(self.convert(half, U32)), DataType.U64) for half in (bits, bits >> 32))
+        return self.bitcast(low | (high << 32), value.dtype)
+
+    def barrier(self) -> None:
+        self.assembly("bar.sync 0;", [], pure=False)
+
+    def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
+        if (source, target) == (DataType.F16, F32):
+            return [self.instruction("cvt.f32.f16", F32, value) for value in values]
+        if source is not F32 or target not in _PAIR_CONVERSIONS or self._capability < _PAIR_CONVERSIONS[target][1]:
+            return None
+        # The f8 instructions saturate, where the formula overflows to NaN or to the next code, infinity.
+        if target is DataType.F8_E4M3:
+            values = [self.where(self.abs(value) > 464.0, nan, value) for value in values]
+        codes = []
+        for low, high in zip(values[::2], values[1::2] or values):
+            pair = self.instruction(_PAIR_CONVERSIONS[target][0], U32 if target.size == 2 else U16, high, low)
+            codes += [self.convert(half, target.carrier) for half in (pair, pair >> target.bits)]
+        if target is DataType.F8_E5M2:
+            return [self.where(self.abs(value) >= 61440.0, code + 1, code) for value, code in zip(values, codes)]
+        return codes[: len(values)]
+
+    # Each warp sends its pair to every block of the cluster, and an mbarrier behind each board counts the bytes that
+    # arrive. So no block can finish while a message to it is under way.
+
+    def open_board(self, board: TracedSlots, parts: int) -> None:
+        text = f"""{{
+            .reg .pred first;
+            setp.eq.u32 first, $1, 0;
+            @first mbarrier.init.shared::cta.b64 [$0 + {8 * parts}], 1;
+            fence.mbarrier_init.release.cluster;
+            barrier.cluster.arrive.relaxed.aligned;
+        }}"""
+        self.assembly(
+            text, [], self.address(board.node, LOCAL_ADDRESS_SPACE), self.special_register("tid.x"), pure=False
+        )
+
+    def exchange(self, board: TracedSlots, parts: int, part: Traced, first: Traced, second: Traced) -> None:
+        counter = 8 * parts
+        text = f"""{{
+            .reg .pred expects, sends, complete;
+            .reg .b32 other_board, other_pair;
+            barrier.cluster.wait.aligned;
+            setp.eq.u32 expects, $4, 0;
+            @expects mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0 + {counter}], {counter};
+            setp.lt.u32 sends, $5, $6;
+            @sends mapa.shared::cluster.u32 other_board, $0, $5;
+            @sends mad.lo.u32 other_pair, $1, 8, other_board;
+            @sends st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32
+                [other_pair], {{$2, $3}}, [other_board + {counter}];
+        poll:
+            mbarrier.try_wait.parity.shared::cta.b64 complete, [$0 + {counter}], 0;
+            @!complete bra poll;
+        }}"""
+        registers = map(self.special_register, ("tid.x", "laneid", "cluster_nctarank"))
+        self.assembly(
+            text, [], self.address(board.node, LOCAL_ADDRESS_SPACE), part, first, second, *registers, pure=False
+        )
+
+
+class PtxPointer(TracedPointer):
+    math: PtxMath
+
+    def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
+        """A predicated load and not a branch, so that all of a tile's loads are in flight before the first is used."""
+        math, word = self.math, filler.dtype
+        register = U16 if word.size == 1 else word  # there are no 8-bit registers
+        results = ", ".join(f"${index}" for index in range(count))
+        text = f"""{{
+            .reg .pred present;
+            setp.ne.u32 present, ${count + 1}, 0;
+            @present ld.global{f".v{count}" * (count > 1)}.b{word.bits} {{{results}}}, [${count}];
+        }}"""
+        arguments = math.address(self.node, _GLOBAL_ADDRESS_SPACE), math.convert(present, U32)
+        words = math.assembly(
+            text, [register] * count, *arguments, pure=False, starts_as=math.convert(filler, register)
+        )
+        return [math.convert(each, word) for each in words]

@@ -1,0 +1,60 @@
+"""Keeps a launch's arrays alive until the device is done with them.
+
+dpctl's own way, a host task after each launch, costs the caller 15 to 60 us. Here the caller only appends to a list,
+and a thread polls it. The thread never blocks inside a device runtime, so it cannot hold up the interpreter's exit.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+_POLL_SECONDS = 0.002
+
+
+class InFlight:
+    """An event is anything with `wait()` that `is_done` can test."""
+
+    def __init__(self, is_done: Callable[[Any], bool]) -> None:
+        self._is_done = is_done
+        self._launches: deque[tuple[Any, Any]] = deque()
+        self._busy, self._releasing = threading.Event(), threading.RLock()
+        self._poller: threading.Thread | None = None
+        atexit.register(self.wait)
+        os.register_at_fork(after_in_child=lambda: atexit.unregister(self.wait))  # there they would never finish
+
+    def hold(self, event: Any, owners: Any) -> None:
+        self._launches.append((event, owners))
+        if not self._busy.is_set():
+            self._wake_poller()
+
+    def wait(self) -> None:
+        """Wait for every launch so far, and let go of its arrays."""
+        for event in [event for event, _ in self._launches.copy()]:
+            event.wait()
+        self._release_finished()
+
+    def _wake_poller(self) -> None:
+        with self._releasing:
+            if self._poller is None:
+                self._poller = threading.Thread(target=self._poll, name="primlet-in-flight", daemon=True)
+                self._poller.start()
+        self._busy.set()
+
+    def _release_finished(self) -> None:
+        with self._releasing:
+            while self._launches and self._is_done(self._launches[0][0]):
+                self._launches.popleft()
+
+    def _poll(self) -> None:
+        while self._busy.wait():
+            time.sleep(_POLL_SECONDS)
+            self._release_finished()
+            self._busy.clear()
+            if self._launches:
+                self._busy.set()

@@ -1,0 +1,49 @@
+"""numba-cuda builds every kernel family, and NVIDIA's assembler takes the result. Neither needs a GPU."""
+
+import re
+
+import pytest
+
+from tests.compilers.families import FAMILIES, GELU, Family, kernels_of
+from tests.support.devices import A100, H100
+from tests.support.optional import import_peer
+
+GPUS = {"sm_80": (A100, (8, 0)), "sm_90": (H100, (9, 0))}
+DIRECTIONS = {
+    "forward": {"forward": True, "dtype": "bf16", "result_type": "f8_e4m3", "chain": ("mul", GELU)},
+    "backward": {"forward": False, "dtype": "f16", "alg": "softmax_log"},
+}
+
+
+def build(kernel, capability):
+    import_peer("numba_cuda")
+    from primlet.engines.cuda.compiler import assemble, compile_ptx
+
+    ptx = compile_ptx(kernel, capability)
+    assert assemble(ptx, capability).startswith(b"\x7fELF")
+    assert ".target sm_{}{}".format(*capability) in ptx
+    assert ".local" not in ptx  # the tile is in registers
+    assert not re.search(r"\.f64|atom\.", ptx)
+    return ptx
+
+
+@pytest.mark.parametrize(("device", "capability"), GPUS.values(), ids=GPUS)
+@pytest.mark.parametrize("options", DIRECTIONS.values(), ids=DIRECTIONS)
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_family_compiles_without_f64_or_local_arrays(family, options, device, capability):
+    for kernel in kernels_of(device, family, **options):
+        assert ("ld.global.v4" in build(kernel, capability)) or family.strategy in (":ref", ":columns")
+
+
+@pytest.mark.parametrize("options", DIRECTIONS.values(), ids=DIRECTIONS)
+def test_a_vocabulary_row_spans_a_cluster_only_where_the_device_has_them(options):
+    (kernel,) = kernels_of(H100, Family(":rows", ("resident",), (4096, 128256)), **options)
+    assert "barrier.cluster" in build(kernel, (9, 0))
+    (kernel,) = kernels_of(A100, Family("cuda", ("streaming",), (4096, 128256)), **options)
+    assert "cluster" not in build(kernel, (8, 0))
+
+
+def test_the_oldest_gpus_get_the_conversion_formulas():
+    (kernel,) = kernels_of(A100, FAMILIES["rows"], forward=True, dtype="bf16")
+    assert "bf16x2" in build(kernel, (8, 0))
+    assert "bf16x2" not in build(kernel, (7, 5))

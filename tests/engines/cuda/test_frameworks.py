@@ -1,0 +1,174 @@
+"""torch, CuPy, JAX and DLPack arrays on an NVIDIA GPU: no copy, the caller's stream, and no hidden wait."""
+
+import gc
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import primlet as pl
+from tests.support import oracle
+from tests.support.samples import noise
+
+pytestmark = pytest.mark.engines("cuda")
+
+SLEEP_CYCLES = 400_000_000  # about 0.2 s
+X = noise((37, 77))
+LONG = noise((2, 600_001))
+
+
+@pytest.fixture
+def torch(engine):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.device(engine.name):
+        yield torch
+
+
+def assert_softmax(result, x=X, axis=-1):
+    oracle.assert_softmax(result, x, axis=axis)
+
+
+class Exporter:
+    """An array of a library that we know only through DLPack."""
+
+    def __init__(self, tensor):
+        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+
+def test_torch_views_are_read_and_written_where_they_lie(torch):
+    x, out = torch.from_numpy(X).cuda(), torch.full((37, 160), torch.nan, device="cuda")
+    assert pl.softmax(x, out=out[:, 3:157:2]).data_ptr() == out[:, 3:].data_ptr()
+    assert_softmax(out[:, 3:157:2].cpu().numpy())
+    assert out[:, 4::2].isnan().all()
+    y = pl.softmax(x.T, 0)
+    assert (type(y), y.device, y.stride()) == (torch.Tensor, x.device, x.T.stride())
+    assert_softmax(y.T.cpu().numpy())
+
+
+def test_cupy_arrays_run_on_the_current_cupy_stream(torch):
+    cupy = pytest.importorskip("cupy")
+    source = cupy.asarray(X)
+    x = cupy.zeros_like(source)
+    pl.softmax(x[::-1])
+    cupy.cuda.runtime.deviceSynchronize()
+    with cupy.cuda.Stream(non_blocking=True) as side:
+        with torch.cuda.stream(torch.cuda.ExternalStream(side.ptr)):
+            torch.cuda._sleep(SLEEP_CYCLES)
+        x[...] = source
+        y = pl.softmax(x[::-1])
+        assert isinstance(y, cupy.ndarray)
+        assert_softmax(y.get()[::-1])
+    assert_softmax(pl.softmax(x, stream=side).get(stream=side))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_jax_arrays_give_jax_arrays(engine, dtype, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    x = jax.numpy.asarray(X, dtype)
+    y = pl.softmax(x)
+    assert (isinstance(y, jax.Array), y.dtype, y.devices()) == (True, x.dtype, x.devices())
+    assert_softmax(np.asarray(y), np.asarray(x))
+    with pytest.raises(pl.InvalidArgumentError, match="read-only"):
+        pl.softmax(x, out=y)
+
+
+def test_any_dlpack_exporter_is_ordered_with_its_own_stream(torch):
+    source, x = torch.from_numpy(X).cuda(), torch.zeros(X.shape, device="cuda")
+    pl.softmax(Exporter(x))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(SLEEP_CYCLES)
+        x.copy_(source)
+        assert_softmax(torch.from_dlpack(pl.softmax(Exporter(x))).cpu().numpy())
+    pl.softmax(Exporter(x), out=Exporter(x))
+    assert_softmax(x.cpu().numpy())
+
+
+@pytest.mark.parametrize("values", [X, LONG], ids=["one launch", "scratch memory"])
+@pytest.mark.parametrize("form", ["current", "object", "handle"])
+def test_a_call_follows_its_stream_and_does_not_wait_for_it(torch, values, form):
+    side, source, x = torch.cuda.Stream(), torch.from_numpy(values).cuda(), torch.zeros(values.shape, device="cuda")
+
+    def call():
+        with torch.cuda.stream(side if form == "current" else None):
+            return pl.softmax(x, stream={"current": None, "object": side, "handle": side.cuda_stream}[form])
+
+    call()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(SLEEP_CYCLES)
+        x.copy_(source)
+    y = call()
+    assert not side.query()
+    side.synchronize()
+    assert_softmax(y.cpu().numpy(), values)
+
+
+def test_an_input_dropped_after_a_call_on_another_stream_stays_whole(torch):
+    side, x = torch.cuda.Stream(), torch.from_numpy(X).cuda()
+    pl.softmax(x, stream=side)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(SLEEP_CYCLES)
+    y = pl.softmax(x, stream=side)
+    del x
+    gc.collect()
+    refills = [torch.full(X.shape, torch.nan, device="cuda") for _ in range(8)]
+    side.synchronize()
+    assert_softmax(y.cpu().numpy())
+    assert all(each.isnan().all() for each in refills)
+
+
+def test_calls_that_feed_each_other_do_not_overtake(torch):
+    values = noise((4096, 2048))
+    x = torch.from_numpy(values).cuda()
+    flipped = torch.empty_like(x)
+    pl.softmax(flipped, 0)
+    for _ in range(20):
+        flipped.fill_(torch.nan)
+        pl.softmax(x, out=flipped, result_scale=100.0)
+        y = pl.softmax(flipped, 0)
+    assert_softmax(y.cpu().numpy(), flipped.cpu().numpy(), 0)
+
+
+@pytest.mark.parametrize("values", [X, noise((3, 128256)), LONG], ids=["rows", "vocabulary", "scratch memory"])
+@pytest.mark.parametrize("is_logging", [False, True], ids=["quiet", "logging"])
+def test_a_captured_graph_replays_on_new_data(torch, values, is_logging, caplog):
+    caplog.set_level(logging.DEBUG if is_logging else logging.WARNING, "primlet")
+    x, graph = torch.zeros(values.shape, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = pl.softmax(x, result_scale=1.0)  # not warmed up: the kernel may load here
+    for data in (values, -values):
+        x.copy_(torch.from_numpy(data))
+        graph.replay()
+        assert_softmax(y.cpu().numpy(), data)
+
+
+def test_a_thread_without_a_context_can_call(torch):
+    x = torch.from_numpy(X).cuda()
+    out = torch.full_like(x, torch.nan)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(pl.softmax, x, out=out).result()
+    assert_softmax(out.cpu().numpy())
+
+
+def test_running_out_of_memory_is_an_engine_error_and_the_next_call_works(engine, torch):
+    x = torch.from_numpy(X).cuda()
+    with pytest.raises(pl.EngineError, match="memory"):
+        pl.softmax(x.expand(1 << 30, *X.shape))
+    with pytest.raises(pl.EngineError, match="could not allocate"):
+        pl.Memory(pl.MemoryDesc((1 << 42,), "u8"), engine)
+    assert_softmax(pl.softmax(x).cpu().numpy())
+
+
+def test_operands_on_the_host_and_on_the_gpu_do_not_mix(torch):
+    with pytest.raises(pl.InvalidArgumentError, match=r"src on cuda:\d+, dst on cpu"):
+        pl.softmax(torch.from_numpy(X).cuda(), out=np.empty_like(X))
+
+
+@pytest.mark.parametrize("stream", ["default", 1.5, -3])
+def test_what_is_no_stream_is_refused(torch, stream):
+    with pytest.raises(pl.InvalidArgumentError, match="must be a CUDA stream"):
+        pl.softmax(torch.from_numpy(X).cuda(), stream=stream)
