@@ -76,4 +76,4 @@ def _attribute(index: int, name: str) -> int:
 
     from primlet.engines.cuda.driver import checked
 
-    return int(checked(cu.cuDeviceGetAttribute(cu.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], index)))
+    return int(checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), index)))
