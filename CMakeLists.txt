@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.18...3.30)
-project(primlet LANGUAGES NONE)
+project(primlet LANGUAGES C)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+add_subdirectory(native)
 
 # `cmake -B build && ctest --test-dir build` tests the primlet that is installed for that Python.
 if(NOT SKBUILD)

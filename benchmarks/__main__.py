@@ -40,6 +40,9 @@ def main() -> None:
     parser.add_argument("--engine", default="cpu", help="such as cpu, sycl, sycl:gpu or cuda")
     parser.add_argument("--match", default="", help="keep the cases whose names match this regular expression")
     parser.add_argument("--rounds", type=int, default=7, help="how many turns each contender takes")
+    parser.add_argument("--pace", type=float, default=1.0, help="shorten each turn by this factor")
+    parser.add_argument("--every", type=int, default=1, help="keep only every so many of a suite's cases")
+    parser.add_argument("--without", action="append", default=[], help="leave out this peer; repeatable")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - {"calls", *SUITES}:
         parser.error(f"there is no suite named {', '.join(unknown)}")
@@ -48,18 +51,18 @@ def main() -> None:
     except pl.Error as error:
         parser.error(str(error))
 
-    print(f"{engine.name} on {engine.device.name}")
+    print(f"{engine.name} on {engine.device.name}" + f", threads: {pl.get_num_threads()}" * (engine.name == "cpu"))
     clock = device_clock if engine.device.engine == "cuda" else host_clock
     for suite in arguments.suites:
         print(f"\n{suite}")
         if suite == "calls":
             for name, microseconds in overheads.BY_ENGINE[engine.device.engine](engine).items():
-                print(f"{name:20} {microseconds:6.2f} us")
+                print(f"{name:28} {microseconds:9.2f} us")
             continue
         timings = []
-        for case in SUITES[suite]:
+        for case in SUITES[suite][:: arguments.every]:
             if re.search(arguments.match, str(case)):
-                timings.append(clock.measure(case, engine, arguments.rounds))
+                timings.append(clock.measure(case, engine, arguments.rounds, arguments.pace, arguments.without))
                 print(row(timings[-1]), flush=True)
         print(summary(timings))
         if any("oneDNN" in timing.peers for timing in timings):

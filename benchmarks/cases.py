@@ -24,6 +24,8 @@ class Case:
     quantise_to: str | None = None
     portable: bool = False
     """Whether to plan as if the device had no clusters."""
+    logits: str = "random"
+    """Or "half -inf", or "denormal" for those whose results are."""
 
     @property
     def tensor_bytes(self) -> int:
@@ -42,6 +44,7 @@ class Case:
             "x".join(map(str, self.shape)),
             "" if self.axis == -1 else f"axis {self.axis}",
             "(portable)" if self.portable else "",
+            "" if self.logits == "random" else self.logits,
         ]
         return " ".join(filter(None, words))
 
@@ -87,6 +90,20 @@ _PAST_CPU_CACHES = 1 << 24
 _PAST_GPU_CACHES = 1 << 27
 _GPU_TYPES = ("bf16", "f32")
 
+_CPU_TYPES = ("f32", "bf16")
+_CPU_SHAPES = [
+    *NLP[::4],
+    *dict.fromkeys(replace(case, dtype="f32") for case in FRAMEWORKS[:-1:2]),
+    *rows((2, 3, 10, 16, 128, 197, 384, 1024, 4096), 1 << 20),
+    *rows((32000, 128256, 262144), 1 << 22),
+    Case((1, 262144)),
+    Case((2, 21, 256, 256), axis=1),
+    Case((1, 150, 128, 128), axis=1),
+    Case((1024, 1024), axis=0),
+    Case((32768, 100), axis=0),
+]
+"""A sample of every kind, for the cpu engine's geometric means."""
+
 SUITES: dict[str, list[Case]] = {
     "rows": rows((64, 128, 197, 256, 512, 1000, 1024, 2048, 4096), _PAST_CPU_CACHES),
     "others": [
@@ -109,6 +126,15 @@ SUITES: dict[str, list[Case]] = {
         for result_type in ("u8", "f8_e4m3")
     ],
     "one-row": varied([Case((1, 128256))], _GPU_TYPES),
+    "cpu-forward": varied(_CPU_SHAPES, _CPU_TYPES, [False]),
+    "cpu-backward": varied(_CPU_SHAPES, _CPU_TYPES, [True]),
+    "cpu-quantise": [replace(case, quantise_to="u8") for case in _CPU_SHAPES],
+    "cpu-memory": rows((2, 10, 64, 197, 1024, 4096, 32000), 4 * _PAST_CPU_CACHES),
+    "cpu-logits": [
+        replace(case, logits=logits)
+        for case in rows((40, 1024, 32000), 1 << 20)
+        for logits in ("random", "half -inf", "denormal")
+    ],
     "nlp": NLP,
     "frameworks": FRAMEWORKS,
 }

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import random
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import primlet as pl
@@ -21,7 +21,7 @@ HEAD_START_CYCLES_PER_CALL = 200_000
 """The device sleeps while the host queues a batch."""
 
 
-def measure(case: Case, engine: pl.Engine, rounds: int) -> Timing:
+def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
     import torch
 
     torch.cuda.set_device(engine.name)
@@ -41,9 +41,10 @@ def measure(case: Case, engine: pl.Engine, rounds: int) -> Timing:
         run_cudnn = cudnn.softmax(case)
         run_cudnn(*sets[0])
         contenders["cuDNN"] = run_cudnn
+    contenders = {name: run for name, run in contenders.items() if name not in without}
     for name in contenders.keys() - {COPY}:
         check_result(case, name, contenders[name], sets[0])
-    return Timing(case, impl_name, interleaved(contenders, sets, rounds))
+    return Timing(case, impl_name, interleaved(contenders, sets, rounds, pace))
 
 
 def tensor_sets(case: Case) -> list[list[Any]]:
@@ -70,7 +71,9 @@ def check_result(case: Case, name: str, run: Callable[..., Any], tensors: list[A
     check(case, name, [each.cpu().numpy() for each in inputs], result.cpu().numpy())
 
 
-def interleaved(contenders: dict[str, Callable[..., Any]], sets: list[list[Any]], rounds: int) -> dict[str, float]:
+def interleaved(
+    contenders: dict[str, Callable[..., Any]], sets: list[list[Any]], rounds: int, pace: float
+) -> dict[str, float]:
     """Each one's median seconds a call, over rounds in which all take a turn in shuffled order."""
     import torch
 
@@ -86,7 +89,7 @@ def interleaved(contenders: dict[str, Callable[..., Any]], sets: list[list[Any]]
         finished.synchronize()
         return float(started.elapsed_time(finished)) / 1e3 / calls
 
-    calls = {name: min(MOST_CALLS, 2 + int(BATCH_SECONDS / batch(run, 2))) for name, run in contenders.items()}
+    calls = {name: min(MOST_CALLS, 2 + int(BATCH_SECONDS / pace / batch(run, 2))) for name, run in contenders.items()}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for round_number in range(rounds):
         for name in random.Random(round_number).sample(list(contenders), len(contenders)):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
+import os
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -23,12 +25,13 @@ SPIN_SECONDS = 0.03
 """OpenMP's and TBB's idle threads spin for a while, and would take cores from the next contender."""
 
 
-def measure(case: Case, engine: pl.Engine, rounds: int) -> Timing:
+def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
+    """`pace` shortens each turn, and the pause before it, by that factor. The peers `without` stay out."""
     inputs = [_aligned(array) for array in random_inputs(case)]
     ours, impl_name = _ours(case, engine, inputs)
     contenders = {OURS: ours, COPY: _copy(engine, inputs[0])}
     for name, (module, prepare) in PEERS.items():
-        if module is None or importlib.util.find_spec(module):
+        if name not in without and (module is None or importlib.util.find_spec(module)):
             with contextlib.suppress(NotImplementedError):
                 contenders[name] = prepare(case, engine, inputs)
     for name, contender in contenders.items():
@@ -36,10 +39,10 @@ def measure(case: Case, engine: pl.Engine, rounds: int) -> Timing:
         contender.wait()
         if contender.result:
             check(case, name, [sample(case, each) for each in inputs], sample(case, contender.result()))
-    return Timing(case, impl_name, interleaved(contenders, rounds))
+    return Timing(case, impl_name, interleaved(contenders, rounds, pace))
 
 
-def interleaved(contenders: dict[str, Contender], rounds: int) -> dict[str, float]:
+def interleaved(contenders: dict[str, Contender], rounds: int, pace: float) -> dict[str, float]:
     """Each one's median seconds a call, over rounds in which all take a turn in shuffled order."""
 
     def batch(contender: Contender, calls: int) -> float:
@@ -49,11 +52,16 @@ def interleaved(contenders: dict[str, Contender], rounds: int) -> dict[str, floa
         contender.wait()
         return (time.perf_counter() - started) / calls
 
-    calls = {name: max(1, int(BATCH_SECONDS / batch(each, 2))) for name, each in contenders.items()}
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    first = {name: batch(each, 1) for name, each in contenders.items()}
+    calls = {name: max(1, int(BATCH_SECONDS / pace / seconds)) for name, seconds in first.items()}
+    # A peer that is slow and far behind is timed only once, or it would take most of the run.
+    samples = {name: [seconds] * (seconds > max(BATCH_SECONDS, 10 * first[OURS])) for name, seconds in first.items()}
+    racing, is_single_threaded = [name for name in samples if not samples[name]], os.getenv("OMP_NUM_THREADS") == "1"
     for round_number in range(rounds):
-        for name in random.Random(round_number).sample(list(contenders), len(contenders)):
-            time.sleep(SPIN_SECONDS)
+        for name in random.Random(round_number).sample(racing, len(racing)):
+            time.sleep(SPIN_SECONDS / pace * (not is_single_threaded))
+            if calls[name] > 1:  # a short call would show the cost of waking its threads and refilling the caches
+                batch(contenders[name], 1)
             samples[name].append(batch(contenders[name], calls[name]))
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
@@ -88,7 +96,12 @@ def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, 
 def _copy(engine: pl.Engine, array: Any) -> Contender:
     if engine.name == "cpu":
         target = _aligned(array)
-        return Contender(lambda: np.copyto(target, array))
+        if pl.get_num_threads() == 1 or not importlib.util.find_spec("torch"):
+            return Contender(lambda: np.copyto(target, array))
+        import torch  # whose copy uses all threads
+
+        source, destination = (torch.from_numpy(each.view(np.uint8)) for each in (array, target))
+        return Contender(lambda: destination.copy_(source))
     import dpnp
 
     source = dpnp.asarray(array.view(np.uint8), sycl_queue=_queue(engine))
@@ -120,6 +133,24 @@ def _torch(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
     return Contender(run, lambda: run().float().cpu().numpy(), getattr(torch, device).synchronize)
 
 
+def _onnxruntime(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+    if engine.name != "cpu" or case.backward or case.quantise_to or case.dtype == "bf16":
+        raise NotImplementedError
+    from benchmarks import onnx_runtime
+
+    output = _host_output(case)
+    return Contender(onnx_runtime.softmax(case, inputs[0], output, pl.get_num_threads()), lambda: output)
+
+
+def _scipy(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+    if engine.name != "cpu" or case.backward or case.quantise_to or case.dtype != "f32":
+        raise NotImplementedError
+    from scipy import special
+
+    run = functools.partial(special.softmax, inputs[0], case.axis)
+    return Contender(run, run)
+
+
 def _dpnp(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
     if engine.device.engine != "sycl" or case.dtype == "bf16" or case.quantise_to not in (None, "u8"):
         raise NotImplementedError
@@ -138,6 +169,8 @@ def _queue(engine: pl.Engine) -> Any:
 PEERS: dict[str, tuple[str | None, Callable[[Case, pl.Engine, list[Any]], Contender]]] = {
     "torch": ("torch", _torch),  # first, so that oneDNN shares its OpenMP runtime
     "oneDNN": (None, _onednn),
+    "onnxruntime": ("onnxruntime", _onnxruntime),
+    "SciPy": ("scipy", _scipy),
     "dpnp": ("dpnp", _dpnp),
 }
 """The module that each needs, and what prepares it or raises NotImplementedError."""

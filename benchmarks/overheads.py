@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
 import primlet as pl
+from benchmarks import start_up
 
 ROUNDS, CALLS = 100, 50
 
@@ -61,4 +63,18 @@ def cuda(engine: pl.Engine) -> dict[str, float]:
     return host_microseconds(calls, engine.wait)
 
 
-BY_ENGINE: dict[str, Callable[[pl.Engine], dict[str, float]]] = {"sycl": sycl, "cuda": cuda}
+def cpu(engine: pl.Engine) -> dict[str, float]:
+    """On one row of 1000, beside torch. Then what a fresh process pays once."""
+    import torch
+
+    calls: dict[str, Callable[[], Any]] = {}
+    for library, x in ("torch", torch.randn(1, 1000)), ("NumPy", torch.randn(1, 1000).numpy()):
+        y = pl.softmax(x)
+        primitive = pl.SoftmaxForward(pl.SoftmaxForward.pd(engine, pl.MemoryDesc.of(x), pl.MemoryDesc.of(y)))
+        calls[f"primitive, {library}"] = functools.partial(primitive, x, y)
+        calls[f"pl.softmax, {library}"] = functools.partial(pl.softmax, x)
+    calls["torch.softmax"] = functools.partial(torch.softmax, torch.randn(1, 1000), -1)
+    return host_microseconds(calls, engine.wait) | start_up.microseconds()
+
+
+BY_ENGINE: dict[str, Callable[[pl.Engine], dict[str, float]]] = {"cpu": cpu, "sycl": sycl, "cuda": cuda}

@@ -31,6 +31,10 @@ def random_inputs(case: Case) -> list[Any]:
     """(x,) going forward and (y, dy) going backward."""
     generator = np.random.default_rng(0)
     x = 4 * generator.standard_normal(case.shape, np.float32)
+    if case.logits == "half -inf":
+        x[..., case.shape[-1] // 2 :] = -np.inf
+    elif case.logits == "denormal":  # the total is large, so both the exponentials and the quotients underflow
+        x[..., ::2], x[..., 1::2] = 0, x[..., 1::2] - 90
     inputs = [_softmax(x, case.axis), generator.standard_normal(case.shape, np.float32)] if case.backward else [x]
     return [array.astype(DataType.of(case.dtype).numpy) for array in inputs]
 
@@ -74,6 +78,7 @@ def check(case: Case, name: str, inputs: list[Any], result: Any) -> None:
     dtype = DataType.of(case.quantise_to or case.dtype)
     info = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else None
     relative, absolute = (float(info.eps), float(info.smallest_subnormal)) if info else (0.0, 0.51)
+    absolute = max(absolute, 2.0**-120)  # where the accuracy bound ends
     if name != OURS and case.dtype != "f32":  # peers may round their intermediate values
         relative, absolute = 4 * max(relative, 2.0**-7), 4 * absolute
     if not (abs(np.asarray(result, np.float64) - expected) <= (relative + 1e-4) * magnitude + absolute).all():

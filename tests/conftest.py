@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import primlet as pl
+from tests.support.devices import weaker_cpu_engines
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -27,6 +28,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: runs only with --full")
     config.addinivalue_line("markers", "engines(*families): the `engine` fixture takes only these families")
+    config.addinivalue_line("markers", "every_isa: `engine` also takes the cpu at each weaker instruction set")
     if "PRIMLET_CACHE_DIR" not in os.environ:  # xdist's workers inherit it
         os.environ["PRIMLET_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="primlet-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -53,7 +55,16 @@ def pytest_generate_tests(metafunc):
     if "engine" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("engines")
         engines = [each for each in metafunc.config.stash[ENGINES] if not marker or each.device.engine in marker.args]
-        metafunc.parametrize("engine", engines, ids=[each.name for each in engines])
+        named = {each.name: each for each in engines}
+        if "cpu" in named and _runs_at_every_isa(metafunc):
+            named |= weaker_cpu_engines()
+        metafunc.parametrize("engine", named.values(), ids=named.keys())
+
+
+def _runs_at_every_isa(metafunc):
+    if metafunc.config.getoption("full") and "kernels" in metafunc.definition.path.parts:
+        return True
+    return metafunc.definition.get_closest_marker("every_isa") is not None
 
 
 def pytest_collection_modifyitems(config, items):

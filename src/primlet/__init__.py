@@ -5,6 +5,7 @@ from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, Error, InvalidArgumentError, Rejection, UnimplementedError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp
+from primlet.engines.cpu.threads import get_num_threads, set_num_threads
 from primlet.engines.engine import Engine, list_engines
 from primlet.engines.memory import Memory
 from primlet.pd.primitive_desc import PrimitiveDesc
@@ -35,10 +36,12 @@ __all__ = [
     "SumOp",
     "UnimplementedError",
     "explain",
+    "get_num_threads",
     "get_primitive_cache_capacity",
     "list_engines",
     "log_softmax",
     "log_softmax_backward",
+    "set_num_threads",
     "set_primitive_cache_capacity",
     "set_verbose",
     "softmax",

@@ -4,6 +4,7 @@ Each test runs on a GPU engine as it is, and on the SYCL CPU device with the pla
 """
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import primlet as pl
 from tests.support.chains import tensor_op
 from tests.support.devices import ARC_A, ARC_B, MAX, configured_as
 from tests.support.guarded import shifted
-from tests.support.runner import check
+from tests.support.runner import check, plan_of
 from tests.support.samples import BACKWARD, FORWARD, LOG_BACKWARD, LOG_FORWARD, MODES, ZEROING_FORWARD, noise
 from tests.support.schedules import SCHEDULES, dense_descriptor, longest_resident_row, site_of
 
@@ -57,6 +58,30 @@ def test_schedule(gpu, schedule, mode, dtype):
 def test_short_rows_share_a_sub_group(gpu):
     for rows in (3, 64, 1001):
         check(gpu, ":rows", with_masks(noise((rows, 8))), alg=ZEROING_FORWARD.alg)
+
+
+@pytest.mark.engines("cuda")
+@pytest.mark.parametrize("mode", [FORWARD, BACKWARD], ids=str)
+@pytest.mark.parametrize("length", [1, 3, 21, 77, 127])
+def test_short_odd_rows_pass_through_local_memory(engine, mode, length):
+    assert (
+        plan_of(dense_descriptor(engine, None, (1001, length), mode, "bf16"))
+        .launches[0]
+        .kernel.constants.walk.tiling.staged
+    )
+    for rows in (2, 128, 1001):
+        check(engine, ":rows", *mode.inputs((rows, length), dtype="bf16"), in_place=rows == 128)
+    inputs = mode.inputs((1001, length), dtype="bf16")
+    chain = [tensor_op("mul", inputs[0].shape, [1]), pl.SumOp(0.5)]
+    check(engine, ":rows", *inputs, out=noise(inputs[0].shape, "f32", 1), post_ops=chain)
+
+
+@pytest.mark.engines("cuda")
+@pytest.mark.parametrize("length", [16392, 50257, 128256])
+def test_vocabulary_rows_with_and_without_clusters(engine, length):
+    for gpu in engine, _configured_as(engine, replace(engine.device, max_cluster_size=1)):
+        check(gpu, "cuda", with_masks(noise((5, length), "bf16")), alg=ZEROING_FORWARD.alg, first_only=True)
+        check(gpu, "cuda", *BACKWARD.inputs((5, length)), first_only=True)
 
 
 def test_ragged_rows_start_and_end_anywhere_in_a_pack(gpu):

@@ -1,4 +1,4 @@
-"""Plans for Intel's GPUs stay within each device's limits, and few kernels serve all shapes."""
+"""Plans for GPUs stay within each device's limits, and few kernels serve all shapes."""
 
 import itertools
 
@@ -10,14 +10,15 @@ from primlet import MemoryDesc
 from primlet.core.plan import SCRATCH
 from primlet.pd.dispatch import dispatch
 from primlet.pd.softmax_problem import backward_problem, forward_problem
-from tests.support.devices import ARC_A, ARC_B, INTEL_GPUS, described
+from tests.support.devices import ARC_A, ARC_B, H100, INTEL_GPUS, NVIDIA_GPUS, described
 
 LENGTHS = (1, 2, 3, 16, 17, 100, 385, 1024, 4097, 16384, 50257, 262144, 2**24 + 1, 2**31 - 1)
 ROWS = (1, 7, 4096, 2**21 + 1)
 SCRATCH_FOR_ANY_PROBLEM, SCRATCH_FOR_A_ROW = 4 << 20, 64 << 10
-ALWAYS_COUNTED = [(ARC_A, False, "f32"), (ARC_B, True, "bf16")]
+ALWAYS_COUNTED = [(ARC_A, False, "f32"), (ARC_B, True, "bf16"), (H100, True, "bf16")]
+GPUS = (*INTEL_GPUS, *NVIDIA_GPUS)
 
-each_gpu = pytest.mark.parametrize("device", INTEL_GPUS, ids=lambda device: device.name)
+each_gpu = pytest.mark.parametrize("device", GPUS, ids=lambda device: device.name)
 each_direction = pytest.mark.parametrize("is_forward", [True, False], ids=["forward", "backward"])
 
 
@@ -48,7 +49,8 @@ def assert_fits(plan, device):
     for kernel, groups in plan.launches:
         assert groups >= 1
         assert kernel.sub_group_size in {16, 32} & set(device.sub_group_sizes)
-        assert kernel.sub_group_size <= kernel.group_size <= device.max_group_size
+        assert kernel.sub_group_size <= kernel.group_size // kernel.cluster_size <= device.max_group_size
+        assert 1 <= kernel.cluster_size <= device.max_cluster_size
         assert kernel.group_size % kernel.sub_group_size == 0
         assert device.has_f64 or "f64" not in {kernel.real, *(dtype for _, dtype in kernel.parameters)}
         assert {name for name, _ in kernel.parameters} <= supplied
@@ -109,7 +111,7 @@ def test_wide_integers_promote_to_f64_and_so_need_a_device_with_it(dtype):
             id=f"{device.name}-{'forward' if is_forward else 'backward'}-{dtype}",
             marks=() if (device, is_forward, dtype) in ALWAYS_COUNTED else pytest.mark.full,
         )
-        for device, is_forward, dtype in itertools.product(INTEL_GPUS, (True, False), ("f32", "bf16"))
+        for device, is_forward, dtype in itertools.product(GPUS, (True, False), ("f32", "bf16"))
     ],
 )
 def test_all_lengths_to_4096_share_at_most_64_kernels(device, is_forward, dtype):

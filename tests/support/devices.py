@@ -1,9 +1,11 @@
 """Hardware that is described and not present, from its vendor's published properties."""
 
 import copy
+import functools
 from dataclasses import replace
 
 import primlet as pl
+from primlet.engines.cpu.isa import best_level, host_levels
 from primlet.engines.cpu.runtime import CpuRuntime
 from primlet.engines.engine import runtime_of
 
@@ -46,6 +48,14 @@ def described(device):
     runtime = CpuRuntime()
     runtime.name, runtime.device = f"{device.engine}:{device.kind}", device
     return pl.Engine(runtime)
+
+
+@functools.cache
+def weaker_cpu_engines():
+    """By name: the cpu engine at each instruction set that this machine has below the one in use."""
+    levels = host_levels()
+    weaker = levels[: levels.index(best_level())] if levels else []
+    return {f"cpu:{isa.name}": pl.Engine(CpuRuntime(isa)) for isa in weaker}
 
 
 def configured_as(engine, device):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from primlet.core.errors import bad_descriptor
@@ -14,30 +14,29 @@ from primlet.core.errors import bad_descriptor
 class DataType(StrEnum):
     """An element type. Members equal their names: `DataType.F32 == "f32"`."""
 
-    numpy: np.dtype[Any]
+    numpy_name: str
     size: int
 
-    F64 = "f64", np.float64
-    F32 = "f32", np.float32
-    BF16 = "bf16", ml_dtypes.bfloat16
-    F16 = "f16", np.float16
-    F8_E5M2 = "f8_e5m2", ml_dtypes.float8_e5m2
-    F8_E4M3 = "f8_e4m3", ml_dtypes.float8_e4m3fn
-    S8 = "s8", np.int8
-    U8 = "u8", np.uint8
-    S16 = "s16", np.int16
-    U16 = "u16", np.uint16
-    S32 = "s32", np.int32
-    U32 = "u32", np.uint32
-    S64 = "s64", np.int64
-    U64 = "u64", np.uint64
-    BOOLEAN = "boolean", np.bool_
+    F64 = "f64", "float64", 8
+    F32 = "f32", "float32", 4
+    BF16 = "bf16", "bfloat16", 2
+    F16 = "f16", "float16", 2
+    F8_E5M2 = "f8_e5m2", "float8_e5m2", 1
+    F8_E4M3 = "f8_e4m3", "float8_e4m3fn", 1
+    S8 = "s8", "int8", 1
+    U8 = "u8", "uint8", 1
+    S16 = "s16", "int16", 2
+    U16 = "u16", "uint16", 2
+    S32 = "s32", "int32", 4
+    U32 = "u32", "uint32", 4
+    S64 = "s64", "int64", 8
+    U64 = "u64", "uint64", 8
+    BOOLEAN = "boolean", "bool", 1
 
-    def __new__(cls, name: str, scalar_type: Any) -> DataType:
+    def __new__(cls, name: str, numpy_name: str, size: int) -> DataType:
         member = str.__new__(cls, name)
         member._value_ = name
-        member.numpy = np.dtype(scalar_type)
-        member.size = member.numpy.itemsize
+        member.numpy_name, member.size = numpy_name, size
         return member
 
     def __repr__(self) -> str:
@@ -47,11 +46,19 @@ class DataType(StrEnum):
     def of(dtype: Any) -> DataType:
         """The member for oneDNN's name, a NumPy type or a torch type."""
         name = str(dtype).removeprefix("torch.")
-        if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and dtype in _SCALAR_TYPES):
+        if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and _is_scalar_type(dtype)):
             name = np.dtype(dtype).name
         if name not in _BY_NAME:
             raise bad_descriptor("unsupported datatype", f"{dtype!r} is not one of {', '.join(DataType)}")
         return _BY_NAME[name]
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if hasattr(np, self.numpy_name):
+            return np.dtype(self.numpy_name)
+        import ml_dtypes  # only now, since it takes from 60 ms to a second, depending on NumPy's version
+
+        return np.dtype(getattr(ml_dtypes, self.numpy_name))
 
     @property
     def bits(self) -> int:
@@ -85,5 +92,9 @@ class DataType(StrEnum):
         return self.unsigned if self is DataType.BOOLEAN or (self.is_float and self.size < 4) else self
 
 
-_BY_NAME = {name: member for member in DataType for name in (member.value, member.numpy.name)}
-_SCALAR_TYPES = {float, int, bool, np.longlong, np.ulonglong, *(member.numpy.type for member in DataType)}
+_BY_NAME = {name: member for member in DataType for name in (member.value, member.numpy_name)}
+
+
+def _is_scalar_type(candidate: type) -> bool:
+    """NumPy would guess a type for an abstract class such as `numpy.floating`, and take `object` for any other."""
+    return candidate in (bool, int, float, *np.sctypeDict.values())

@@ -22,6 +22,10 @@ class DeviceInfo:
     max_argument_bytes: int = 0
     max_cluster_size: int = 1
     """How many work-groups can run as one cluster that shares local memory. 1 means that there are no clusters."""
+    vector_bytes: int = 0
+    """The width of the vectors that the `cpu` engine compiles for, or 0 if it cannot."""
+    cache_bytes: int = 1 << 20
+    """The size of a CPU core's second cache."""
 
     @property
     def label(self) -> str:

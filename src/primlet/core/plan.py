@@ -35,15 +35,18 @@ class KernelSpec:
     sub_group_size: int = 1
     cluster_size: int = 1
     """How many of the device's own work-groups make up one group of `group_size` items."""
+    flushes_denormals: bool = False
+    """On a CPU, whether it runs with denormals taken as 0, which spares the processor's slow path for them."""
 
     def __repr__(self) -> str:
-        rest = self.constants, self.real, self.parameters, self.group_size, self.sub_group_size, self.cluster_size
+        _, *rest = vars(self).values()
         return f"{self.builder.__module__}.{self.builder.__qualname__}{rest!r}"
 
 
 class Launch(NamedTuple):
     kernel: KernelSpec
     groups: int = 1
+    """Work-groups on a GPU, and on a CPU the units of work that threads divide."""
 
 
 @dataclass(frozen=True)
@@ -61,3 +64,7 @@ class Plan:
     scratch_bytes: int = 0
     alignments: tuple[int, ...] = ()
     """What each operand's address must be a multiple of."""
+    most_threads: int = 1
+    """How many CPU threads the work repays."""
+    most_members: int = 1
+    """How many of them can share one unit."""

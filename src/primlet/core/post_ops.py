@@ -11,12 +11,12 @@ from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 
 MAX_POST_OPS = 32
-_FLOAT_SCALARS = tuple(dtype.numpy.type for dtype in DataType if dtype.is_float)  # bf16 and f8 are not `Real`
+_FLOAT_NAMES = tuple(dtype.numpy_name for dtype in DataType if dtype.is_float)  # bf16 and f8 are not `Real`
 
 
 def real_number(name: str, value: Any) -> float:
     """`value` as a float, if it is a Python or NumPy number."""
-    if not isinstance(value, numbers.Real) and type(value) not in _FLOAT_SCALARS:
+    if not isinstance(value, numbers.Real) and type(value).__name__ not in _FLOAT_NAMES:
         raise InvalidArgumentError(f"{name} is {value!r} but must be a real number")
     try:
         return float(value)

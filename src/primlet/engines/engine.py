@@ -12,6 +12,7 @@ from primlet.core.arrays import dlpack
 from primlet.core.arrays.registry import DLPACK_IMPORTERS
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
+from primlet.engines.cpu.isa import best_level
 from primlet.engines.cpu.runtime import CpuRuntime
 from primlet.engines.cuda import devices as cuda_devices
 from primlet.engines.runtime import Runtime
@@ -84,7 +85,7 @@ def runtime_of(spec: Any) -> Runtime:
 @functools.cache
 def _named_runtime(name: str) -> Runtime:
     if name == "cpu":
-        return CpuRuntime()
+        return CpuRuntime(best_level())
     if match := _SYCL_NAME.fullmatch(name):
         device = sycl_devices.select(sycl_devices.usable_devices(), match[1], int(match[2] or 0))
         return _sycl_runtime(_default_queue(device))

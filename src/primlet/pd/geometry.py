@@ -30,6 +30,10 @@ class Geometry(NamedTuple):
         return prod(dim.extent for dim in self.axis)
 
 
+def divide_up(count: int, divisor: int) -> int:
+    return -(-count // divisor)
+
+
 def fold(dims: tuple[int, ...], axes: tuple[int, ...], tensors: Mapping[str, MemoryDesc]) -> Geometry:
     """All of `tensors` are plain."""
     first = next(iter(tensors))

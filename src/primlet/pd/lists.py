@@ -8,6 +8,19 @@ from primlet.pd.cpu import softmax as cpu
 from primlet.pd.gpu import softmax as gpu
 from primlet.pd.implementation import Implementation
 
+_CPU_SOFTMAX = (
+    cpu.RowsForward,
+    cpu.RowsBackward,
+    cpu.ColumnsForward,
+    cpu.ColumnsBackward,
+    cpu.StridedForward,
+    cpu.StridedBackward,
+    cpu.BlockedForward,
+    cpu.BlockedBackward,
+    cpu.RefForward,
+    cpu.RefBackward,
+)
+
 _GPU_SOFTMAX = (
     gpu.RowsForward,
     gpu.RowsBackward,
@@ -20,7 +33,7 @@ _GPU_SOFTMAX = (
 )
 
 IMPLEMENTATIONS: dict[tuple[str, str], tuple[type[Implementation[Any]], ...]] = {
-    ("softmax", "cpu"): (cpu.RefForward, cpu.RefBackward),
+    ("softmax", "cpu"): _CPU_SOFTMAX,
     ("softmax", "sycl"): _GPU_SOFTMAX,
     ("softmax", "cuda"): _GPU_SOFTMAX,
 }

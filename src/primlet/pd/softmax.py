@@ -24,6 +24,10 @@ class SoftmaxPd(Implementation[SoftmaxProblem]):
         """Valid once the checks have found every tensor plain."""
         return fold(self.problem.dims, self.problem.axes, self.problem.tensors)
 
+    @property
+    def first_input(self) -> str:
+        return self.problem.inputs[0]
+
     def check_direction(self, *, forward: bool) -> Checks:
         yield self.problem.is_forward == forward, Reason.PROP_KIND, f"this is {self.problem.prop_kind}"
 
@@ -38,6 +42,18 @@ class SoftmaxPd(Implementation[SoftmaxProblem]):
 
     def check_attr_mask(self) -> Checks:
         yield self.attr.only(FUSED_ATTRIBUTES), Reason.ATTR, f"{(self.attr.mask & ~FUSED_ATTRIBUTES).name} is set"
+
+    def check_one_axis(self, geometry: Geometry) -> Checks:
+        detail = f"the strides do not let axes {self.problem.axes} merge into one"
+        yield len(geometry.axis) == 1, Reason.LAYOUT.format(self.first_input), detail
+
+    def check_contiguous_axis(self) -> Checks:
+        stride = self.geometry.axis[0].strides[self.first_input]
+        yield stride == 1, Reason.LAYOUT.format(self.first_input), f"axis stride is {stride} but must be 1"
+
+    def check_contiguous_batch(self) -> Checks:
+        stride = self.geometry.batch[-1].strides[self.first_input]
+        yield stride == 1, Reason.LAYOUT.format(self.first_input), "no other dimension has stride 1"
 
     def has_type(self, dtype: DataType) -> bool:
         return dtype is not DataType.F64 or self.device.has_f64

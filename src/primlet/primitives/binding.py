@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from primlet.core.arrays.kind import ArrayInfo
@@ -15,6 +15,7 @@ from primlet.engines.memory import Memory, copy_to_host, host_values
 from primlet.engines.runtime import Launcher
 from primlet.primitives.checks import byte_span, check_arrays, check_overlap
 from primlet.primitives.compiled import Compiled
+from primlet.primitives.repeats import Repeat, repeat_of
 from primlet.verbose import events
 from primlet.verbose.settings import Flag
 from primlet.verbose.sinks import wants
@@ -23,8 +24,10 @@ from primlet.verbose.sinks import wants
 class Binding:
     """Arrays come in the order of `problem.tensors`. One made while verbose is on times and reports its calls."""
 
-    def __init__(self, compiled: Compiled, arrays: Sequence[Any], stream: Any) -> None:
-        """`stream` is in the engine's own form."""
+    def __init__(
+        self, compiled: Compiled, arrays: Sequence[Any], stream: Any, allocate: Callable[[], Any] | None = None
+    ) -> None:
+        """`stream` is in the engine's own form. With `allocate`, the binding's `repeat` makes its own output."""
         infos = [describe(array) for array in arrays]
         check_arrays(compiled.problem, compiled.runtime, infos)
         self._compiled, self._infos, self._stream = compiled, infos, stream
@@ -36,6 +39,7 @@ class Binding:
         self._launch_aligned: Launcher
         self._launch_anywhere: Launcher
         self._launch_unaligned: Launcher | None = None
+        self.repeat: Repeat | None = None
         if compiled.aligned is None:
             self._launch_aligned = self._launch_anywhere = lambda arrays, addresses, scalars: 0.0
         elif any(self._staged):
@@ -43,6 +47,8 @@ class Binding:
         else:
             self._launch_aligned = compiled.aligned.executable.bind(arrays, infos, stream, self._is_timed)
             self._launch_anywhere = self._launch_by_alignment
+            if not self._is_timed:
+                self.repeat = repeat_of(compiled, self._launch_aligned, arrays, self._overlap_windows, allocate)
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
         addresses, low_bits = [], 0

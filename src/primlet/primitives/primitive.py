@@ -12,6 +12,7 @@ from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.binding import Binding
 from primlet.primitives.checks import bad_argument, checked_scale
 from primlet.primitives.compiled import primitive_cache
+from primlet.primitives.repeats import Repeat, with_latest
 from primlet.verbose import events
 from primlet.verbose.reasons import Reason
 from primlet.verbose.sinks import is_listening
@@ -40,6 +41,7 @@ class Primitive:
         }
         self._scalars, self._real = problem.scalars, problem.real
         self._bindings: dict[object, Binding] = {}
+        self._recent: tuple[Repeat, ...] = ()
 
     @property
     def desc(self) -> PrimitiveDesc:
@@ -61,6 +63,10 @@ class Primitive:
         if self._has_attr or src_scale is not None or dst_scale is not None or post_op_args is not None:
             scalars = self._scale_values({"src_scale": src_scale, "dst_scale": dst_scale})
             arrays[-1:-1] = self._post_op_arrays({} if post_op_args is None else post_op_args)
+        if stream is None and not is_listening():
+            for repeat in self._recent:
+                if repeat(scalars, *arrays) is not None:
+                    return
         try:
             binding = None if is_listening() else self._bindings[stream, *signatures_of(arrays)]
         except (KeyError, TypeError):  # a new signature, an array to adopt first, or a stream that cannot be a key
@@ -69,6 +75,8 @@ class Primitive:
             arrays = self._adopted(arrays)
             binding = self._binding_for(arrays, stream)
         binding.run(arrays, scalars)
+        if binding.repeat and stream is None:
+            self._recent = with_latest(self._recent, binding.repeat)
 
     def _binding_for(self, arrays: Sequence[Any], stream: Any) -> Binding:
         native_stream = None if stream is None else self._compiled.runtime.native_stream(stream)

@@ -15,6 +15,7 @@ from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.binding import Binding
 from primlet.primitives.checks import checked_scale
 from primlet.primitives.compiled import primitive_cache
+from primlet.primitives.repeats import Repeat, with_latest
 from primlet.primitives.request import Request
 from primlet.verbose.sinks import is_listening
 
@@ -35,7 +36,9 @@ class _Shortcut(NamedTuple):
 
 
 _shortcuts: dict[Hashable, _Shortcut] = {}
-primitive_cache.on_resize.append(_shortcuts.clear)
+_recent: dict[Hashable, tuple[Repeat, ...]] = {}
+"""By settings, for calls without scales or post-ops."""
+primitive_cache.on_resize += _shortcuts.clear, _recent.clear
 
 
 def run(
@@ -47,6 +50,17 @@ def run(
     dst_scale: float | None,
 ) -> Any:
     """`settings` are a `Request`'s fields before its inputs, then the axis's type, since as a key 1.0 equals 1."""
+    is_scaled = result_scale is not None or dst_scale is not None
+    is_bare = post_ops is NO_POST_OPS and not is_scaled
+    if is_bare and not is_listening():
+        try:
+            recent = _recent.get(settings, ())
+        except TypeError:  # an option that the checks will refuse
+            recent, is_bare = (), False
+        for repeat in recent:
+            if (result := repeat((), *inputs) if out is None else repeat((), *inputs, out)) is not None:
+                return result
+
     arrays, chain_key = [*inputs], None
     if post_ops is not NO_POST_OPS:
         post_ops = checked_chain(post_ops)
@@ -74,12 +88,14 @@ def run(
         if key is not None and primitive_cache.capacity and not is_listening():
             if len(_shortcuts) >= primitive_cache.capacity:
                 _shortcuts.clear()  # the primitives stay cached, so each refill costs only a dispatch
+                _recent.clear()
             _shortcuts[key] = shortcut
     elif shortcut.allocate is not None:
         arrays.append(shortcut.allocate())
 
-    is_scaled = result_scale is not None or dst_scale is not None
     shortcut.binding.run(arrays, _scalars(result_scale, dst_scale, shortcut.real) if is_scaled else ())
+    if is_bare and shortcut.binding.repeat and primitive_cache.capacity:
+        _recent[settings] = with_latest(_recent.get(settings, ()), shortcut.binding.repeat)
     return arrays[-1]
 
 
@@ -104,7 +120,7 @@ def _prepare(request: Request, arrays: list[Any], result_scale: float | None, ds
     if request.out is None:
         allocate = _allocator(arrays[0], problem.tensors[problem.output], stream)
         arrays.append(allocate())
-    return _Shortcut(Binding(compiled, arrays, stream), allocate, problem.real)
+    return _Shortcut(Binding(compiled, arrays, stream, allocate), allocate, problem.real)
 
 
 def _allocator(like: Any, desc: MemoryDesc, stream: Any) -> Callable[[], Any]:

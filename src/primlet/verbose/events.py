@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from pathlib import Path
 from types import FrameType
 
 from primlet.core.errors import Rejection, descriptor_observers
@@ -12,13 +12,14 @@ from primlet.verbose.reasons import Reason
 from primlet.verbose.settings import Flag
 from primlet.verbose.sinks import emit
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
 
 
 def source_of(frame: FrameType) -> tuple[str, int]:
     """A frame's file, within the package if it is ours, and its line."""
-    path = Path(frame.f_code.co_filename)
-    return path.relative_to(_PACKAGE.parent).as_posix() if _PACKAGE in path.parents else path.name, frame.f_lineno
+    path = frame.f_code.co_filename
+    start = os.path.dirname(_PACKAGE if path.startswith(_PACKAGE + os.sep) else path)
+    return os.path.relpath(path, start or None), frame.f_lineno
 
 
 def executed(info: Info, milliseconds: float, started: float) -> None:

@@ -16,6 +16,7 @@ class Reason(StrEnum):
 
     # It is sound, but this implementation does not take it.
     PROP_KIND = "bad propagation kind"
+    ISA = "unsupported isa"
     DATA_TYPE = "unsupported datatype"
     DATA_TYPES = "tensors {} and {} have inconsistent datatypes"
     FORMAT_KIND = "unsupported format kind"

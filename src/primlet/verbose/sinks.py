@@ -8,7 +8,6 @@ import platform
 import sys
 import threading
 import time
-from importlib import metadata
 
 from primlet.verbose.formats import Info
 from primlet.verbose.settings import Flag, Settings, state
@@ -61,6 +60,8 @@ class _Printer:
             print(block, end="", file=sys.stdout, flush=True)
 
     def _header(self, settings: Settings) -> list[str]:
+        from importlib import metadata  # it would add half to the time that importing primlet takes
+
         lines = [
             f"info,primlet v{metadata.version('primlet')}",
             f"info,cpu,runtime:{self._runtimes['cpu']},nthr:{os.cpu_count()}",

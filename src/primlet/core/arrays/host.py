@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, strided_desc
+from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, Glance, strided_desc
 from primlet.core.format_tags import parse_tag
 from primlet.core.memory_desc import MemoryDesc
 
@@ -22,6 +23,9 @@ class NumpyKind(ArrayKind):
 
     def address(self, array: HostArray) -> int:
         return array.ctypes.data
+
+    def glance(self, array: HostArray) -> Glance:
+        return Glance(None, operator.attrgetter("dtype"))
 
     def describe(self, array: HostArray) -> ArrayInfo:
         size = array.itemsize or 1

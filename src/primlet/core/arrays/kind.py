@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from primlet.core.memory_desc import MemoryDesc
 
@@ -23,6 +23,16 @@ class ArrayInfo:
     writable: bool = True
     addressable: bool = True
     """False if `desc` describes a copy, because the array's strides or byte order are beyond a descriptor."""
+
+
+class Glance(NamedTuple):
+    """How C code tells that two arrays have one signature."""
+
+    source: Any
+    """What gives the address and the layout: None for the buffer protocol, or the capsule of a DLPack exchange API.
+    A function gives the address alone."""
+    summarise: Callable[[Any], Any]
+    """Gives the rest of the signature."""
 
 
 class ArrayKind(ABC):
@@ -48,6 +58,9 @@ class ArrayKind(ABC):
 
         `stream` is where they are first written, in the engine's own form, or None for the current one.
         """
+
+    def glance(self, array: Any) -> Glance:
+        return Glance(self.address, self.signature)
 
     def allocation(self, array: Any) -> Any:
         """The object that owns the array's memory. On a SYCL device it is a dpctl USM memory object."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, strided_desc
+from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, Glance, strided_desc
 from primlet.core.arrays.xpu import queue_at, usm_memory_at
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
@@ -27,6 +27,11 @@ class TorchKind(ArrayKind):
         _require_strided(array)
         return array.shape, array.stride(), array.dtype, _xpu_queue(array) if array.is_xpu else array.device
 
+    def glance(self, array: torch.Tensor) -> Glance:
+        exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+        # DLPack does not tell an XPU tensor's queue.
+        return Glance(exchange_api, _is_refused) if exchange_api and not array.is_xpu else super().glance(array)
+
     def describe(self, array: torch.Tensor) -> ArrayInfo:
         _require_strided(array)
         if not (array.is_cpu or array.is_cuda or array.is_xpu):
@@ -41,7 +46,7 @@ class TorchKind(ArrayKind):
         return usm_memory_at(storage.data_ptr(), storage.nbytes(), _xpu_queue(array))
 
     def allocator(self, like: torch.Tensor, desc: MemoryDesc, stream: Any) -> Callable[[], torch.Tensor]:
-        dtype, strides = getattr(torch, desc.dtype.numpy.name), desc.strides[: like.ndim]
+        dtype, strides = getattr(torch, desc.dtype.numpy_name), desc.strides[: like.ndim]
         allocate = functools.partial(torch.empty_strided, like.shape, strides, dtype=dtype, device=like.device)
         if stream is None or not like.is_cuda:
             return allocate
@@ -66,6 +71,11 @@ def _require_strided(tensor: torch.Tensor) -> None:
         raise InvalidArgumentError(
             "the tensor is sparse, nested or lazily negated; call to_dense(), to_padded_tensor() or resolve_neg() first"
         )
+
+
+def _is_refused(tensor: torch.Tensor) -> bool:
+    """The refusals of `signature` that DLPack does not make itself."""
+    return (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg()
 
 
 def _xpu_queue(tensor: torch.Tensor) -> Any:

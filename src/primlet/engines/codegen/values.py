@@ -82,6 +82,10 @@ class TracedMath(ABC):
     def float_function(self, name: str, *arguments: Traced) -> Traced:
         """C's fabs, sqrt, rint or fma."""
 
+    def type_like(self, value: Traced, dtype: DataType) -> ir.Type:
+        """The type of `value` once its elements are `dtype`."""
+        return llvm_type(dtype)
+
     def constant(self, number: float, dtype: DataType) -> Traced:
         return Traced(self, llvm_type(dtype)(float(number) if dtype.is_float else int(number)), dtype)
 
@@ -133,10 +137,10 @@ class TracedMath(ABC):
             instruction = "sitofp" if source.is_signed_integer else "uitofp"
         else:
             instruction = "trunc" if dtype.size < source.size else "sext" if source.is_signed_integer else "zext"
-        return Traced(self, getattr(self.builder, instruction)(value.node, llvm_type(dtype)), dtype)
+        return Traced(self, getattr(self.builder, instruction)(value.node, self.type_like(value, dtype)), dtype)
 
     def bitcast(self, value: Traced, dtype: DataType) -> Traced:
-        return Traced(self, self.builder.bitcast(value.node, llvm_type(dtype)), dtype)
+        return Traced(self, self.builder.bitcast(value.node, self.type_like(value, dtype)), dtype)
 
     def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
         return None

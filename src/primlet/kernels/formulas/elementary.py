@@ -25,6 +25,8 @@ _ATANH_TERMS = {DataType.F32: 4, DataType.F64: 10}
 
 # A minimax fit of 2^f on [-1/2, 1/2] with the constant term held at 1, highest power first.
 _EXP2_FIT = (0.00132647005, 0.00967153441, 0.0555073395, 0.240222424, 0.693147004, 1.0)
+# The same on [0, 1], for hardware that splits off the floor.
+EXP2_FIT_FROM_FLOOR = (0.00186713017, 0.00901702978, 0.0557999127, 0.240164444, 0.693151295, 1.0)
 
 # Chebyshev fits of Phi(-s) * exp(s^2 / 2) / t in 2t - 1, with t = 1 / (1 + s / 4), for s up to where Phi underflows.
 # fmt: off

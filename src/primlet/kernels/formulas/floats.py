@@ -1,9 +1,6 @@
 """The bit layouts of the float types."""
 
-import functools
 from typing import NamedTuple
-
-import ml_dtypes
 
 from primlet.core.data_types import DataType
 
@@ -23,7 +20,15 @@ class FloatFormat(NamedTuple):
         return 1.5 * 2.0**self.mantissa_bits
 
 
-@functools.cache
+_FORMATS = {
+    DataType.F64: FloatFormat(52, 1023, (2 - 2**-52) * 2.0**1023),
+    DataType.F32: FloatFormat(23, 127, (2 - 2**-23) * 2.0**127),
+    DataType.BF16: FloatFormat(7, 127, (2 - 2**-7) * 2.0**127),
+    DataType.F16: FloatFormat(10, 15, 65504.0),
+    DataType.F8_E5M2: FloatFormat(2, 15, 57344.0),
+    DataType.F8_E4M3: FloatFormat(3, 7, 448.0),
+}
+
+
 def float_format(dtype: DataType) -> FloatFormat:
-    info = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
-    return FloatFormat(int(info.nmant), 1 - int(info.minexp), float(info.max))
+    return _FORMATS[dtype]

@@ -13,8 +13,8 @@ from primlet.kernels.gpu.operands import Access, Operand, Operands, Side, extent
 from primlet.kernels.gpu.softmax import Softmax
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.gpu.walk import Walk
-from primlet.pd.geometry import Dim, Geometry
-from primlet.pd.gpu.tilings import Tiler, divide_up
+from primlet.pd.geometry import Dim, Geometry, divide_up
+from primlet.pd.gpu.tilings import Tiler
 from primlet.pd.softmax_problem import SoftmaxProblem
 
 _MOST_STEPS_FOR_A_GROUP = 1 << 14

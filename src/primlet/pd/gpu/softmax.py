@@ -93,20 +93,14 @@ class Backward(GpuSoftmaxPd):
 
 
 class _OneAxis(GpuSoftmaxPd):
-    @property
-    def first_input(self) -> str:
-        return self.problem.inputs[0]
-
     def strategy_checks(self) -> Checks:
-        detail = f"the strides do not let axes {self.problem.axes} merge into one"
-        yield len(self.geometry.axis) == 1, Reason.LAYOUT.format(self.first_input), detail
+        yield from self.check_one_axis(self.geometry)
 
 
 class _ContiguousAxis(_OneAxis):
     def strategy_checks(self) -> Checks:
         yield from super().strategy_checks()
-        stride = self.geometry.axis[0].strides[self.first_input]
-        yield stride == 1, Reason.LAYOUT.format(self.first_input), f"axis stride is {stride} but must be 1"
+        yield from self.check_contiguous_axis()
 
 
 class Rows(_ContiguousAxis):
@@ -141,8 +135,7 @@ class Columns(_OneAxis):
 
     def strategy_checks(self) -> Checks:
         yield from super().strategy_checks()
-        stride = self.geometry.batch[-1].strides[self.first_input]
-        yield stride == 1, Reason.LAYOUT.format(self.first_input), "no other dimension has stride 1"
+        yield from self.check_contiguous_batch()
 
     def plan(self, *, aligned: bool) -> Plan:
         tiler = self.tiler(aligned=aligned)

@@ -10,19 +10,16 @@ from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.kernels.gpu.operands import Access
 from primlet.kernels.gpu.tiling import Tiling
-from primlet.pd.geometry import Dim, Geometry
-from primlet.pd.gpu.tuning import Tuning
+from primlet.pd.geometry import Dim, Geometry, divide_up
+from primlet.pd.gpu.tuning import Clusters, Tuning
 from primlet.pd.problem import Problem
 
 _LONG_CHAIN = 4
 """Each step of a chain is repeated for every value of a tile, so longer chains get half the tile."""
 _RAGGED_FROM_PACKS = 16
 """Shorter rows would spend too much on their edges, and take narrower packs instead."""
+_MOST_STAGED_ROWS = 8
 _REF_ROW_FOR_ONE_ITEM = 64
-
-
-def divide_up(count: int, divisor: int) -> int:
-    return -(-count // divisor)
 
 
 def power_of_two_above(count: int) -> int:
@@ -48,18 +45,17 @@ class Tiler:
 
     @property
     def longest_resident_row(self) -> int:
-        tuning = self.tuning
-        in_cluster = tuning.max_cluster_size * tuning.max_group_size * self._values(tuning.values_per_item)
-        return in_cluster if self._has_clusters else tuning.max_group_size * self._values(tuning.values_per_item)
+        groups = self._clusters.most_groups if self._clusters else 1
+        return groups * self.tuning.max_group_size * self._values(self.tuning.values_per_item)
 
     def resident_rows(self) -> Tiling:
-        tuning, length, (width, ragged) = self.tuning, self.geometry.length, self._row_packs
         if self._is_staged:
             return self._staged_rows()
-        values = self._values(tuning.values_per_item)
-        is_cluster = self._has_clusters and length > tuning.clusters_above
-        if is_cluster:
-            values = self._values(tuning.cluster_values * len(self.problem.inputs))
+        tuning, length, (width, ragged) = self.tuning, self.geometry.length, self._row_packs
+        clusters = self._clusters if self._clusters and length >= self._clusters.from_length else None
+        values = self._values(
+            clusters.values_per_item * len(self.problem.inputs) if clusters else tuning.values_per_item
+        )
         row_packs = length // width
         fewest_members = min(tuning.fewest_members, power_of_two_above(row_packs))
         team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))
@@ -72,24 +68,21 @@ class Tiler:
             width=width,
             rows_per_item=1 if ragged else min(tuning.rows_per_item, power_of_two_below(values // (packs * width))),
             ragged=ragged,
-            cluster_size=min(tuning.max_cluster_size, max(1, team_size // tuning.cluster_group_size))
-            if is_cluster
-            else 1,
+            cluster_size=min(clusters.most_groups, team_size // clusters.group_size) if clusters else 1,
         )
 
     def _staged_rows(self) -> Tiling:
-        tuning, length, values = self.tuning, self.geometry.length, self._values(self.tuning.staged_values)
+        tuning, length, values = self.tuning, self.geometry.length, self._values(self.tuning.values_per_item)
         team_size = power_of_two_above(divide_up(length, values))
         packs = size_class(divide_up(length, team_size))
         # A group's rows must start on a pack's boundary, whatever their length and type.
         group_size = max(tuning.group_size, team_size * MAX_ACCESS_BYTES)
-        rows_per_item = power_of_two_below(values // packs)
+        rows_per_item = min(_MOST_STAGED_ROWS, power_of_two_below(values // packs))
         return Tiling(group_size, tuning.sub_group_size, team_size, packs, rows_per_item=rows_per_item, staged=True)
 
     def streamed_rows(self) -> Tiling:
         tuning, (width, _) = self.tuning, self._row_packs
-        packs = max(1, self._values(tuning.streamed_values) // width)
-        team_size = tuning.streamed_group_size or tuning.max_group_size
+        packs, team_size = max(1, self._values(tuning.streamed_values) // width), tuning.streamed_group_size
         return Tiling(team_size, tuning.sub_group_size, team_size, packs, width, ragged=width > 1)
 
     def columns(self) -> Tiling:
@@ -121,8 +114,8 @@ class Tiler:
         return Access.STRIDED if pack_dim.strides[name] else Access.UNIFORM
 
     @property
-    def _has_clusters(self) -> bool:
-        return self.tuning.max_cluster_size > 1 and self.problem.real is DataType.F32
+    def _clusters(self) -> Clusters | None:
+        return self.tuning.clusters if self.problem.real is DataType.F32 else None
 
     @property
     def _is_staged(self) -> bool:

@@ -8,6 +8,18 @@ from primlet.core.device_info import DeviceInfo
 
 
 @dataclass(frozen=True)
+class Clusters:
+    """Small work-groups with large tiles: several share a compute unit, so one loads while another stores."""
+
+    most_groups: int
+    from_length: int = 16385
+    values_per_item: int = 64
+    """Of each input."""
+    group_size: int = 128
+    """Groups grow beyond this only once the cluster has all that it can."""
+
+
+@dataclass(frozen=True)
 class Tuning:
     sub_group_size: int
     pack_bytes: int
@@ -27,16 +39,14 @@ class Tuning:
     """A team takes at least this many neighbouring packs at once, so that accesses cover whole cache lines."""
     busy_items: int
     """With fewer items than this the device idles, and long rows are split."""
+    streamed_group_size: int
+    """For a kernel that loops along a row."""
     hardware_exp: bool = True
     rows_per_item: int = 2
+    """The most short rows that an item holds. More of them keep more loads in flight."""
     staged_up_to: int = 0
     """The longest row that goes through local memory when wide packs do not divide it."""
-    staged_values: int = 16
-    max_cluster_size: int = 1
-    clusters_above: int = 16384
-    cluster_values: int = 64
-    cluster_group_size: int = 128
-    streamed_group_size: int = 0
+    clusters: Clusters | None = None
 
 
 # No Intel GPU has timed these. They are the largest tiles that Intel's compiler keeps in registers.
@@ -51,6 +61,7 @@ _XE = Tuning(
     max_group_size=512,
     fewest_members=4,
     busy_items=0,
+    streamed_group_size=512,
 )
 _XE_SMALL_REGISTERS = replace(_XE, values_per_item=16, streamed_values=16, column_values=8, column_width=1)
 _ITEMS_PER_XE_UNIT = 8 * 16  # threads on a vector engine, times lanes
@@ -67,10 +78,11 @@ _CPU = Tuning(
     max_group_size=64,
     fewest_members=16,
     busy_items=64 * 16,  # a constant, so that results do not depend on the number of cores
+    streamed_group_size=64,
     hardware_exp=False,
 )
 
-
+# Timed on an H100.
 _NVIDIA = Tuning(
     sub_group_size=32,
     pack_bytes=16,
@@ -82,6 +94,7 @@ _NVIDIA = Tuning(
     max_group_size=1024,
     fewest_members=8,
     busy_items=0,
+    streamed_group_size=1024,
     rows_per_item=4,
     staged_up_to=128,
 )
@@ -93,7 +106,7 @@ def tuning_for(device: DeviceInfo) -> Tuning:
         return replace(
             _NVIDIA,
             busy_items=device.compute_units * _ITEMS_PER_MULTIPROCESSOR,
-            max_cluster_size=device.max_cluster_size,
+            clusters=Clusters(device.max_cluster_size) if device.max_cluster_size > 1 else None,
         )
     if device.kind == "cpu":
         return _CPU

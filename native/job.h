@@ -1,0 +1,27 @@
+/* A compiled kernel with its fixed arguments, as a Python object. */
+#pragma once
+
+#include <Python.h>
+
+#include "team.h"
+
+/* A chain of 32 post-ops reads up to 64 tensors, beside two inputs and the output. */
+enum { MOST_OPERANDS = 67, MOST_SCALARS = 2 };
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *code_owner;
+    PyObject *fixed_arguments; /* bytes */
+    Py_ssize_t operand_count, scalar_count;
+    Work work;
+} Job;
+
+extern PyType_Spec job_spec;
+
+bool job_check(PyObject *object);
+
+/* Runs without the GIL. `given` holds the operands' addresses, then the scalars. False means an exception is set. */
+bool job_run(const Job *job, const Argument *given);
+
+/* Puts a sequence of numbers in its place in `given`. */
+bool job_read_scalars(const Job *job, PyObject *scalars, Argument *given);

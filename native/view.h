@@ -1,0 +1,21 @@
+/* Reads an array's address and layout without running Python code. */
+#pragma once
+
+#include <Python.h>
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MOST_RANK = 12 };
+
+typedef struct {
+    char *address;
+    int64_t rank;
+    int64_t traits; /* whatever else the protocol tells of the array: its type, its device, whether it is read-only */
+    int64_t shape[MOST_RANK], strides[MOST_RANK];
+} View;
+
+/* `source` is as for `Glance` in primlet/core/arrays/kind.py. If the result is false, an exception may be set. */
+bool view_read(PyObject *source, PyObject *array, View *view);
+
+bool view_same_layout(const View *left, const View *right);

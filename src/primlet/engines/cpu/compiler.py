@@ -1,0 +1,69 @@
+"""From a kernel's description to an object file, and from there to code in this process."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from primlet.core.plan import KernelSpec
+from primlet.engines import disk_cache
+from primlet.engines.cpu.isa import Isa
+
+_ENTRY_NAME = "primlet"
+
+# A child that was forked in the middle of a compile would find llvmlite's own lock taken for good.
+_llvm_lock = threading.Lock()
+os.register_at_fork(before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release)
+
+
+class MachineCode(NamedTuple):
+    address: int
+    owner: Any
+    """The address is valid while this lives."""
+
+
+def compile_object(spec: KernelSpec, isa: Isa) -> bytes:
+    """`isa` need not be this machine's."""
+    from primlet.engines.cpu.vector_ops import trace  # not needed while the disk cache is warm
+
+    text = str(trace(spec, isa, _ENTRY_NAME))
+    with _llvm_lock, _target_machine(isa) as machine, llvm.create_context() as context:
+        with llvm.parse_assembly(text, context) as module:
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            # Kernels come unrolled and in vectors, so the cheapest pipeline is enough.
+            tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+            tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+            passes = llvm.create_pass_builder(machine, tuning)
+            passes.getModulePassManager().run(module, passes)
+            return bytes(machine.emit_object(module))
+
+
+@functools.lru_cache(maxsize=1024)
+def load_kernel(spec: KernelSpec, isa: Isa) -> MachineCode:
+    target = f"{_triple(isa)} {isa.cpu} {_features(isa)}"
+    code = disk_cache.fetch(spec, target, ("llvmlite",), lambda: compile_object(spec, isa))
+    with _llvm_lock:
+        linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(isa))
+        linker.add_object_file(llvm.ObjectFileRef.from_data(code))
+        linker.finalize_object()
+        return MachineCode(linker.get_function_address(_ENTRY_NAME), linker)
+
+
+def _triple(isa: Isa) -> str:
+    _, _, system = llvm.get_process_triple().partition("-")
+    return f"{isa.architecture}-{system}"
+
+
+def _features(isa: Isa) -> str:
+    return ",".join(f"+{feature}" for feature in isa.features)
+
+
+def _target_machine(isa: Isa) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(_triple(isa))
+    return target.create_target_machine(isa.cpu, _features(isa), opt=2, reloc="pic", codemodel="small")

@@ -1,0 +1,66 @@
+"""Plans made ready to run: by the C launcher, or for the reference, by NumPy."""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from primlet.core.arrays.kind import ArrayInfo
+from primlet.core.plan import Plan
+from primlet.engines.cpu import _launcher
+from primlet.engines.cpu.isa import Isa
+from primlet.engines.cpu.numpy_math import NumpyMath
+from primlet.engines.runtime import Launcher
+
+
+class JitExecutable:
+    """The kernel's parameters start with the plan's operands and scalars, which the launcher fills in."""
+
+    def __init__(self, plan: Plan, isa: Isa) -> None:
+        from primlet.engines.cpu.compiler import load_kernel
+
+        (launch,) = plan.launches
+        code, fixed = load_kernel(launch.kernel, isa), launch.kernel.parameters[len(plan.operands + plan.scalars) :]
+        layout = "".join("d" if dtype and dtype.is_float else "q" for _, dtype in fixed)
+        self.job = _launcher.Job(
+            code.owner,
+            code.address,
+            struct.pack(layout, *(plan.arguments[name] for name, _ in fixed)),
+            len(plan.operands),
+            len(plan.scalars),
+            launch.groups,
+            plan.most_threads,
+            plan.most_members,
+            plan.scratch_bytes,
+            launch.kernel.flushes_denormals,
+        )
+
+    def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
+        return self._launch_timed if timed else self.job
+
+    def _launch_timed(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float:
+        started = time.perf_counter()
+        self.job(arrays, addresses, scalars)
+        return 1000 * (time.perf_counter() - started)
+
+
+class NumpyExecutable:
+    def __init__(self, plan: Plan) -> None:
+        ((spec, _),) = plan.launches
+        self._plan, self._number = plan, spec.real.numpy.type
+        self._kernel = spec.builder(NumpyMath(spec.real), spec.constants)
+
+    def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
+        return self._launch
+
+    def _launch(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float:
+        started = time.perf_counter()
+        numbers = {**self._plan.arguments, **dict(zip(self._plan.scalars, scalars, strict=True))}
+        with np.errstate(all="ignore"):  # infinities and NaN are results like any other
+            call = {name: self._number(number) for name, number in numbers.items()}
+            self._kernel(call | dict(zip(self._plan.operands, addresses, strict=True)))
+        return 1000 * (time.perf_counter() - started)

@@ -1,0 +1,168 @@
+"""Traced values that may be vectors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from primlet.core.data_types import DataType
+from primlet.core.ops import Value
+from primlet.engines.codegen.memory import WORD
+from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
+from primlet.engines.cpu.isa import Isa
+
+_INTRINSICS = {"fma": "fmuladd"}  # one instruction where there is one, and never a call to the C library
+
+
+def lanes_of(value: Traced) -> int:
+    return getattr(value.node.type, "count", 1)
+
+
+def vector_type(element: ir.Type, lanes: int) -> ir.Type:
+    return ir.VectorType(element, lanes) if lanes > 1 else element
+
+
+@functools.cache
+def _shuffle_mask(lanes: tuple[int, ...]) -> ir.Value:
+    return ir.VectorType(WORD, len(lanes))(list(lanes))
+
+
+class VectorMath(TracedMath):
+    """`primlet.core.ops.Math`, and the operations that move values between lanes."""
+
+    def __init__(self, builder: ir.IRBuilder, real: DataType, isa: Isa, *, flushes_denormals: bool) -> None:
+        super().__init__(builder, real)
+        self._isa, self._flushes_denormals = isa, flushes_denormals
+
+    def type_like(self, value: Traced, dtype: DataType) -> ir.Type:
+        return vector_type(llvm_type(dtype), lanes_of(value))
+
+    def unify(self, *values: Value) -> list[Traced]:
+        unified = super().unify(*values)
+        lanes = max(map(lanes_of, unified))
+        return [self._repeated(value, lanes) for value in unified]
+
+    def where(self, condition: Traced, if_true: Value, if_false: Value) -> Traced:
+        chosen, other = self.unify(if_true, if_false)
+        return super().where(condition, self._repeated(chosen, lanes_of(condition)), other)
+
+    # On x86 a comparison and a choice make one instruction, and C's fmin and fmax make three.
+
+    def minimum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return self.where(value < limit, value, limit)
+
+    def maximum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return self.where(value > limit, value, limit)
+
+    def float_function(self, name: str, *arguments: Traced) -> Traced:
+        first = arguments[0]
+        suffix = f"v{lanes_of(first)}{first.dtype}" if lanes_of(first) > 1 else first.dtype
+        nodes = [argument.node for argument in arguments]
+        return Traced(
+            self, self.call(f"llvm.{_INTRINSICS.get(name, name)}.{suffix}", first.node.type, nodes), first.dtype
+        )
+
+    def call(self, name: str, returns: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
+        module = self.builder.module
+        if name not in module.globals:
+            ir.Function(module, ir.FunctionType(returns, [argument.type for argument in arguments]), name)
+        return self.builder.call(module.globals[name], arguments)
+
+    def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
+        features = self._isa.features
+        has_f16 = "f16c" in features or "neon" in features
+        # The bf16 instruction takes denormals as 0, so it serves only kernels that have none.
+        has_bf16 = "avx512bf16" in features and self._flushes_denormals
+        match source, target:
+            case (DataType.F16, DataType.F32) | (DataType.F32, DataType.F16) if has_f16:
+                return [self._convert_half(value, target) for value in values]
+            case DataType.F32, DataType.BF16 if has_bf16:
+                return [self._by_register(self._to_bf16, value) for value in values]
+        return None
+
+    def _convert_half(self, value: Traced, target: DataType) -> Traced:
+        builder, halves = self.builder, vector_type(ir.HalfType(), lanes_of(value))
+        if target is DataType.F32:
+            node = builder.fpext(builder.bitcast(value.node, halves), self.type_like(value, target))
+        else:
+            node = builder.bitcast(builder.fptrunc(value.node, halves), self.type_like(value, target.carrier))
+        return Traced(self, node, target.carrier)
+
+    def _to_bf16(self, value: Traced) -> Traced:
+        node = self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", self.type_like(value, DataType.U16), [value.node])
+        return Traced(self, node, DataType.U16)
+
+    @property
+    def has_scaling(self) -> bool:
+        return "avx512dq" in self._isa.features and self.real is DataType.F32
+
+    def fraction(self, value: Traced) -> Traced:
+        round_down_quietly = WORD(0b1001)
+        return self._by_register(lambda each: self._avx512("reduce", each, round_down_quietly), value)
+
+    def scaled(self, value: Traced, exponent: Traced) -> Traced:
+        return self._by_register(lambda each, power: self._avx512("scalef", each, power.node), value, exponent)
+
+    def _avx512(self, name: str, value: Traced, second: ir.Value) -> Traced:
+        every_lane, current_rounding = ir.IntType(16)(-1), WORD(4)
+        arguments = [value.node, second, value.node, every_lane, current_rounding]
+        return Traced(self, self.call(f"llvm.x86.avx512.mask.{name}.ps.512", value.node.type, arguments), value.dtype)
+
+    def _by_register(self, instruction: Callable[..., Traced], *operands: Traced) -> Traced:
+        """An AVX-512 intrinsic takes exactly 16 lanes of f32."""
+        lanes = lanes_of(operands[0])
+        if lanes < 16:
+            return self.split(instruction(*(self.join([each] * (16 // lanes)) for each in operands)), 16 // lanes)[0]
+        return self.join([instruction(*parts) for parts in zip(*(self.split(each, lanes // 16) for each in operands))])
+
+    def vector(self, numbers: Sequence[float], dtype: DataType) -> Traced:
+        nodes = [self.constant(number, dtype).node for number in numbers]
+        return Traced(self, ir.VectorType(llvm_type(dtype), len(nodes))(nodes) if nodes[1:] else nodes[0], dtype)
+
+    def join(self, parts: Sequence[Traced]) -> Traced:
+        if len(parts) == 1:
+            return parts[0]
+        if lanes_of(parts[0]) == 1:
+            node = ir.VectorType(parts[0].node.type, len(parts))(ir.Undefined)
+            for lane, part in enumerate(parts):
+                node = self.builder.insert_element(node, part.node, WORD(lane))
+            return Traced(self, node, parts[0].dtype)
+        low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
+        return self._shuffle_pair(low, high, range(2 * lanes_of(low)))
+
+    def split(self, vector: Traced, count: int) -> list[Traced]:
+        lanes = lanes_of(vector) // count
+        return [self.shuffle([vector], range(index * lanes, (index + 1) * lanes)) for index in range(count)]
+
+    def shuffle(self, vectors: Sequence[Traced], lanes: Sequence[int]) -> Traced:
+        width = lanes_of(vectors[0])
+        if width == 1:
+            return self.join([vectors[lane] for lane in lanes])
+        if len(lanes) == 1:
+            vector = vectors[lanes[0] // width]
+            return Traced(self, self.builder.extract_element(vector.node, WORD(lanes[0] % width)), vector.dtype)
+        first, *others = sorted({lane // width for lane in lanes})
+        result, picks = vectors[first], [lane % width for lane in lanes]
+        if not others:
+            return result if picks == list(range(width)) else self._shuffle_pair(result, result, picks)
+        for other in others:  # an instruction has two sources
+            picks = [width + lane % width if lane // width == other else pick for lane, pick in zip(lanes, picks)]
+            result, picks = self._shuffle_pair(result, vectors[other], picks), list(range(width))
+        return result
+
+    def _shuffle_pair(self, low: Traced, high: Traced, lanes: Sequence[int]) -> Traced:
+        mask = _shuffle_mask(tuple(lanes))
+        return Traced(self, self.builder.shuffle_vector(low.node, high.node, mask), low.dtype)
+
+    def _repeated(self, value: Traced, lanes: int) -> Traced:
+        if lanes_of(value) >= lanes:
+            return value
+        if isinstance(value.node, ir.Constant):
+            return Traced(self, ir.VectorType(value.node.type, lanes)([value.node] * lanes), value.dtype)
+        empty = ir.VectorType(value.node.type, lanes)(ir.Undefined)
+        first = Traced(self, self.builder.insert_element(empty, value.node, WORD(0)), value.dtype)
+        return self._shuffle_pair(first, first, [0] * lanes)

@@ -1,0 +1,1 @@
+"""Kernels for the `cpu` engine, in explicit vectors of any width. See `primlet.core.vector_ops`."""

@@ -1,0 +1,38 @@
+"""Which rows a unit of work has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from primlet.core.ops import Call, Value
+from primlet.core.vector_ops import VectorOps
+from primlet.kernels.cpu.layout import Layout, extent_name, stride_name
+
+
+class Span(NamedTuple):
+    """Neighbouring rows of one *line*, which is one index in each batch dimension but the last."""
+
+    origins: Mapping[str, Value]
+    """Where the line starts in each operand."""
+    start: Value
+    stop: Value
+
+    def piece(self, ops: VectorOps, index: Value, rows: int, groups: int) -> Span:
+        """One of the pieces of `groups` times `rows` that cover this span without overlap.
+
+        The last takes from the one before if it would have fewer than `rows`, so each can fill a vector.
+        """
+        start, latest = self.start + index * (rows * groups), self.stop - rows
+        following = start + rows * groups
+        stop = ops.where(following < self.stop, ops.minimum(following, latest), self.stop)
+        return Span(self.origins, ops.minimum(start, latest), stop)
+
+
+def span_of(ops: VectorOps, layout: Layout, call: Call, unit: Value) -> Span:
+    origins, last = {operand.name: call[operand.name] for operand in layout}, layout.batch_rank - 1
+    line, piece = (unit // call["units_per_line"], unit % call["units_per_line"]) if last else (0, unit)
+    for dim in reversed(range(last)):
+        line, index = (line // call[extent_name(dim)], line % call[extent_name(dim)]) if dim else (0, line)
+        origins = {name: origin + index * call[stride_name(name, dim)] for name, origin in origins.items()}
+    return Span(origins, 0, call[extent_name(last)]).piece(ops, piece, layout.tiling.rows, layout.tiling.groups)

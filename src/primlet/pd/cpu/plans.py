@@ -1,0 +1,117 @@
+"""From a size class to the kernel, arguments, scratch memory and threads of a softmax."""
+
+from __future__ import annotations
+
+from math import prod
+
+from primlet.core.data_types import DataType
+from primlet.core.plan import KernelSpec, Launch, Parameter, Plan
+from primlet.kernels.cpu.layout import Access, Layout, Operand, extent_name, stride_name
+from primlet.kernels.cpu.pipelined import RECORDS_PER_BLOCK, Pipelined, pipelined
+from primlet.kernels.cpu.resident import Resident, resident
+from primlet.kernels.cpu.softmax import Softmax
+from primlet.kernels.cpu.sweep import TAIL, UNROLL
+from primlet.kernels.formulas.epilogue import epilogue_of
+from primlet.pd.cpu.tilings import SizeClass, Tiler
+from primlet.pd.geometry import divide_up
+
+_BLOCK_TURNS = 32
+"""Terms in each accumulator of a block. Their sum is at most 16 ulp off, a quarter of the accuracy bound."""
+
+_MOST_BLOCKS = 256
+"""Longer rows get longer blocks, so that scratch memory has a limit."""
+
+_MOST_KEPT_BYTES = 1 << 20
+"""And at most half of the second cache: beyond that, a second exponential is cheaper than keeping the first."""
+
+_VECTORS_PER_THREAD = 1024
+"""About 4 microseconds of work, which is what it takes to start and join a team."""
+
+_PREFETCH_BYTES = 2048
+
+
+def softmax_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
+    problem, geometry, (tiling, vectors) = tiler.problem, tiler.geometry, size_class
+    layout = _layout(tiler, size_class)
+    epilogue, numbers = epilogue_of(problem.attr, problem.output, layout.output.dtype)
+    softmax = Softmax(problem.alg, problem.is_forward, layout, epilogue)
+    *outer, line = geometry.batch
+    units_per_line = divide_up(line.extent, tiling.rows * tiling.groups)
+    indices = _geometry_arguments(tiler) | {"units_per_line": units_per_line}
+
+    constants: Resident | Pipelined
+    if vectors:
+        row_bytes = abs(line.strides[problem.inputs[0]]) * layout.inputs[0].dtype.size
+        indices["rows_ahead"] = divide_up(_PREFETCH_BYTES, row_bytes or 1)
+        constants, scratch_vectors = Resident(softmax, vectors), 0
+    else:
+        constants, scratch_vectors = _pipeline(tiler, softmax, indices)
+
+    parameters = (
+        *(Parameter(name) for name in problem.tensors),
+        *(Parameter(name, problem.real) for name in (*problem.scalars, *numbers)),
+        *(Parameter(name, DataType.S64) for name in indices),
+    )
+    # The accuracy bound ends at 2^-120 for softmax itself, but a post-op or a scale may bring a denormal back up.
+    kernel = KernelSpec(
+        resident if vectors else pipelined, constants, problem.real, parameters, flushes_denormals=not epilogue
+    )
+    row_vectors = divide_up(geometry.length, tiling.segment) * tiling.groups
+    units = units_per_line * prod(dim.extent for dim in outer)
+    return Plan(
+        (Launch(kernel, units),),
+        tuple(problem.tensors),
+        problem.scalars,
+        numbers | indices,
+        scratch_bytes=scratch_vectors * tiling.lanes * problem.real.size,
+        most_threads=max(1, units * row_vectors // _VECTORS_PER_THREAD),
+        most_members=max(1, min(indices.get("blocks", 1), row_vectors // _VECTORS_PER_THREAD)),
+    )
+
+
+def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
+    problem, count = tiler.problem, len(tiler.problem.inputs)
+    *read, output = (
+        Operand(name, desc.dtype, tiler.access(name, size_class)) for name, desc in problem.tensors.items()
+    )
+    block = tiler.blocking.size if tiler.blocking else 0
+    batch_rank = len(tiler.geometry.batch)
+    return Layout(
+        size_class.tiling, tuple(read[:count]), tuple(read[count:]), output, batch_rank, block, tiler.is_padded
+    )
+
+
+def _geometry_arguments(tiler: Tiler) -> dict[str, int]:
+    (batch, (axis,)), tensors = tiler.geometry, tiler.problem.tensors
+    arguments = {"length": axis.extent} | {extent_name(index): dim.extent for index, dim in enumerate(batch)}
+    for index, dim in (*enumerate(batch), (None, axis)):
+        arguments |= {stride_name(name, index): dim.strides[name] * tensors[name].dtype.size for name in tensors}
+    return arguments | ({"unpadded": tiler.blocking.unpadded} if tiler.blocking else {})
+
+
+def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tuple[Pipelined, int]:
+    """The constants, and the vectors of scratch memory. It adds the kernel's own `arguments`."""
+    tiling, inputs = softmax.layout.tiling, softmax.layout.inputs
+    tail, turn = (0, 1) if tiling.across else (TAIL, UNROLL)
+    segments = divide_up(tiler.geometry.length, tiling.segment) - tail
+    turns = divide_up(segments, turn)
+    block_turns = divide_up(turns, min(divide_up(turns, _BLOCK_TURNS), _MOST_BLOCKS))
+    block_segments, blocks, is_vast = block_turns * turn, divide_up(turns, block_turns), block_turns > _BLOCK_TURNS
+
+    # A second read is as cheap as scratch memory only if it is packed, and not a stride that maps to few cache sets.
+    rereads_cheaply = not tiling.across and all(operand.access is Access.PACKED for operand in inputs)
+    kept = (segments + tail) * tiling.groups * len(inputs)
+    fits = kept * tiling.lanes * tiler.problem.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
+    keeps = fits and (softmax.scales_terms or not rereads_cheaply)
+    stages = softmax.is_forward and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.problem.real)
+
+    first_staged = blocks * RECORDS_PER_BLOCK * tiling.groups
+    first_kept = first_staged + stages * (block_segments + tail) * tiling.groups
+    arguments.update(
+        segments=segments,
+        block_segments=block_segments,
+        blocks=blocks,
+        first_staged=first_staged,
+        first_kept=first_kept,
+    )
+    return Pipelined(softmax, blocks > 1, keeps, stages, is_vast), first_kept + keeps * kept

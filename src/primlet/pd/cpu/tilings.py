@@ -1,0 +1,134 @@
+"""Size classes: which tiling a problem gets, and how each operand is accessed under it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from primlet.core.device_info import DeviceInfo
+from primlet.kernels.cpu.layout import Access, Tiling
+from primlet.kernels.cpu.resident import LEAST_GROUPS
+from primlet.kernels.cpu.sweep import TAIL
+from primlet.pd.geometry import Dim, Geometry, divide_up
+from primlet.pd.softmax_problem import SoftmaxProblem
+
+_LONGEST_DENSE_ROW = 8
+"""Sorting n vectors takes up to n shuffles for each, so longer rows load in segments."""
+
+_MOST_UNIT_VECTORS = 32
+"""Beyond the registers they spill to the first cache, which costs little. The limit is the time to compile."""
+
+_BUSY_VECTORS, _MOST_GROUPS = 16, 8
+"""A unit's steps wait for each other, so it needs about this many vectors to keep the processor busy."""
+
+_COLUMN_GROUPS = 8
+"""Columns of 512 bytes took a third less time than those of 256, and wider ones no less."""
+
+_LEAST_SEGMENT_BYTES = 16
+"""Such a piece goes from memory into its place in a vector with one instruction."""
+
+
+class Blocking(NamedTuple):
+    size: int
+    unpadded: int
+    """The blocked dimension's own extent."""
+
+
+class SizeClass(NamedTuple):
+    tiling: Tiling
+    vectors: int | None
+    """How many hold a row in registers, or None if the kernel loops over it."""
+
+
+def _power_of_two_within(limit: int) -> int:
+    return 1 << (limit.bit_length() - 1)
+
+
+@dataclass(frozen=True)
+class Tiler:
+    problem: SoftmaxProblem
+    geometry: Geometry
+    device: DeviceInfo
+    blocking: Blocking | None = None
+
+    def rows(self) -> SizeClass:
+        """Runs along the axis. Rows too short to fill a vector share one."""
+        length, lanes, line = self.geometry.length, self._lanes, self._line.extent
+        if self._is_dense(self.problem.inputs[0]) and not self.blocking:
+            segment = min(length & -length, lanes)
+            if lanes // segment <= line and (dense := self._resident(segment, lanes // segment, across=segment == 1)):
+                return dense
+
+        widest = self._longest_run(length)
+        least = min(widest, _LEAST_SEGMENT_BYTES // self.problem.real.size)
+        segments = [segment for segment in (widest, widest // 2, widest // 4) if segment >= least]
+        shapes = [(segment, lanes // segment) for segment in segments if lanes // segment <= line] or [(widest, 1)]
+        fitting = filter(None, (self._resident(*shape, across=False) for shape in shapes))
+        return min(fitting, key=self._instructions_per_row, default=SizeClass(Tiling(widest, 1, 1), None))
+
+    def columns(self) -> SizeClass:
+        """Runs across the rows, which need no sums over lanes."""
+        lanes = self._longest_run(self._line.extent)
+        vectors = divide_up(self._line.extent, lanes)
+        groups = divide_up(vectors, divide_up(vectors, self._scaled_down(_COLUMN_GROUPS, Tiling(1, lanes, 1, True))))
+        return self._resident(1, lanes, across=True) or SizeClass(Tiling(1, lanes, groups, across=True), None)
+
+    def _resident(self, segment: int, rows: int, *, across: bool) -> SizeClass | None:
+        """None if the rows are too long."""
+        vectors, tiling = divide_up(self.geometry.length, segment), Tiling(segment, rows, LEAST_GROUPS, across)
+        room = self._scaled_down(_MOST_UNIT_VECTORS, tiling) // vectors
+        if room < LEAST_GROUPS:
+            return None
+        enough = min(_BUSY_VECTORS // vectors, _MOST_GROUPS, room)
+        return SizeClass(tiling._replace(groups=_power_of_two_within(max(LEAST_GROUPS, enough))), vectors)
+
+    def access(self, name: str, size_class: SizeClass) -> Access:
+        tiling, vectors = size_class
+        stride = (self._line if tiling.across else self.geometry.axis[0]).strides[name]
+        if self.problem.tensors[name].blocks and stride:
+            return Access.BLOCKED
+        if not self.blocking and self._is_dense(name) and (vectors or 0) * tiling.segment == self.geometry.length:
+            return Access.DENSE
+        if stride == 1 and not self.is_padded:
+            return Access.PACKED
+        return Access.STRIDED if stride else Access.UNIFORM
+
+    @property
+    def is_padded(self) -> bool:
+        return self.blocking is not None and self.blocking.unpadded % self.blocking.size != 0
+
+    @property
+    def _lanes(self) -> int:
+        return self.device.vector_bytes // self.problem.real.size
+
+    @property
+    def _line(self) -> Dim:
+        return self.geometry.batch[-1]
+
+    def _longest_run(self, extent: int) -> int:
+        """A run stays within its dimension, and within a block."""
+        return min(
+            self._lanes, self.blocking.size & -self.blocking.size if self.blocking else _power_of_two_within(extent)
+        )
+
+    def _is_dense(self, name: str) -> bool:
+        length = self.geometry.length
+        return length <= _LONGEST_DENSE_ROW and (self._line.strides[name], self.geometry.axis[0].strides[name]) == (
+            length,
+            1,
+        )
+
+    def _scaled_down(self, vectors: int, tiling: Tiling) -> int:
+        """Each vector has its own copy of the post-ops, and of any access by elements, so these leave room for fewer."""
+        gathers = sum(
+            self.access(name, SizeClass(tiling, None)) is Access.STRIDED and not self._is_dense(name)
+            for name in self.problem.tensors
+        )
+        return max(LEAST_GROUPS * TAIL, vectors * 4 // (4 + len(self.problem.attr.post_ops) + 4 * gathers))
+
+    def _instructions_per_row(self, size_class: SizeClass) -> float:
+        """Short segments waste fewer lanes and reduce in fewer rounds, but each needs an insert and an extract."""
+        tiling, vectors = size_class
+        arithmetic, reductions = (15, 2) if self.problem.is_forward else (4, 1)
+        moves = (tiling.rows - 1) * len(self.problem.given)
+        return ((vectors or 0) * (arithmetic + moves) + reductions * (tiling.segment.bit_length() + 1)) / tiling.rows

@@ -1,0 +1,45 @@
+"""The quickest way through a call: C compares its arrays with a recent call's, and launches.
+
+It accepts only what the checks in Python have accepted before, and leaves everything else to them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from primlet.core.arrays.registry import KINDS
+from primlet.engines.cpu import _launcher
+from primlet.engines.runtime import Launcher
+from primlet.primitives.compiled import Compiled
+
+Repeat: TypeAlias = Callable[..., Any]
+"""Takes the scalars and then each array. Returns the output, or None if it declines, and then nothing has run."""
+
+_MOST_RECENT = 4
+"""Each is tried in turn, so a call that none takes pays for all."""
+
+
+def repeat_of(
+    compiled: Compiled,
+    launch: Launcher,
+    arrays: Sequence[Any],
+    overlap_windows: Sequence[tuple[int, str, int, int]],
+    allocate: Callable[[], Any] | None,
+) -> Repeat | None:
+    """For a call that has passed its checks, and the launcher of its aligned variant."""
+    problem, windows = compiled.problem, {name: window for _, name, *window in overlap_windows}
+    output, alignments = problem.tensors[problem.output], compiled.aligned and compiled.aligned.alignments
+    descriptions = []
+    for (name, desc), array, alignment in zip(problem.tensors.items(), arrays, alignments or [1] * len(arrays)):
+        may_be_output = name == problem.in_place_input and desc.same_layout(output)
+        descriptions.append((*KINDS[type(array)].glance(array), alignment, *windows.get(name, (0, 0)), may_be_output))
+    note_write = KINDS[type(arrays[-1])].writer(arrays[-1])
+    with contextlib.suppress(BufferError):
+        return _launcher.Repeat(launch, tuple(descriptions), tuple(arrays), allocate, note_write).run
+    return None
+
+
+def with_latest(recent: tuple[Repeat, ...], latest: Repeat) -> tuple[Repeat, ...]:
+    return (latest, *(each for each in recent if each is not latest))[:_MOST_RECENT]
