@@ -58,7 +58,8 @@ class DataType(StrEnum):
             return np.dtype(self.numpy_name)
         import ml_dtypes  # only now, since it takes from 60 ms to a second, depending on NumPy's version
 
-        return np.dtype(getattr(ml_dtypes, self.numpy_name))
+        scalar_type: type[np.generic] = getattr(ml_dtypes, self.numpy_name)
+        return np.dtype(scalar_type)
 
     @property
     def bits(self) -> int:

@@ -31,15 +31,19 @@ def compile_object(spec: KernelSpec, isa: Isa) -> bytes:
     from primlet.engines.cpu.vector_ops import trace  # not needed while the disk cache is warm
 
     text = str(trace(spec, isa, _ENTRY_NAME))
-    with _llvm_lock, _target_machine(isa) as machine, llvm.create_context() as context:
-        with llvm.parse_assembly(text, context) as module:
-            module.triple, module.data_layout = machine.triple, str(machine.target_data)
-            # Kernels come unrolled and in vectors, so the cheapest pipeline is enough.
-            tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-            tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-            passes = llvm.create_pass_builder(machine, tuning)
-            passes.getModulePassManager().run(module, passes)
-            return bytes(machine.emit_object(module))
+    with (
+        _llvm_lock,
+        _target_machine(isa) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        # Kernels come unrolled and in vectors, so the cheapest pipeline is enough.
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
+        passes = llvm.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(module, passes)
+        return bytes(machine.emit_object(module))
 
 
 @functools.lru_cache(maxsize=1024)

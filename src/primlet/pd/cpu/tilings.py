@@ -119,7 +119,7 @@ class Tiler:
         )
 
     def _scaled_down(self, vectors: int, tiling: Tiling) -> int:
-        """Each vector has its own copy of the post-ops, and of any access by elements, so these leave room for fewer."""
+        """Each vector has its own copy of the post-ops and of any access by elements, so fewer then fit."""
         gathers = sum(
             self.access(name, SizeClass(tiling, None)) is Access.STRIDED and not self._is_dense(name)
             for name in self.problem.tensors
