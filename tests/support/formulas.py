@@ -40,7 +40,7 @@ def _value_of(dtype, math, x, a, b):
 
 
 FORMULAS = {
-    **{name: functools.partial(_eltwise, name) for name in ELTWISE if not name.endswith("_use_dst_for_bwd")},
+    **{name: functools.partial(_eltwise, name) for name in ELTWISE if name != "powi" and not ELTWISE[name].uses_dst},
     **{name: functools.partial(_binary, name) for name in BINARY},
     **{f"to {name}": functools.partial(_code_of, DataType(name)) for name in NARROW_TYPES},
     **{f"from {name}": functools.partial(_value_of, DataType(name)) for name in NARROW_TYPES},

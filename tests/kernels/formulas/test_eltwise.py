@@ -57,7 +57,12 @@ def after(op, x):
 
 
 def test_the_oracle_knows_every_formula():
-    assert {name.removesuffix("_use_dst_for_bwd") for name in eltwise.ELTWISE} == set(ELTWISE)
+    assert {name.removesuffix("_use_dst_for_bwd") for name in eltwise.ELTWISE} == {
+        *ELTWISE,
+        "threshold",
+        "threshold_strict",
+        "powi",
+    }
     assert set(binary.BINARY) == {*BINARY, "select"}
 
 

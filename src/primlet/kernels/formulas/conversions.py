@@ -24,7 +24,9 @@ def narrow(math: Math, values: Sequence[Value], dtype: DataType) -> list[Value]:
     """Values of `math.real` as `dtype.carrier`. Integers saturate and take NaN as 0; floats overflow."""
     if dtype.is_float and dtype.carrier is dtype:
         return [math.convert(value, dtype) for value in values]
-    formula = _to_narrow_float if dtype.is_float else _to_narrow_integer
+    if dtype is DataType.BOOLEAN:
+        return [math.convert(value != 0.0, dtype.carrier) for value in values]
+    formula = _to_narrow_float if dtype.is_float else _to_integer
     return math.convert_natively(values, math.real, dtype) or [formula(math, value, dtype) for value in values]
 
 
@@ -70,9 +72,13 @@ def _overflow_code(dtype: DataType) -> int:
     return int(np.array(float_format(dtype).largest, dtype.numpy).view(dtype.carrier.numpy)) + 1
 
 
-def _to_narrow_integer(math: Math, value: Value, dtype: DataType) -> Value:
-    limits = np.iinfo(dtype.numpy)
+def _to_integer(math: Math, value: Value, dtype: DataType) -> Value:
+    limits, real = np.iinfo(dtype.numpy), float_format(math.real)
     if limits.min:  # otherwise the clamp already takes NaN to 0
         value = math.where(value != value, 0.0, value)
-    clamped = math.minimum(math.maximum(value, float(limits.min)), float(limits.max))
-    return math.convert(math.bitcast(clamped + float_format(math.real).rounder, math.real.signed), dtype)
+    # The largest integer of a wide type would round up as a float, out of that type's range.
+    excess_bits = max(0, limits.max.bit_length() - real.mantissa_bits - 1)
+    clamped = math.minimum(math.maximum(value, float(limits.min)), float(limits.max >> excess_bits << excess_bits))
+    if dtype.bits < real.mantissa_bits:
+        return math.convert(math.bitcast(clamped + real.rounder, math.real.signed), dtype)
+    return math.convert(math.rint(clamped), dtype)

@@ -113,9 +113,32 @@ def power(math: Math, x: Value, y: Value) -> Value:
     return math.where(x != x, x, result)
 
 
+def integer_power(math: Math, x: Value, exponent: int) -> Value:
+    """Square-and-multiply from the exponent's lowest bit, after the reciprocal for a negative one.
+
+    The order of the roundings is promised to users, who compare bits.
+    """
+    base, result = 1.0 / x if exponent < 0 else x, None
+    for place, bit in enumerate(reversed(f"{abs(exponent):b}")):
+        base = base * base if place else base
+        if bit == "1":
+            result = base if result is None else result * base
+    return filled_like(math, x, 1.0) if result is None else result
+
+
+def filled_like(math: Math, x: Value, number: float) -> Value:
+    """A formula's result has its argument's shape, even if it is constant."""
+    return math.where(x == x, number, number)
+
+
 def logistic(math: Math, x: Value) -> Value:
     small = exp(math, -math.abs(x))
     return math.where(x >= 0.0, 1.0, small) / (small + 1.0)
+
+
+def logistic_slope(math: Math, x: Value) -> Value:
+    small = exp(math, -math.abs(x))
+    return small / ((small + 1.0) * (small + 1.0))
 
 
 def tanh(math: Math, x: Value) -> Value:

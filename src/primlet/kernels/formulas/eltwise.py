@@ -1,14 +1,16 @@
-"""oneDNN's eltwise functions. To add one, write it here under `@_eltwise`; its parameters come from its signature.
+"""The eltwise functions. To add one, write it here under `@_eltwise`, and its derivative under `@_backward`.
 
-NaN passes through all of them but the clips, which take it to alpha.
+Its parameters come from its signature. NaN passes through every function but the clips, which take it to alpha,
+`threshold_strict`, and `powi` with the exponent 0.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from math import isfinite, pi
+from typing import Any
 
 from primlet.core.ops import Function, Math, Value
 from primlet.kernels.formulas import elementary
@@ -17,137 +19,333 @@ from primlet.kernels.formulas import elementary
 @dataclass(frozen=True)
 class Eltwise:
     forward: Callable[..., Value]
+    """`forward(math, s, *parameters)`"""
     parameters: tuple[str, ...]
     """Which of alpha and beta it uses."""
     required: tuple[str, ...]
     """Those of them that have no default."""
+    backward: Callable[..., Value] | None = None
+    """`backward(math, g, s, *parameters)`: the incoming gradient times the derivative."""
+    uses_dst: bool = False
+    """Whether `backward` takes the forward result in place of `s`."""
     rule: str = ""
     obeys_rule: Callable[[float, float], bool] = lambda alpha, beta: True
+    fixes: Callable[[float, float], Mapping[str, float]] = lambda alpha, beta: {}
+    """The parameters to compile in. They reach both formulas as Python numbers, and the others as values."""
 
 
 ELTWISE: dict[str, Eltwise] = {}
 
 
-def _eltwise(formula: Function) -> Function:
-    parameters = list(inspect.signature(formula).parameters.values())[2:]
-    required = tuple(each.name for each in parameters if each.default is each.empty)
-    ELTWISE[formula.__name__.removesuffix("_")] = Eltwise(formula, tuple(each.name for each in parameters), required)
-    return formula
+def _name(formula: Callable[..., Value]) -> str:
+    return formula.__name__.removesuffix("_")
 
 
-@_eltwise
+def _eltwise(**fields: Any) -> Callable[[Function], Function]:
+    def register(formula: Function) -> Function:
+        parameters = list(inspect.signature(formula).parameters.values())[2:]
+        required = tuple(each.name for each in parameters if each.default is each.empty)
+        ELTWISE[_name(formula)] = Eltwise(formula, tuple(each.name for each in parameters), required, **fields)
+        return formula
+
+    return register
+
+
+def _backward(
+    forward: Callable[..., Value], *, uses_dst: bool = False, **fields: Any
+) -> Callable[[Function], Function]:
+    def register(formula: Function) -> Function:
+        name = _name(forward) + "_use_dst_for_bwd" * uses_dst
+        ELTWISE[name] = replace(ELTWISE[_name(forward)], backward=formula, uses_dst=uses_dst, **fields)
+        return formula
+
+    return register
+
+
+# Otherwise the result's sign does not tell the source's.
+_KEEPS_SIGN: dict[str, Any] = {"rule": "alpha >= 0", "obeys_rule": lambda alpha, beta: alpha >= 0}
+_ORDERED: dict[str, Any] = {"rule": "alpha <= beta", "obeys_rule": lambda alpha, beta: alpha <= beta}
+
+
+@_eltwise()
 def relu(math: Math, s: Value, alpha: Value = 0.0) -> Value:
     return math.where(s <= 0.0, math.where(alpha == 0.0, 0.0, alpha * s), s)  # 0 * -inf would be NaN
 
 
-@_eltwise
+@_backward(relu)
+@_backward(relu, uses_dst=True, **_KEEPS_SIGN)
+def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
+    return math.where(s > 0.0, g, alpha * g)
+
+
+@_eltwise()
 def elu(math: Math, s: Value, alpha: Value) -> Value:
     return math.where(s <= 0.0, alpha * elementary.expm1(math, -math.abs(s)), s)
 
 
-@_eltwise
+@_backward(elu)
+def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
+    return math.where(s > 0.0, g, g * (alpha * elementary.exp(math, s)))
+
+
+@_backward(elu, uses_dst=True, **_KEEPS_SIGN)
+def _(math: Math, g: Value, d: Value, alpha: Value) -> Value:
+    return math.where(d > 0.0, g, g * (d + alpha))
+
+
+@_eltwise()
 def tanh(math: Math, s: Value) -> Value:
     return elementary.tanh(math, s)
 
 
-@_eltwise
+@_backward(tanh)
+def _(math: Math, g: Value, s: Value) -> Value:
+    return g * (4.0 * elementary.logistic_slope(math, 2.0 * s))
+
+
+@_backward(tanh, uses_dst=True)
+def _(math: Math, g: Value, d: Value) -> Value:
+    return g * ((1.0 - d) * (1.0 + d))
+
+
+@_eltwise()
 def logistic(math: Math, s: Value) -> Value:
     return elementary.logistic(math, s)
 
 
-@_eltwise
+@_backward(logistic)
+def _(math: Math, g: Value, s: Value) -> Value:
+    return g * elementary.logistic_slope(math, s)
+
+
+@_backward(logistic, uses_dst=True)
+def _(math: Math, g: Value, d: Value) -> Value:
+    return g * (d * (1.0 - d))
+
+
+@_eltwise()
 def exp(math: Math, s: Value) -> Value:
     return elementary.exp(math, s)
 
 
-@_eltwise
+@_backward(exp)
+def _(math: Math, g: Value, s: Value) -> Value:
+    return g * elementary.exp(math, s)
+
+
+@_backward(exp, uses_dst=True)
+def _(math: Math, g: Value, d: Value) -> Value:
+    return g * d
+
+
+@_eltwise()
 def log(math: Math, s: Value) -> Value:
     return elementary.log(math, s)
 
 
-@_eltwise
+@_backward(log)
+def _(math: Math, g: Value, s: Value) -> Value:
+    return g / s
+
+
+@_eltwise()
 def sqrt(math: Math, s: Value) -> Value:
     return math.sqrt(s)
 
 
-@_eltwise
+@_backward(sqrt)
+def _(math: Math, g: Value, s: Value) -> Value:
+    return g / (2.0 * math.sqrt(s))
+
+
+@_backward(sqrt, uses_dst=True)
+def _(math: Math, g: Value, d: Value) -> Value:
+    return g / (2.0 * d)
+
+
+@_eltwise()
 def abs_(math: Math, s: Value) -> Value:
     return math.abs(s)
 
 
-@_eltwise
+@_backward(abs_)
+def _(math: Math, g: Value, s: Value) -> Value:
+    return math.where(s > 0.0, g, math.where(s < 0.0, -g, 0.0))
+
+
+@_eltwise()
 def square(math: Math, s: Value) -> Value:
     return s * s
 
 
-@_eltwise
+@_backward(square)
+def _(math: Math, g: Value, s: Value) -> Value:
+    return 2.0 * (s * g)
+
+
+@_eltwise()
 def round_(math: Math, s: Value) -> Value:
     return math.rint(s)
 
 
-@_eltwise
+@_eltwise()
 def linear(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return math.fma(s, alpha, beta)
 
 
-@_eltwise
+@_backward(linear)
+def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
+    return alpha * g
+
+
+@_eltwise(**_ORDERED)
 def clip(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return math.minimum(math.maximum(s, alpha), beta)
 
 
-@_eltwise
+@_backward(clip)
+def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
+    return math.where((s > alpha) & (s <= beta), g, 0.0)
+
+
+@_eltwise(**_ORDERED)
+def clip_v2(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
+    return clip(math, s, alpha, beta)
+
+
+@_backward(clip_v2)
+@_backward(clip_v2, uses_dst=True)
+def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
+    return math.where((s > alpha) & (s < beta), g, 0.0)
+
+
+@_eltwise()
+def threshold(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
+    return math.where(s <= alpha, beta, s)
+
+
+@_backward(threshold)
+def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
+    return math.where(s <= alpha, 0.0, g)
+
+
+@_eltwise()
+def threshold_strict(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
+    return math.where(s > alpha, s, beta)
+
+
+@_backward(threshold_strict)
+def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
+    return math.where(s > alpha, g, 0.0)
+
+
+@_eltwise(rule="a finite beta", obeys_rule=lambda alpha, beta: isfinite(beta))
 def pow_(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return alpha * elementary.power(math, s, beta)
 
 
-@_eltwise
+@_backward(pow_)
+def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
+    return math.where(beta == 0.0, 0.0, g * (alpha * beta * elementary.power(math, s, beta - 1.0)))
+
+
+@_eltwise(
+    rule="an integer alpha that fits in 32 bits",
+    obeys_rule=lambda alpha, beta: -(2**31) <= alpha < 2**31 and alpha == int(alpha),
+    fixes=lambda alpha, beta: {"alpha": alpha},
+)
+def powi(math: Math, s: Value, alpha: float) -> Value:
+    return elementary.integer_power(math, s, int(alpha))
+
+
+@_backward(powi)
+def _(math: Math, g: Value, s: Value, alpha: float) -> Value:
+    if alpha == 0:
+        return elementary.filled_like(math, g, 0.0)
+    return g if alpha == 1 else float(alpha) * elementary.integer_power(math, s, int(alpha) - 1) * g
+
+
+@_eltwise()
 def soft_relu(math: Math, s: Value, alpha: Value) -> Value:
     t = alpha * s
     softened = math.maximum(t, 0.0) + elementary.log1p(math, elementary.exp(math, -math.abs(t)))
     return math.where(t >= 88.72283, s, softened / alpha)
 
 
-@_eltwise
+@_backward(soft_relu)
+def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
+    return g * elementary.logistic(math, alpha * s)
+
+
+@_eltwise()
 def swish(math: Math, s: Value, alpha: Value) -> Value:
     return s * elementary.logistic(math, alpha * s)
 
 
-@_eltwise
+@_backward(swish)
+def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
+    t = alpha * s
+    return g * math.fma(t, elementary.logistic_slope(math, t), elementary.logistic(math, t))
+
+
+@_eltwise()
 def mish(math: Math, s: Value) -> Value:
     grown = elementary.exp(math, math.minimum(s, 20.0))  # from 20 on the tanh is 1 in f64
     ratio = grown * (grown + 2.0)
     return s * (ratio / (ratio + 2.0))
 
 
-@_eltwise
+@_backward(mish)
+def _(math: Math, g: Value, s: Value) -> Value:
+    s = math.where(s > 21.0, 21.0, s)
+    grown = elementary.exp(math, s)
+    ratio = grown * (grown + 2.0)
+    return g * (math.fma(4.0 * s, grown * (grown + 1.0) / (ratio + 2.0), ratio) / (ratio + 2.0))
+
+
+@_eltwise()
 def gelu_erf(math: Math, s: Value) -> Value:
     return s * elementary.normal_cdf(math, s)
 
 
-@_eltwise
+@_backward(gelu_erf)
+def _(math: Math, g: Value, s: Value) -> Value:
+    return g * math.fma(s * (2 * pi) ** -0.5, elementary.exp(math, -0.5 * s * s), elementary.normal_cdf(math, s))
+
+
+_GELU_K = 2 * (2 / pi) ** 0.5  # (1 + tanh t) / 2 is logistic(2t), which does not cancel
+
+
+@_eltwise()
 def gelu_tanh(math: Math, s: Value) -> Value:
-    k = 2 * (2 / pi) ** 0.5  # (1 + tanh t) / 2 is logistic(2t), which does not cancel
-    return s * elementary.logistic(math, s * math.fma(s * s, 0.044715 * k, k))
+    return s * elementary.logistic(math, s * math.fma(s * s, 0.044715 * _GELU_K, _GELU_K))
 
 
-@_eltwise
+@_backward(gelu_tanh)
+def _(math: Math, g: Value, s: Value) -> Value:
+    s = math.where(s > 30.0, 30.0, math.where(s < -30.0, -30.0, s))
+    t, steepness = (s * math.fma(s * s, factor * 0.044715 * _GELU_K, _GELU_K) for factor in (1, 3))
+    return g * math.fma(steepness, elementary.logistic_slope(math, t), elementary.logistic(math, t))
+
+
+@_eltwise()
 def hardsigmoid(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     v = math.fma(s, alpha, beta)
     return math.where(v <= 0.0, 0.0, math.where(v >= 1.0, 1.0, v))
 
 
-@_eltwise
+@_backward(hardsigmoid)
+def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
+    v = math.fma(s, alpha, beta)
+    return math.where((v > 0.0) & (v < 1.0), alpha * g, 0.0)
+
+
+@_eltwise()
 def hardswish(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return s * hardsigmoid(math, s, alpha, beta)
 
 
-ELTWISE["pow"] = replace(ELTWISE["pow"], rule="a finite beta", obeys_rule=lambda alpha, beta: isfinite(beta))
-ELTWISE["clip"] = replace(ELTWISE["clip"], rule="alpha <= beta", obeys_rule=lambda alpha, beta: alpha <= beta)
-
-# These differ from their namesakes only in the backward direction.
-ELTWISE["clip_v2"] = ELTWISE["clip"]
-ELTWISE |= {f"{name}_use_dst_for_bwd": ELTWISE[name] for name in ("tanh", "logistic", "exp", "sqrt", "clip_v2")}
-ELTWISE |= {
-    f"{name}_use_dst_for_bwd": replace(ELTWISE[name], rule="alpha >= 0", obeys_rule=lambda alpha, beta: alpha >= 0)
-    for name in ("relu", "elu")
-}
+@_backward(hardswish)
+def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
+    v = math.fma(s, alpha, beta)
+    return math.where(v <= 0.0, 0.0, math.where(v >= 1.0, g, g * math.fma(s, 2.0 * alpha, beta)))
