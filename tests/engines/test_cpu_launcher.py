@@ -1,7 +1,6 @@
 """The cpu engine's threads, its instruction sets, and what it leaves as it was."""
 
 import ctypes
-import os
 import platform
 import shutil
 import subprocess
@@ -168,7 +167,7 @@ def test_each_instruction_set_has_its_own_cache_entry_and_a_warm_cache_traces_no
         for traces in ("True", "False"):
             output = run_script(script, PRIMLET_CACHE_DIR=str(tmp_path), PRIMLET_MAX_CPU_ISA=isa.name)
             assert output.strip() == traces
-            assert len(os.listdir(tmp_path)) == count
+            assert len(list(tmp_path.glob("*.kernel"))) == count
 
 
 def test_the_launcher_builds_and_runs_without_openmp(tmp_path):
