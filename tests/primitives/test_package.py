@@ -37,6 +37,8 @@ def test_no_compiler_device_runtime_or_framework_is_loaded(code):
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "primlet" in modules
     assert HEAVY.isdisjoint(modules)
+    assert "primlet.kernels.gpu" not in modules
+    assert ("primlet.kernels.ref" in modules) == bool(code)
 
 
 def test_list_engines_has_the_cpu_first_and_each_engine_once_under_its_name(engine):

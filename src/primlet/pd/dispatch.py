@@ -38,7 +38,7 @@ class Search(NamedTuple):
 
 def dispatch(problem: Problem, device: DeviceInfo, impl: str | None = None) -> Search:
     """Find the first implementation that accepts, among those whose names contain `impl`."""
-    listed = [each(problem, device) for each in IMPLEMENTATIONS[problem.kind, device.engine]]
+    listed = [each(problem, device) for each in IMPLEMENTATIONS[problem.kind, device.engine]()]
     kept = [each for each in listed if impl is None or (isinstance(impl, str) and impl in each.name)]
     if not kept:
         names = ", ".join(dict.fromkeys(each.name for each in listed))
