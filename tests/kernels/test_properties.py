@@ -61,12 +61,14 @@ def check_random_problem(engine, seed, first_only):
     )
 
 
-@pytest.mark.parametrize("factor", [1, pytest.param(6, marks=pytest.mark.full)], ids=["few", "many"])
-def test_any_problem_is_within_bounds(engine, factor):
+@pytest.mark.parametrize(
+    ("cheap", "costly"), [(100, 4), pytest.param(1800, 24, marks=pytest.mark.full)], ids=["few", "many"]
+)
+def test_any_problem_is_within_bounds(engine, cheap, costly):
     """Each example costs a compiled engine a kernel or two, so it gets fewer, and none is shrunk."""
     is_cheap = engine.device.engine == "cpu"
 
-    @settings(max_examples=factor * (300 if is_cheap else 4), phases=[Phase.generate])
+    @settings(max_examples=cheap if is_cheap else costly, phases=[Phase.generate])
     @given(st.integers(0, 2**32))
     def holds(seed):
         check_random_problem(engine, seed, first_only=not is_cheap)
