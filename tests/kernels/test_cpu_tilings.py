@@ -1,11 +1,14 @@
 """Each size class and access of the cpu engine's JIT, at each instruction set, on both sides of its limits."""
 
+import copy
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import primlet as pl
+from primlet.engines.engine import runtime_of
 from tests.support import oracle
 from tests.support.guarded import shifted
 from tests.support.pages import between_guard_pages
@@ -121,6 +124,16 @@ def test_the_bits_depend_on_neither_the_thread_count_nor_the_address(engine, mod
         pl.set_num_threads(threads)
         moved = [shifted(each, threads) for each in inputs]
         results.add(check(engine, "jit", *moved, axis=1, alg=mode.alg, first_only=True).tobytes())
+    assert len(results) == 1
+
+
+@each_direction
+def test_the_bits_do_not_depend_on_how_columns_are_spread_over_cores(engine, mode):
+    inputs, results = mode.inputs((100, 1001), axis=0), set()
+    for cores in (1, 24):
+        runtime = copy.copy(runtime_of(engine))
+        runtime.device = replace(runtime.device, compute_units=cores)
+        results.add(check(pl.Engine(runtime), "jit:columns", *inputs, axis=0).tobytes())
     assert len(results) == 1
 
 

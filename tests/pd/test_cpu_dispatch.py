@@ -1,6 +1,7 @@
 """Which of the cpu engine's implementations takes a problem, and what its plans need."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -103,5 +104,25 @@ def test_little_work_gets_one_thread_and_a_long_row_gets_many():
         return dispatch(alike(True, dims=dims), AVX512).chosen.plan(aligned=True)
 
     assert plan(8, 1000).most_threads == 1
+    assert plan(1000, 91).most_threads >= 16
     assert plan(4096, 1000).most_threads >= 64
     assert plan(1, 262144).most_members >= 8
+
+
+@each_direction
+@pytest.mark.parametrize(
+    ("dims", "cores", "units"),
+    [
+        ((1024, 1024), 1, 8),
+        ((1024, 1024), 16, 16),
+        ((1024, 1024), 64, 32),
+        ((1024, 2304), 16, 29),
+        ((1024, 100), 16, 1),
+        ((32768, 1024), 16, 8),
+        ((64, 256), 16, 2),
+    ],
+    ids=str,
+)
+def test_columns_get_narrower_only_to_give_idle_cores_their_own(is_forward, dims, cores, units):
+    chosen = dispatch(alike(is_forward, dims=dims, axis=0), replace(AVX512, compute_units=cores)).chosen
+    assert chosen.plan(aligned=True).launches[0].groups == units

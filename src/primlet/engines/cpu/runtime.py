@@ -27,7 +27,8 @@ class CpuRuntime(Runtime):
         self._isa = isa
         name = f"{platform.machine()} host" + (f" with {isa.name}" if isa else "")
         device = DeviceInfo(engine="cpu", name=name, kind="cpu", vector_bytes=isa.vector_bytes if isa else 0)
-        device = replace(device, cache_bytes=_launcher.cache_bytes() or device.cache_bytes)
+        cache_bytes = _launcher.cache_bytes() or device.cache_bytes
+        device = replace(device, compute_units=_launcher.thread_limit(), cache_bytes=cache_bytes)
         super().__init__("cpu", device, place=HOST, runtime_name="OpenMP" if _launcher.HAS_OPENMP else "sequential")
 
     def native_stream(self, stream: Any) -> Any:

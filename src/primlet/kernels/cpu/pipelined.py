@@ -25,6 +25,9 @@ from primlet.kernels.cpu.unit import Spot, Unit
 RECORDS_PER_BLOCK = 4
 """Vectors for each group: a peak and a total, for the unit being scanned and for the one being emitted."""
 
+PREFETCH_BYTES = 2048
+"""Far enough ahead to cover the latency of memory, and near enough for the lines to stay in the first cache."""
+
 
 @dataclass(frozen=True)
 class Pipelined:
@@ -37,6 +40,8 @@ class Pipelined:
     """Whether the search for a block's peak leaves the widened inputs in scratch memory for the scan."""
     compensated: bool
     """For blocks with too many terms for a plain sum."""
+    streams: bool
+    """Whether the scan reads straight through memory, so that prefetches need not run a whole block ahead."""
 
 
 def pipelined(ops: VectorOps, constants: Pipelined) -> Callable[[Call], None]:
@@ -65,7 +70,8 @@ class _Pipeline:
                 sums = [Sum(ops, self.tiling.lanes, compensated=self.constants.compensated) for _ in range(self.width)]
                 term_peaks, norms = self.emit_factors(number - 1, index)
                 following, distance = self.next_block(number, index)
-                to_scan, to_emit = self.unit(following), self.unit(following - 1)
+                # The unit after the last is another thread's, whose results a prefetch would take from its cache.
+                to_scan, to_emit = self.unit(following), self.unit(ops.minimum(following, stop) - 1)
                 for step in sweep(ops, self.layout, self.call, block):
                     ahead = [Spot(group, position + distance) for group, position in step.spots]
                     with ops.when(emits):
@@ -156,7 +162,9 @@ class _Pipeline:
         unit.store(step.spots, unit.finished(softmax.epilogue, step.spots, results))
 
     def next_block(self, number: Value, index: Value) -> tuple[Value, Value]:
-        """The unit that has this thread's next block, and how far along the axis that lies from this one."""
+        """What to prefetch: a unit, and how far along the axis from here. Mostly it is this thread's next block."""
+        if self.constants.streams:
+            return number, PREFETCH_BYTES // self.layout.inputs[0].dtype.size
         if not self.constants.has_blocks:
             return number + 1, 0
         wraps, length = index + 1 == self.stop_block, self.call["block_segments"] * self.tiling.segment

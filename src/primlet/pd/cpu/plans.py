@@ -7,12 +7,12 @@ from math import prod
 from primlet.core.data_types import DataType
 from primlet.core.plan import KernelSpec, Launch, Parameter, Plan
 from primlet.kernels.cpu.layout import Access, Layout, Operand, extent_name, stride_name
-from primlet.kernels.cpu.pipelined import RECORDS_PER_BLOCK, Pipelined, pipelined
+from primlet.kernels.cpu.pipelined import PREFETCH_BYTES, RECORDS_PER_BLOCK, Pipelined, pipelined
 from primlet.kernels.cpu.resident import Resident, resident
 from primlet.kernels.cpu.softmax import Softmax
 from primlet.kernels.cpu.sweep import TAIL, UNROLL
 from primlet.kernels.formulas.epilogue import epilogue_of
-from primlet.pd.cpu.tilings import SizeClass, Tiler
+from primlet.pd.cpu.tilings import TEAM_VECTORS, SizeClass, Tiler, most_threads
 from primlet.pd.geometry import divide_up
 
 _BLOCK_TURNS = 32
@@ -23,11 +23,6 @@ _MOST_BLOCKS = 256
 
 _MOST_KEPT_BYTES = 1 << 20
 """And at most half of the second cache: beyond that, a second exponential is cheaper than keeping the first."""
-
-_VECTORS_PER_THREAD = 1024
-"""About 4 microseconds of work, which is what it takes to start and join a team."""
-
-_PREFETCH_BYTES = 2048
 
 
 def softmax_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
@@ -42,7 +37,7 @@ def softmax_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     constants: Resident | Pipelined
     if vectors:
         row_bytes = abs(line.strides[problem.inputs[0]]) * layout.inputs[0].dtype.size
-        indices["rows_ahead"] = divide_up(_PREFETCH_BYTES, row_bytes or 1)
+        indices["rows_ahead"] = divide_up(PREFETCH_BYTES, row_bytes or 1)
         constants, scratch_vectors = Resident(softmax, vectors), 0
     else:
         constants, scratch_vectors = _pipeline(tiler, softmax, indices)
@@ -64,8 +59,8 @@ def softmax_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
         problem.scalars,
         numbers | indices,
         scratch_bytes=scratch_vectors * tiling.lanes * problem.real.size,
-        most_threads=max(1, units * row_vectors // _VECTORS_PER_THREAD),
-        most_members=max(1, min(indices.get("blocks", 1), row_vectors // _VECTORS_PER_THREAD)),
+        most_threads=most_threads(units * row_vectors),
+        most_members=max(1, min(indices.get("blocks", 1), row_vectors // TEAM_VECTORS)),
     )
 
 
@@ -104,6 +99,8 @@ def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tupl
     fits = kept * tiling.lanes * tiler.problem.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
     keeps = fits and (softmax.scales_terms or not rereads_cheaply)
     stages = softmax.is_forward and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.problem.real)
+    has_gaps = any(tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length for operand in inputs)
+    streams = not softmax.is_forward and rereads_cheaply and (blocks > 1 or not has_gaps)
 
     first_staged = blocks * RECORDS_PER_BLOCK * tiling.groups
     first_kept = first_staged + stages * (block_segments + tail) * tiling.groups
@@ -114,4 +111,4 @@ def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tupl
         first_staged=first_staged,
         first_kept=first_kept,
     )
-    return Pipelined(softmax, blocks > 1, keeps, stages, is_vast), first_kept + keeps * kept
+    return Pipelined(softmax, blocks > 1, keeps, stages, is_vast, streams), first_kept + keeps * kept

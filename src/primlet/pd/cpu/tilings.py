@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from primlet.core.device_info import DeviceInfo
@@ -24,6 +25,18 @@ _BUSY_VECTORS, _MOST_GROUPS = 16, 8
 _COLUMN_GROUPS = 8
 """Columns of 512 bytes took a third less time than those of 256, and wider ones no less."""
 
+_LEAST_COLUMN_BYTES = 128
+"""Processors fetch cache lines in pairs, so threads that wrote narrower columns would take lines from each other."""
+
+_SHARED_COLUMN_VECTORS = 4096
+"""Threads that share a unit wait for each other and read each other's totals. This much for each makes up for it."""
+
+TEAM_VECTORS = 1024
+"""About 4 microseconds of work, which is what it takes to start and join a team."""
+
+_LEAST_THREAD_VECTORS = 128
+"""A team starts whole or not at all, so one more of its threads costs only the refill of a cache."""
+
 _LEAST_SEGMENT_BYTES = 16
 """Such a piece goes from memory into its place in a vector with one instruction."""
 
@@ -42,6 +55,11 @@ class SizeClass(NamedTuple):
 
 def _power_of_two_within(limit: int) -> int:
     return 1 << (limit.bit_length() - 1)
+
+
+def most_threads(vectors: int) -> int:
+    """How many threads gain from a part of this much work."""
+    return vectors // _LEAST_THREAD_VECTORS if vectors >= 2 * TEAM_VECTORS else 1
 
 
 @dataclass(frozen=True)
@@ -71,7 +89,18 @@ class Tiler:
         lanes = self._longest_run(self._line.extent)
         vectors = divide_up(self._line.extent, lanes)
         groups = divide_up(vectors, divide_up(vectors, self._scaled_down(_COLUMN_GROUPS, Tiling(1, lanes, 1, True))))
+        groups = self._spread_over_cores(vectors, lanes, groups)
         return self._resident(1, lanes, across=True) or SizeClass(Tiling(1, lanes, groups, across=True), None)
+
+    def _spread_over_cores(self, vectors: int, lanes: int, groups: int) -> int:
+        """Fewer groups, if the same number of units for each core then leaves fewer cores idle."""
+        length, lines = self.geometry.length, prod(dim.extent for dim in self.geometry.batch[:-1])
+        cores = min(self.device.compute_units, most_threads(lines * vectors * length))
+        rounds = divide_up(lines * divide_up(vectors, groups), cores)
+        least = divide_up(_LEAST_COLUMN_BYTES, lanes * self.problem.tensors[self.problem.output].dtype.size)
+        fewer = min(groups, max(least, divide_up(vectors, rounds * cores // lines)))
+        shares_well = length * groups >= cores * _SHARED_COLUMN_VECTORS
+        return groups if shares_well or 2 * lines * divide_up(vectors, fewer) < cores else fewer
 
     def _resident(self, segment: int, rows: int, *, across: bool) -> SizeClass | None:
         """None if the rows are too long."""
