@@ -3,13 +3,13 @@
 import numpy as np
 
 import primlet as pl
-from tests.support.functions import ELTWISE
+from tests.support.functions import EVERY_ELTWISE
 from tests.support.samples import noise
 
 
 def eltwise(name):
     """The function with typical parameters."""
-    return pl.EltwiseOp(name, *ELTWISE[name.removesuffix("_use_dst_for_bwd")].parameters)
+    return pl.EltwiseOp(name, *EVERY_ELTWISE[name.removesuffix("_use_dst_for_bwd")].parameters)
 
 
 def operand(shape, spans, dtype="f32", seed=0):

@@ -52,6 +52,14 @@ class Oracle:
             result, terms = y * (dy - _sum(y * dy, axis)), abs(y) * (abs(dy) + _sum(abs(y * dy), axis))
         return self._around(result, 64 * self.u * terms + self.floor * np.maximum(1, _sum(abs(dy), axis)))
 
+    def eltwise_gradient(self, terms, g, ulps=8):
+        """`terms` add up to the derivative. Where that overflows, so may the gradient, even if `g` is small."""
+        slope, g = sum(terms), exactly(g, self.wide)
+        low, high, allows_nan = self._around(slope, ulps * self.u * sum(map(abs, terms)) + self.floor * (slope != 0))
+        exact = self._around(slope * g, ulps * self.u * abs(slope * g))
+        ends = (low * g, high * g, exact.low, exact.high)
+        return Interval(np.minimum.reduce(ends), np.maximum.reduce(ends), allows_nan)
+
     def epilogue(self, interval, src_scale=None, post_ops=(), dst_scale=None, old=None):
         """Post-ops hold their NumPy arrays, and `old` is what the output held."""
         if src_scale is not None:
@@ -77,7 +85,7 @@ class Oracle:
     def _post_op(self, interval, op, old):
         match op:
             case pl.EltwiseOp(alg, alpha, beta):
-                value, terms, _ = functions.ELTWISE[alg.removesuffix("_use_dst_for_bwd")]
+                value, _, terms, _ = functions.EVERY_ELTWISE[alg.removesuffix("_use_dst_for_bwd")]
                 alpha, beta = self._number(alpha or 0), self._number(beta or 0)
                 return self._through(interval, lambda s: value(s, alpha, beta), lambda s, r: terms(s, alpha, beta, r))
             case pl.BinaryOp("select"):

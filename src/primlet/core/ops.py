@@ -32,6 +32,10 @@ class Math(Protocol):
     def real(self) -> DataType:
         """The type of the arithmetic: f32 or f64."""
 
+    @property
+    def has_fma(self) -> bool:
+        """Whether `fma` rounds once."""
+
     def where(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         """Two Python numbers give a value of type `real`."""
 
@@ -49,7 +53,16 @@ class Math(Protocol):
         """The nearest integer, ties to even."""
 
     def fma(self, left: Value, right: Value, addend: Value) -> Value:
-        """left * right + addend, with one rounding where the engine can."""
+        """left * right + addend"""
+
+    def quotient(self, dividend: Value, divisor: Value) -> Value:
+        """A division that may be 2.5 ulp off, by a divisor from 1 to 2^120."""
+
+    def ldexp(self, value: Value, exponent: Value) -> Value:
+        """value * 2^exponent, for a whole exponent of type `real`, up to 1.5 times that type's largest either way."""
+
+    def exp2_natively(self, value: Value) -> Value | None:
+        """2^value by an instruction that is at most 2 ulp off and keeps denormals, or None without one."""
 
     def convert(self, value: Value, dtype: DataType) -> Value:
         """A C cast between integers, f32 and f64. A float must be within an integer type's range."""

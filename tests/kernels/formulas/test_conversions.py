@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.support.formulas import NARROW_TYPES, evaluate
+from tests.support.formulas import NARROW_TYPES, WIDE_INTEGERS, evaluate
 from tests.support.number_types import TYPES, exactly, is_integer, rounded
 
-pytestmark = pytest.mark.parametrize("name", NARROW_TYPES)
+each_narrow_type = pytest.mark.parametrize("name", NARROW_TYPES)
 each_real = pytest.mark.parametrize("real", [np.float32, np.float64], ids=["f32", "f64"])
 
 
@@ -43,17 +43,20 @@ def narrowed(engine, name, x):
 
 
 @each_real
+@each_narrow_type
 def test_every_code_widens_exactly(engine, name, real):
     codes = all_codes(name)
     assert_same(evaluate(engine, f"from {name}", codes.astype(real)), codes.view(TYPES[name]))
 
 
 @each_real
+@each_narrow_type
 def test_narrowing_rounds_once_to_nearest_even(engine, name, real):
     x = hard_values(name, real)
     assert_same(narrowed(engine, name, x), rounded(exactly(x), name).astype(TYPES[name]))
 
 
+@each_narrow_type
 def test_narrowing_from_f32_agrees_with_ml_dtypes_and_numpy(engine, name):
     anything = np.random.default_rng(0).integers(0, 2**32, 100000, np.uint32).view(np.float32)
     x = np.concatenate([hard_values(name, np.float32), anything])
@@ -64,3 +67,22 @@ def test_narrowing_from_f32_agrees_with_ml_dtypes_and_numpy(engine, name):
         else:
             expected = x.astype(TYPES[name])
     assert_same(narrowed(engine, name, x), expected)
+
+
+@each_real
+@pytest.mark.parametrize("name", WIDE_INTEGERS)
+def test_a_wide_integer_saturates_at_the_last_value_that_the_arithmetic_has(engine, name, real):
+    limits = np.iinfo(name.replace("s", "int").replace("u", "uint"))
+    points = np.add.outer(2.0 ** np.arange(67), [-1.5, -1, -0.5, 0, 0.5, 1, 1.5]).astype(real).ravel()
+    x = np.concatenate([points, np.nextafter(points, real(0)), np.nextafter(points, real(np.inf))])
+    x = np.concatenate([x, -x])
+    largest = max(int(each) for each in x if int(each) <= limits.max)
+    expected = [min(max(round(float(each)), limits.min), largest) for each in x]
+    actual = evaluate(engine, f"to {name}", np.concatenate([x, np.array([np.nan, np.inf, -np.inf], real)]))
+    assert actual.tolist() == [*expected, 0, largest, limits.min]
+
+
+@each_real
+def test_a_boolean_is_whether_the_value_is_not_zero(engine, real):
+    x = np.array([0.0, -0.0, 0.25, -3, 256, np.inf, np.nan], real)
+    assert evaluate(engine, "to boolean", x).tolist() == [0, 0, 1, 1, 1, 1, 1]

@@ -1,6 +1,5 @@
 """The eltwise and binary formulas, over the whole range of f32 and f64, as each engine runs them."""
 
-import functools
 import itertools
 
 import numpy as np
@@ -8,45 +7,13 @@ import pytest
 
 import primlet as pl
 from primlet.kernels.formulas import binary, eltwise
-from tests.support.formulas import evaluate
-from tests.support.functions import BINARY, ELTWISE
+from tests.support.arguments import PARAMETERS, as_given, landmarks, samples, without_denormals
+from tests.support.formulas import FIXED, evaluate, evaluate_eltwise
+from tests.support.functions import BINARY, EVERY_ELTWISE, SLOPES_FROM_RESULT, WELL_CONDITIONED, ulp_errors
 from tests.support.oracle import Interval, Oracle, assert_within
 
+GATED = ("soft_relu", "swish", "mish", "gelu_erf", "gelu_tanh")
 each_real = pytest.mark.parametrize("real", [np.float32, np.float64], ids=["f32", "f64"])
-
-PARAMETERS = [
-    *((name, function.parameters) for name, function in ELTWISE.items() if name != "pow"),
-    *(("relu", (alpha,)) for alpha in (0.0, -2.0)),
-    ("elu", (-1.0,)),
-    *(("soft_relu", (alpha,)) for alpha in (1.0, -1.0, 100.0)),
-    *(("swish", (alpha,)) for alpha in (1.0, -0.5)),
-    ("clip", (0.0, np.inf)),
-    *(("pow", (1.0, beta)) for beta in (0, 1, 2, 3, -1, -2, 0.5, -0.5, 1 / 3, 1.5, 2.7, -7.3)),
-    *(("pow", parameters) for parameters in ((-2.0, 2.0), (1.0, 3e38), (1.0, -3e38))),
-]
-
-
-def landmarks(real):
-    info = np.finfo(real)
-    magnitudes = [0, info.smallest_subnormal, info.smallest_normal, 0.5, 1, 1.5, 2.5, info.max, np.inf, np.nan]
-    return np.array([sign * each for each in magnitudes for sign in (1, -1)], real)
-
-
-@functools.cache
-def samples(real):
-    """Landmarks, every binade, the ranges where functions bend, and the edges of exp's range."""
-    random, info = np.random.default_rng(0), np.finfo(real)
-    binades = np.ldexp(random.uniform(1, 1.999, 8000), random.integers(info.minexp - info.nmant, info.maxexp, 8000))
-    edges = [np.log(float(each)) + np.linspace(-1, 1, 400) for each in (info.max, info.tiny, info.smallest_subnormal)]
-    bends = [random.uniform(0, limit, 4000) for limit in (1, 4, 20, 110, 760)]
-    near_one = 1 + np.arange(-50, 50) * info.eps
-    magnitudes = np.concatenate([binades, *edges, *bends, near_one]).astype(real)
-    return np.concatenate([landmarks(real), magnitudes, -magnitudes])
-
-
-def without_denormals(engine, x):
-    """A GPU may flush them."""
-    return x[~((x != 0) & (abs(x) < np.finfo(x.dtype).tiny))] if engine.device.kind == "gpu" else x
 
 
 def after(op, x):
@@ -57,12 +24,7 @@ def after(op, x):
 
 
 def test_the_oracle_knows_every_formula():
-    assert {name.removesuffix("_use_dst_for_bwd") for name in eltwise.ELTWISE} == {
-        *ELTWISE,
-        "threshold",
-        "threshold_strict",
-        "powi",
-    }
+    assert set(eltwise.ELTWISE) == {*EVERY_ELTWISE, *(f"{name}_use_dst_for_bwd" for name in SLOPES_FROM_RESULT)}
     assert set(binary.BINARY) == {*BINARY, "select"}
 
 
@@ -70,17 +32,21 @@ def test_the_oracle_knows_every_formula():
 @pytest.mark.parametrize(("name", "parameters"), PARAMETERS, ids=str)
 def test_an_eltwise_function_is_within_the_bound_for_post_ops(engine, name, parameters, real):
     x = without_denormals(engine, samples(real))
-    assert_within(evaluate(engine, name, x, *parameters), after(pl.EltwiseOp(name, *parameters), x), name)
+    assert_within(evaluate_eltwise(engine, name, x, *parameters), after(pl.EltwiseOp(name, *parameters), x), name)
 
 
 @each_real
-@pytest.mark.parametrize("name", ["soft_relu", "swish", "mish", "gelu_erf", "gelu_tanh"])
-def test_a_gated_function_keeps_its_relative_accuracy_in_the_tail(engine, name, real):
-    """The result is about e^-t, and the rounding of t alone costs t units."""
-    x, oracle = np.linspace(-9, 9, 20000).astype(real), Oracle(real)
-    exact = ELTWISE[name].value(x.astype(oracle.wide), 1, 0)
-    error = (8 + 2 * abs(np.log(abs(exact / x)))) * oracle.u * abs(exact)
-    assert_within(evaluate(engine, name, x, 1), Interval(exact - error, exact + error, np.isnan(x)), name)
+@pytest.mark.parametrize(("name", "parameters"), [each for each in PARAMETERS if each[0] in GATED], ids=str)
+def test_a_gated_function_keeps_its_relative_accuracy_in_the_tail(engine, name, parameters, real):
+    """In f64, gelu_tanh magnifies the rounding of its constants, and SciPy's erfcx is itself 6 ulp off."""
+    x, oracle, function = without_denormals(engine, samples(real)), Oracle(real), EVERY_ELTWISE[name]
+    with np.errstate(all="ignore"):
+        arguments = x.astype(oracle.wide), *as_given(real, parameters)
+        exact, condition = function.value(*arguments), function.condition(*arguments)
+        errors = ulp_errors(evaluate_eltwise(engine, name, x, *parameters), exact)
+    extra = {"gelu_tanh": 2 * condition, "gelu_erf": 8}.get(name, 0)
+    bound = WELL_CONDITIONED + extra * (real is np.float64)
+    assert (errors <= bound)[~(abs(exact) < oracle.floor * np.maximum(1, abs(x) / 64))].all()
 
 
 @each_real
@@ -90,6 +56,48 @@ def test_the_error_of_a_high_power_stays_below_that_from_rounding_its_base(engin
     exact = x.astype(oracle.wide) ** beta
     error = (4 + abs(beta) / 2) * oracle.u * exact
     assert_within(evaluate(engine, "pow", x, 1, beta), Interval(exact - error, exact + error, np.isnan(x)))
+
+
+def square_and_multiply(x, n):
+    base, result, n = 1 / x if n < 0 else x, np.ones_like(x), abs(n)
+    while n:
+        result, base, n = result * base if n & 1 else result, base * base, n >> 1
+    return result
+
+
+@each_real
+@pytest.mark.parametrize("n", [int(n) for n, _ in FIXED["powi"]])
+def test_powi_is_square_and_multiply_to_the_bit(engine, n, real):
+    x = without_denormals(engine, samples(real))
+    g = np.random.default_rng(0).permutation(x)
+    with np.errstate(all="ignore"):
+        gradient = {0: np.zeros_like(g), 1: g}.get(n, real(n) * square_and_multiply(x, n - 1) * g)
+        directions = [(None, square_and_multiply(x, n)), (g, gradient)]
+    for incoming, expected in directions:
+        actual, numbers = evaluate_eltwise(engine, "powi", x, n, gradient=incoming), ~np.isnan(expected)
+        np.testing.assert_array_equal(actual, expected)
+        np.testing.assert_array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
+
+
+@pytest.mark.parametrize("n", [2.5, -0.5, 2.0**31, -(2.0**31) - 1, np.inf, np.nan])
+def test_powi_refuses_an_exponent_that_is_no_i32(n):
+    with pytest.raises(pl.Error, match="powi needs an integer alpha that fits in 32 bits"):
+        pl.softmax(np.zeros(3, np.float32), post_ops=[pl.EltwiseOp("powi", n)])
+
+
+@pytest.mark.parametrize(("name", "at_nan", "slope_at_nan"), [("threshold", np.nan, 5), ("threshold_strict", 9, 0)])
+def test_the_thresholds_differ_only_at_nan(engine, name, at_nan, slope_at_nan):
+    x, g = np.float32([np.nan, -np.inf, 0, 1]), np.float32([5, np.nan, np.inf, 7])
+    np.testing.assert_array_equal(evaluate_eltwise(engine, name, x, 0, 9), [at_nan, 9, 9, 1])
+    np.testing.assert_array_equal(evaluate_eltwise(engine, name, x, 0, 9, gradient=g), [slope_at_nan, 0, 0, 7])
+
+
+@each_real
+@pytest.mark.parametrize(("name", "parameters"), [("tanh", ()), ("pow", (1, 3)), ("pow", (1, 5)), ("pow", (1, 0.5))])
+def test_the_sign_of_zero(engine, name, parameters, real):
+    x = np.array([0.0, -0.0], real)
+    expected = EVERY_ELTWISE[name].value(x, *as_given(real, parameters))
+    assert np.signbit(evaluate_eltwise(engine, name, x, *parameters)).tolist() == np.signbit(expected).tolist()
 
 
 @each_real

@@ -1,5 +1,6 @@
-"""The GPU kernels' exponential, on a model of the worst hardware that they allow for."""
+"""The GPU kernels' formulas, on a model of the worst hardware that they allow for."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,10 @@ import pytest
 
 from primlet.core.data_types import DataType
 from primlet.engines.cpu.numpy_math import NumpyMath
+from primlet.kernels.formulas.eltwise import ELTWISE
+from tests.support.arguments import PARAMETERS, as_given, samples
 from tests.support.devices import ARC_B, described
+from tests.support.functions import EVERY_ELTWISE, WELL_CONDITIONED, ulp_errors
 from tests.support.oracle import assert_softmax
 from tests.support.runner import plan_of
 from tests.support.samples import FORWARD
@@ -40,3 +44,34 @@ def test_the_bounds_hold_when_every_error_points_the_same_way(ulps, peak):
     total = softmax.exp(SloppyMath(DataType.F32, -ulps), shifted).sum(axis=1, keepdims=True)
     result = softmax.exp(SloppyMath(DataType.F32, ulps), shifted) * degraded(1 / total.astype(np.float64), ulps)
     assert_softmax(degraded(result, 0), x)
+
+
+def skewed(exact, ulps):
+    """As far off as an instruction may be that is good to `ulps`, and exact at 0."""
+    unit = np.spacing(exact.astype(np.float32)) * (exact != 0)
+    return (exact + (ulps - np.copysign(0.5, ulps)) * unit).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class NvidiaMath(NumpyMath):
+    exp2_ulps: int
+    reciprocal_ulps: int
+
+    def exp2_natively(self, value):
+        return skewed(np.exp2(value.astype(np.float64)), self.exp2_ulps)
+
+    def quotient(self, dividend, divisor):
+        return dividend * skewed(1 / divisor.astype(np.float64), self.reciprocal_ulps)
+
+
+@pytest.mark.parametrize(("name", "parameters"), PARAMETERS, ids=str)
+def test_eltwise_functions_hold_their_bound_with_approximate_instructions(name, parameters):
+    x, function = samples(np.float32), EVERY_ELTWISE[name]
+    given = [parameters[0]] if name == "powi" else [np.float32(each) for each in parameters]
+    with np.errstate(all="ignore"):
+        arguments = x.astype(np.float64), *as_given(np.float32, parameters)
+        exact, condition = function.value(*arguments), function.condition(*arguments)
+        counts = (condition <= WELL_CONDITIONED) & ~(abs(exact) < 2.0**-120)
+        for ulps in itertools.product((-2, 2), (-1, 1)):
+            actual = ELTWISE[name].forward(NvidiaMath(DataType.F32, *ulps), x, *given)
+            assert ulp_errors(actual, exact)[counts].max() <= WELL_CONDITIONED

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
+import numpy as np
 from llvmlite import ir
 
 from primlet.core.data_types import DataType
@@ -78,6 +79,10 @@ class TracedMath(ABC):
     def __init__(self, builder: ir.IRBuilder, real: DataType) -> None:
         self.builder, self.real = builder, real
 
+    @property
+    def has_fma(self) -> bool:
+        return True
+
     @abstractmethod
     def float_function(self, name: str, *arguments: Traced) -> Traced:
         """C's fabs, sqrt, rint or fma."""
@@ -124,6 +129,20 @@ class TracedMath(ABC):
 
     def fma(self, left: Value, right: Value, addend: Value) -> Traced:
         return self.float_function("fma", *self.unify(left, right, addend))
+
+    def quotient(self, dividend: Value, divisor: Traced) -> Value:
+        return dividend / divisor
+
+    def ldexp(self, value: Traced, exponent: Traced) -> Traced:
+        """In two steps, so that the result can overflow and underflow."""
+        real = np.finfo(self.real.numpy)
+        biases = self.bitcast(exponent + (1.5 * 2.0**real.nmant + 2 * (real.maxexp - 1)), self.real.unsigned)
+        for biased in (biases >> 1, biases - (biases >> 1)):  # each in the low bits
+            value = value * self.bitcast(biased << real.nmant, self.real)
+        return value
+
+    def exp2_natively(self, value: Traced) -> Traced | None:
+        return None
 
     def convert(self, value: Value, dtype: DataType) -> Traced:
         if not isinstance(value, Traced):

@@ -17,6 +17,10 @@ class NumpyMath:
 
     real: DataType
 
+    @property
+    def has_fma(self) -> bool:
+        return self.real is DataType.F32
+
     def where(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         if type(if_true) is type(if_false) is float:
             if_true = self.real.numpy.type(if_true)
@@ -42,8 +46,17 @@ class NumpyMath:
         left, right, addend = (np.asarray(each, self.real.numpy) for each in (left, right, addend))
         return (np.multiply(left, right, dtype=np.float64) + addend).astype(self.real.numpy)
 
+    def quotient(self, dividend: Value, divisor: Value) -> Value:
+        return dividend / divisor
+
+    def ldexp(self, value: Value, exponent: Value) -> Value:
+        return np.ldexp(value, exponent.astype(np.int32))
+
+    def exp2_natively(self, value: Value) -> Value | None:
+        return None
+
     def convert(self, value: Value, dtype: DataType) -> Value:
-        return value.astype(dtype.numpy, copy=False)
+        return np.asarray(value).astype(dtype.numpy, copy=False)
 
     def bitcast(self, value: Value, dtype: DataType) -> Value:
         return value.view(dtype.numpy)

@@ -36,6 +36,10 @@ class VectorMath(TracedMath):
         super().__init__(builder, real)
         self._isa, self._flushes_denormals = isa, flushes_denormals
 
+    @property
+    def has_fma(self) -> bool:
+        return "fma" in self._isa.features or "neon" in self._isa.features
+
     def type_like(self, value: Traced, dtype: DataType) -> ir.Type:
         return vector_type(llvm_type(dtype), lanes_of(value))
 
@@ -106,6 +110,9 @@ class VectorMath(TracedMath):
 
     def scaled(self, value: Traced, exponent: Traced) -> Traced:
         return self._by_register(lambda each, power: self._avx512("scalef", each, power.node), value, exponent)
+
+    def ldexp(self, value: Traced, exponent: Traced) -> Traced:
+        return self.scaled(value, exponent) if self.has_scaling else super().ldexp(value, exponent)
 
     def _avx512(self, name: str, value: Traced, second: ir.Value) -> Traced:
         every_lane, current_rounding = ir.IntType(16)(-1), WORD(4)

@@ -82,6 +82,12 @@ class PtxMath(DeviceTracedMath):
     def reciprocal(self, value: Traced) -> Traced:
         return self.instruction("rcp.approx.ftz.f32", F32, value) if value.dtype is F32 else super().reciprocal(value)
 
+    def quotient(self, dividend: Value, divisor: Traced) -> Value:
+        return dividend * self.reciprocal(divisor) if divisor.dtype is F32 else super().quotient(dividend, divisor)
+
+    def exp2_natively(self, value: Traced) -> Traced | None:
+        return self.instruction("ex2.approx.f32", F32, value) if value.dtype is F32 else None
+
     def shuffle_xor(self, value: Traced, lane_mask: int) -> Traced:
         def shuffled(word: Traced) -> Traced:
             return self.assembly(f"shfl.sync.bfly.b32 $0, $1, {lane_mask}, 31, -1;", [word.dtype], word, pure=False)[0]

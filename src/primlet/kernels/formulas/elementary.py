@@ -5,7 +5,7 @@ They are ours because vendors' versions differ (OpenCL allows `pow` and `erf` 16
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import factorial, inf, nan
 
 import numpy as np
@@ -19,32 +19,46 @@ LN_2 = 0.6931471805599453
 # ln 2 in two parts. The first has 12 bits, so its product with any exponent is exact.
 _LN_2_HIGH, _LN_2_LOW = 0.693115234375, 3.1946184945309415e-05
 
-# Where the series' remainders fall below half a unit in the last place.
-_EXP_DEGREE = {DataType.F32: 7, DataType.F64: 13}
-_ATANH_TERMS = {DataType.F32: 4, DataType.F64: 10}
+# Coefficients come highest power first. For f32 these are minimax fits and for f64 Taylor series, each good to a
+# quarter of a unit in the last place.
+# (e^x - 1 - x) / x^2 for |x| <= ln(2) / 2.
+_EXP_TAIL = {
+    DataType.F32: (0.0013882526, 0.00836654101, 0.0416672006, 0.166665435, 0.49999997),
+    DataType.F64: tuple(1 / factorial(degree) for degree in range(13, 1, -1)),
+}
+# (2 atanh(s) - 2s) / s^3 in s^2, for |s| <= 0.172 and for |s| <= 1/3.
+_NEAR_ATANH_TAIL = {
+    DataType.F32: (0.298711181, 0.399775684, 0.666667759),
+    DataType.F64: tuple(2 / degree for degree in range(21, 1, -2)),
+}
+_FAR_ATANH_TAIL = {
+    DataType.F32: (0.280122072, 0.280017644, 0.400215298, 0.666664183),
+    DataType.F64: tuple(2 / degree for degree in range(33, 1, -2)),
+}
 
-# A minimax fit of 2^f on [-1/2, 1/2] with the constant term held at 1, highest power first.
+# A minimax fit of 2^f on [-1/2, 1/2] with the constant term held at 1.
 _EXP2_FIT = (0.00132647005, 0.00967153441, 0.0555073395, 0.240222424, 0.693147004, 1.0)
 # The same on [0, 1], for hardware that splits off the floor.
 EXP2_FIT_FROM_FLOOR = (0.00186713017, 0.00901702978, 0.0557999127, 0.240164444, 0.693151295, 1.0)
 
-# Chebyshev fits of Phi(-s) * exp(s^2 / 2) / t in 2t - 1, with t = 1 / (1 + s / 4), for s up to where Phi underflows.
+# Numerators and denominators of minimax fits of Phi(-x) * exp(x^2 / 2), from 0 to where Phi underflows.
 # fmt: off
 _NORMAL_TAIL_FIT = {
     DataType.F32: (
-        3.07457893e-05, 4.87004628e-05, -0.000392328411, -0.000880893514, 0.00188180323, 0.0151016174, 0.0466307515,
-        0.0967841699, 0.151974152, 0.188821285,
+        (0.00408708304, 0.0404513329, 0.182717651, 0.437630922, 0.5),
+        (0.0102446759, 0.101403028, 0.468097776, 1.20040929, 1.67314672, 1.0),
     ),
     DataType.F64: (
-        -2.3871015654577957e-10, -2.4708166992342113e-11, 3.477151179137329e-09, -3.6240738969908793e-09,
-        -1.9098446236323115e-08, 3.853834272569936e-08, 6.593213796126116e-08, -2.5493097652414585e-07,
-        -1.562944031805133e-07, 1.4797141886994984e-06, 1.787573269140937e-07, -8.786042816532377e-06,
-        -4.769684467260611e-07, 5.7773704164584326e-05, 3.333606383396117e-05, -0.0004077046104320396,
-        -0.0008699230905944433, 0.0018850472413961795, 0.015099143722676612, 0.046630464489923584,
-        0.09678435018555469, 0.15197416049297294, 0.18882128260393788,
+        (1.3768521131995795e-06, 3.706004171154845e-05, 0.0004883175931488969, 0.004075005272750272,
+         0.023555910388790596, 0.09748409936496248, 0.28885810040134147, 0.5933887318908974, 0.7744252258919859, 0.5),
+        (3.4512564369422202e-06, 9.289574841096307e-05, 0.001227481942629095, 0.010307419172871193,
+         0.06026303962377539, 0.254385119777649, 0.7806924924160143, 1.712257259352542, 2.559201098620603,
+         2.3467350125868305, 1.0),
     ),
 }
 # fmt: on
+NORMAL_TAIL_END = 40.0
+"""Beyond this the normal density is 0 in f64."""
 
 
 def polynomial(math: Math, x: Value, coefficients: Sequence[float]) -> Value:
@@ -55,62 +69,88 @@ def polynomial(math: Math, x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
+def filled_like(math: Math, x: Value, number: float) -> Value:
+    """A formula's result has its argument's shape, even if it is constant."""
+    return math.where(x == x, number, number)
+
+
+def exact_product(math: Math, x: Value, y: Value) -> tuple[Value, Value]:
+    """x * y and what its rounding lost."""
+    product = x * y
+    if math.has_fma:
+        return product, math.fma(x, y, -product)
+    x_high, y_high = _top_half(math, x), _top_half(math, y)
+    return product, (x_high * y_high - product) + x_high * (y - y_high) + (x - x_high) * y
+
+
 def exp(math: Math, x: Value) -> Value:
-    limit = _exponent_limit(math) * LN_2
-    exponent, excess = _split_exp(math, math.minimum(math.maximum(x, -limit), limit))
-    return math.where(x != x, x, _scaled(math, excess + 1.0, exponent))
+    return _exponential(math, x * LOG2_E, lambda n: _reduced(math, x, n))
+
+
+def exp_of_sum(math: Math, x: Value, correction: Value) -> Value:
+    """e^(x + correction), for an x <= 0 that was rounded. Without the correction that would cost up to |x| ulp."""
+    return _exponential(math, x * LOG2_E, lambda n: _reduced(math, x, n) + correction)
 
 
 def exp_below_one(math: Math, x: Value) -> Value:
     """A cheaper f32 e^x for x <= 1, about 2 + |x| / 8 ulp off. Exactly 1 at 0, and exactly 0 below -87."""
-    rounder = float_format(DataType.F32).rounder + float_format(DataType.F32).bias
-    biased = math.fma(x, LOG2_E, rounder)
-    fraction = math.fma(x, LOG2_E, rounder - biased)
-    power_of_two = math.bitcast(math.bitcast(biased, DataType.U32) << 23, DataType.F32)
-    return math.where(x < -87.0, 0.0, polynomial(math, fraction, _EXP2_FIT) * power_of_two)
+    exponent, power_of_two = _nearest_power_of_two(math, x)
+    return math.where(x < -87.0, 0.0, polynomial(math, math.fma(x, LOG2_E, -exponent), _EXP2_FIT) * power_of_two)
 
 
 def expm1(math: Math, x: Value) -> Value:
-    """e^x - 1 for x <= 0. NaN gives -1."""
-    exponent, excess = _split_exp(math, math.maximum(x, -80.0))
-    power = _power_of_two(math, math.convert(exponent, math.real.signed))
-    return math.fma(power, excess, power - 1.0)
+    """e^x - 1 for x <= 0."""
+    x = math.where(x < -80.0, -80.0, x)
+    exponent, power_of_two = _nearest_power_of_two(math, x)
+    rest = _reduced(math, x, exponent)
+    excess = math.fma(polynomial(math, rest, _EXP_TAIL[math.real]), rest * rest, rest)
+    return math.fma(power_of_two, excess, power_of_two - 1.0)
 
 
 def log(math: Math, x: Value) -> Value:
     exponent, log_mantissa = _split_log(math, x)
-    result = math.fma(exponent, _LN_2_HIGH, math.fma(exponent, _LN_2_LOW, log_mantissa))
-    return math.where((x > 0.0) & (x < inf), result, math.where(x == 0.0, -inf, math.where(x < 0.0, nan, x)))
+    result = math.fma(exponent, LN_2, log_mantissa)
+    return math.where(x <= 0.0, math.where(x == 0.0, -inf, nan), math.where(x < inf, result, x))
 
 
 def log1p(math: Math, x: Value) -> Value:
     """ln(1 + x) for x in [0, 1]."""
-    total = x + 1.0
-    return log(math, total) + (x - (total - 1.0)) / total
+    return _log1p_series(math, x, _FAR_ATANH_TAIL[math.real])
 
 
-def power(math: Math, x: Value, y: Value) -> Value:
+def power(math: Math, x: Value, y: Value, correction: Value = 0.0) -> Value:
     """x^y for a finite y, with C's rules for zero, infinite and negative x. A NaN x always gives NaN.
 
-    Its error grows with y, as would that from rounding x once: it is up to 4 + |y| / 2 ulp.
+    `correction` is what y lost, if it was rounded. The error grows with y, as would that from rounding x once.
     """
     y = math.minimum(math.maximum(y, -(2.0**64)), 2.0**64)  # no result changes beyond, but products would overflow
-    magnitude, limit = math.abs(x), _exponent_limit(math)
+    magnitude = math.abs(x)
     exponent, log_mantissa = _split_log(math, magnitude)
     # y * exponent may be large, so it is formed exactly, from the top half of y's bits.
-    low_bits = float_format(math.real).mantissa_bits // 2 + 1
-    y_high = math.bitcast(math.bitcast(y, math.real.signed) & -(1 << low_bits), math.real)
-    large, small = y_high * exponent, math.fma(y - y_high, exponent, y * LOG2_E * log_mantissa)
-    whole = math.rint(math.minimum(math.maximum(large + small, -limit), limit))
-    fraction = math.minimum(math.maximum((large - whole) + small, -1.0), 1.0)
-    result = _scaled(math, _expm1_series(math, fraction * LN_2) + 1.0, whole)
+    y_high = _top_half(math, y)
+    twos, low = y_high * exponent, (y - y_high + correction) * LN_2 * exponent
+    estimate = math.fma(math.fma(y, log_mantissa, low), LOG2_E, twos)
+    result = _exponential(math, estimate, lambda n: math.fma(y, log_mantissa, math.fma(twos - n, LN_2, low)))
 
-    at_limit = math.where(y == 0.0, 1.0, math.where((magnitude == 0.0) == (y > 0.0), 0.0, inf))
+    at_zero, at_infinity = (math.where(y == 0.0, 1.0, math.where(grows, inf, 0.0)) for grows in (y < 0.0, y > 0.0))
     is_integer, is_even = math.rint(y) == y, math.rint(y * 0.5) == y * 0.5
-    result = math.where((x < 0.0) & ~is_integer, nan, result)
-    result = math.where((magnitude == 0.0) | (magnitude == inf), at_limit, result)
-    result = math.where(is_integer & ~is_even & (math.bitcast(x, math.real.signed) < 0), -result, result)
-    return math.where(x != x, x, result)
+    result = math.where((x >= 0.0) | (is_integer & (x == x)), result, nan)
+    result = math.where(magnitude == 0.0, at_zero, math.where(magnitude == inf, at_infinity, result))
+    return _with_sign(math, result, x, math.where(is_integer & ~is_even, -0.0, 0.0))
+
+
+def half_integer_power(math: Math, x: Value, y: float) -> Value:
+    """`power` for a small multiple of 1/2."""
+    if y == 0:
+        return math.where(x == x, 1.0, x)
+    if y == int(y):
+        return integer_power(math, x, int(y))
+    magnitude = math.abs(x)
+    root = math.where(x == -inf, inf, math.abs(math.sqrt(x)))
+    result = root if y > 0 else 1.0 / root
+    for _ in range(int(abs(y))):
+        result = result * magnitude if y > 0 else result / magnitude
+    return result
 
 
 def integer_power(math: Math, x: Value, exponent: int) -> Value:
@@ -126,50 +166,45 @@ def integer_power(math: Math, x: Value, exponent: int) -> Value:
     return filled_like(math, x, 1.0) if result is None else result
 
 
-def filled_like(math: Math, x: Value, number: float) -> Value:
-    """A formula's result has its argument's shape, even if it is constant."""
-    return math.where(x == x, number, number)
-
-
-def logistic(math: Math, x: Value) -> Value:
-    small = exp(math, -math.abs(x))
-    return math.where(x >= 0.0, 1.0, small) / (small + 1.0)
-
-
-def logistic_slope(math: Math, x: Value) -> Value:
-    small = exp(math, -math.abs(x))
-    return small / ((small + 1.0) * (small + 1.0))
-
-
 def tanh(math: Math, x: Value) -> Value:
     shrunk = expm1(math, -2.0 * math.abs(x))
-    negative = shrunk / (shrunk + 2.0)
-    return math.where(x < 0.0, negative, math.where(x > 0.0, -negative, x))
+    return _with_sign(math, math.quotient(math.abs(shrunk), shrunk + 2.0), x)
 
 
-def normal_cdf(math: Math, x: Value) -> Value:
-    """(1 + erf(x / sqrt 2)) / 2, without that form's cancellation for negative x."""
-    t = 1.0 / math.fma(math.abs(x), 0.25, 1.0)
-    tail = exp(math, -0.5 * x * x) * t * polynomial(math, math.fma(t, 2.0, -1.0), _NORMAL_TAIL_FIT[math.real])
-    return math.where(x < 0.0, tail, 1.0 - tail)
+def gaussian(math: Math, x: Value) -> Value:
+    """e^(-x^2 / 2)"""
+    return exp_of_sum(math, *exact_product(math, -0.5 * x, x))
 
 
-def _exponent_limit(math: Math) -> float:
-    """Beyond 2 to plus or minus this, every result is infinite or 0."""
+def scaled_normal_tail(math: Math, x: Value) -> Value:
+    """Phi(-x) / gaussian(x), for x from 0 to `NORMAL_TAIL_END`. It does not cancel as 1 + erf(-x / sqrt 2) does."""
+    return math.quotient(*(polynomial(math, x, fit) for fit in _NORMAL_TAIL_FIT[math.real]))
+
+
+def _exponential(math: Math, estimate: Value, rest: Callable[[Value], Value]) -> Value:
+    """2^n * e^rest(n), for some n near `estimate`, which is roughly the result's binary logarithm."""
     real = float_format(math.real)
-    return real.bias + real.mantissa_bits + 3.0
+    n = math.minimum(estimate, real.bias + 1 - 2.0**-17)  # 2^n stays finite, and it is `rest` that overflows or is NaN
+    rough = math.exp2_natively(n)
+    if rough is None:
+        n = math.rint(n)
+        result = math.ldexp(polynomial(math, rest(n), (*_EXP_TAIL[math.real], 1.0, 1.0)), n)
+    else:
+        result = math.fma(rough, rest(n), rough)
+    return math.where(estimate < -(real.bias + real.mantissa_bits + 1.0), 0.0, result)
 
 
-def _split_exp(math: Math, x: Value) -> tuple[Value, Value]:
-    """n and p with e^x = 2^n * (1 + p)."""
-    exponent = math.rint(x * LOG2_E)
-    return exponent, _expm1_series(math, math.fma(exponent, -_LN_2_LOW, math.fma(exponent, -_LN_2_HIGH, x)))
+def _reduced(math: Math, x: Value, n: Value) -> Value:
+    """x - n ln 2"""
+    return math.fma(n, -_LN_2_LOW, math.fma(n, -_LN_2_HIGH, x))
 
 
-def _expm1_series(math: Math, x: Value) -> Value:
-    """For |x| <= ln(2) / 2."""
-    coefficients = [1 / factorial(degree) for degree in range(_EXP_DEGREE[math.real], 1, -1)]
-    return math.fma(polynomial(math, x, coefficients), x * x, x)
+def _nearest_power_of_two(math: Math, x: Value) -> tuple[Value, Value]:
+    """n and 2^n near e^x, which must be a normal number."""
+    real = float_format(math.real)
+    biased = math.fma(x, LOG2_E, real.rounder + real.bias)
+    bits = math.bitcast(biased, math.real.unsigned) << real.mantissa_bits
+    return biased - (real.rounder + real.bias), math.bitcast(bits, math.real)
 
 
 def _split_log(math: Math, x: Value) -> tuple[Value, Value]:
@@ -177,21 +212,28 @@ def _split_log(math: Math, x: Value) -> tuple[Value, Value]:
     real, integer = float_format(math.real), math.real.signed
     is_subnormal = x < real.smallest_normal
     bits = math.bitcast(math.where(is_subnormal, x * 2.0**real.mantissa_bits, x), integer)
-    exponent = (bits - int(np.array(0.5**0.5, math.real.numpy).view(integer.numpy))) >> real.mantissa_bits
-    excess = math.bitcast(bits - (exponent << real.mantissa_bits), math.real) - 1.0
-    # ln m = 2 atanh(s), arranged so that the division's error enters only a correction term.
-    s = excess / (excess + 2.0)
-    series = polynomial(math, s * s, [2 / (2 * term + 1) for term in range(_ATANH_TERMS[math.real], 0, -1)])
-    log_mantissa = math.fma(s, math.fma(series, s * s, -excess), excess)
-    return math.convert(exponent, math.real) - math.where(is_subnormal, float(real.mantissa_bits), 0.0), log_mantissa
+    shifted = (bits - int(np.array(0.5**0.5, math.real.numpy).view(integer.numpy))) & -(1 << real.mantissa_bits)
+    exponent = math.convert(shifted, math.real) * 2.0**-real.mantissa_bits
+    excess = math.bitcast(bits - shifted, math.real) - 1.0
+    log_mantissa = _log1p_series(math, excess, _NEAR_ATANH_TAIL[math.real])
+    return math.where(is_subnormal, exponent - real.mantissa_bits, exponent), log_mantissa
 
 
-def _power_of_two(math: Math, exponent: Value) -> Value:
-    real = float_format(math.real)
-    return math.bitcast((exponent + real.bias) << real.mantissa_bits, math.real)
+def _log1p_series(math: Math, x: Value, atanh_tail: Sequence[float]) -> Value:
+    """ln(1 + x) = 2 atanh(s), arranged so that the division's error enters only a correction term."""
+    s = math.quotient(x, x + 2.0)
+    square = s * s
+    return math.fma(s, math.fma(polynomial(math, square, atanh_tail), square, -x), x)
 
 
-def _scaled(math: Math, x: Value, exponent: Value) -> Value:
-    """x * 2^exponent, in two steps so that it can overflow and underflow."""
-    whole = math.convert(exponent, math.real.signed)
-    return x * _power_of_two(math, whole >> 1) * _power_of_two(math, whole - (whole >> 1))
+def _top_half(math: Math, x: Value) -> Value:
+    """x with so few bits that the product of two such numbers is exact."""
+    low_bits = float_format(math.real).mantissa_bits // 2 + 1
+    return math.bitcast(math.bitcast(x, math.real.signed) & -(1 << low_bits), math.real)
+
+
+def _with_sign(math: Math, magnitude: Value, signed: Value, mask: Value = -0.0) -> Value:
+    """C's copysign, for a magnitude whose sign bit is clear. A `mask` of +0 leaves it as it is."""
+    mask = math.convert(mask, math.real)
+    own, other, sign = (math.bitcast(each, math.real.unsigned) for each in (magnitude, signed, mask))
+    return math.bitcast(own | (other & sign), math.real)

@@ -14,6 +14,7 @@ from typing import Any
 
 from primlet.core.ops import Function, Math, Value
 from primlet.kernels.formulas import elementary
+from primlet.kernels.formulas.gates import Gate
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
 
 @_eltwise()
 def elu(math: Math, s: Value, alpha: Value) -> Value:
-    return math.where(s <= 0.0, alpha * elementary.expm1(math, -math.abs(s)), s)
+    return math.where(s <= 0.0, alpha * elementary.expm1(math, s), s)
 
 
 @_backward(elu)
@@ -100,7 +101,7 @@ def tanh(math: Math, s: Value) -> Value:
 
 @_backward(tanh)
 def _(math: Math, g: Value, s: Value) -> Value:
-    return g * (4.0 * elementary.logistic_slope(math, 2.0 * s))
+    return g * (4.0 * Gate.at(math, 2.0 * s).slope())
 
 
 @_backward(tanh, uses_dst=True)
@@ -110,12 +111,12 @@ def _(math: Math, g: Value, d: Value) -> Value:
 
 @_eltwise()
 def logistic(math: Math, s: Value) -> Value:
-    return elementary.logistic(math, s)
+    return Gate.at(math, s).value()
 
 
 @_backward(logistic)
 def _(math: Math, g: Value, s: Value) -> Value:
-    return g * elementary.logistic_slope(math, s)
+    return g * Gate.at(math, s).slope()
 
 
 @_backward(logistic, uses_dst=True)
@@ -239,14 +240,29 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where(s > alpha, g, 0.0)
 
 
-@_eltwise(rule="a finite beta", obeys_rule=lambda alpha, beta: isfinite(beta))
+_SIMPLE_EXPONENTS = (-2, -1, -0.5, 0.5, 1, 1.5, 2, 3, 4)
+
+
+def _is_simple(exponent: Value) -> bool:
+    return isinstance(exponent, int | float) and exponent in _SIMPLE_EXPONENTS
+
+
+@_eltwise(
+    rule="a finite beta",
+    obeys_rule=lambda alpha, beta: isfinite(beta),
+    fixes=lambda alpha, beta: {"beta": beta} if _is_simple(beta) else {},
+)
 def pow_(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
-    return alpha * elementary.power(math, s, beta)
+    return alpha * (elementary.half_integer_power if _is_simple(beta) else elementary.power)(math, s, beta)
 
 
 @_backward(pow_)
 def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
-    return math.where(beta == 0.0, 0.0, g * (alpha * beta * elementary.power(math, s, beta - 1.0)))
+    lower = beta - 1.0
+    if _is_simple(beta):
+        return g * (alpha * beta * elementary.half_integer_power(math, s, lower))
+    gradient = g * (alpha * beta * elementary.power(math, s, lower, beta - (lower + 1.0)))
+    return math.where(beta == 0.0, 0.0, gradient)
 
 
 @_eltwise(
@@ -267,65 +283,74 @@ def _(math: Math, g: Value, s: Value, alpha: float) -> Value:
 
 @_eltwise()
 def soft_relu(math: Math, s: Value, alpha: Value) -> Value:
-    t = alpha * s
-    softened = math.maximum(t, 0.0) + elementary.log1p(math, elementary.exp(math, -math.abs(t)))
-    return math.where(t >= 88.72283, s, softened / alpha)
+    gate = Gate.at_product(math, alpha, s)
+    return math.fma(elementary.log1p(math, gate.decay), 1.0 / alpha, math.where(gate.argument > 0.0, s, 0.0))
 
 
 @_backward(soft_relu)
 def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
-    return g * elementary.logistic(math, alpha * s)
+    return g * Gate.at_product(math, alpha, s).value()
 
 
 @_eltwise()
 def swish(math: Math, s: Value, alpha: Value) -> Value:
-    return s * elementary.logistic(math, alpha * s)
+    return s * Gate.at_product(math, alpha, s).value()
 
 
 @_backward(swish)
 def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
-    t = alpha * s
-    return g * math.fma(t, elementary.logistic_slope(math, t), elementary.logistic(math, t))
+    gate = Gate.at_product(math, alpha, s)
+    return g * gate.slope_of_gated(gate.argument)
+
+
+_MISH_IS_LINEAR = 21.0  # from here on its tanh is 1 in f64
 
 
 @_eltwise()
 def mish(math: Math, s: Value) -> Value:
-    grown = elementary.exp(math, math.minimum(s, 20.0))  # from 20 on the tanh is 1 in f64
-    ratio = grown * (grown + 2.0)
-    return s * (ratio / (ratio + 2.0))
+    grown = elementary.exp(math, math.minimum(s, _MISH_IS_LINEAR))
+    ratio = math.fma(grown, grown, grown + grown)
+    return s * math.quotient(ratio, ratio + 2.0)
 
 
 @_backward(mish)
 def _(math: Math, g: Value, s: Value) -> Value:
-    s = math.where(s > 21.0, 21.0, s)
+    s = math.where(s > _MISH_IS_LINEAR, _MISH_IS_LINEAR, s)
     grown = elementary.exp(math, s)
-    ratio = grown * (grown + 2.0)
-    return g * (math.fma(4.0 * s, grown * (grown + 1.0) / (ratio + 2.0), ratio) / (ratio + 2.0))
+    ratio = math.fma(grown, grown, grown + grown)
+    share = math.quotient(1.0, ratio + 2.0)
+    return g * (math.fma(4.0 * math.maximum(s, -1e3), math.fma(grown, grown, grown) * share, ratio) * share)
 
 
 @_eltwise()
 def gelu_erf(math: Math, s: Value) -> Value:
-    return s * elementary.normal_cdf(math, s)
+    distance = math.minimum(math.abs(s), elementary.NORMAL_TAIL_END)
+    tail = elementary.gaussian(math, distance) * elementary.scaled_normal_tail(math, distance)
+    return s * math.where(s < 0.0, tail, 1.0 - tail)
 
 
 @_backward(gelu_erf)
 def _(math: Math, g: Value, s: Value) -> Value:
-    return g * math.fma(s * (2 * pi) ** -0.5, elementary.exp(math, -0.5 * s * s), elementary.normal_cdf(math, s))
+    distance = math.minimum(math.abs(s), elementary.NORMAL_TAIL_END)
+    terms = math.fma(distance, -((2 * pi) ** -0.5), elementary.scaled_normal_tail(math, distance))
+    tail = elementary.gaussian(math, s) * terms
+    return g * math.where(s < 0.0, tail, 1.0 - tail)
 
 
-_GELU_K = 2 * (2 / pi) ** 0.5  # (1 + tanh t) / 2 is logistic(2t), which does not cancel
+# (1 + tanh t) / 2 is logistic(2t), which does not cancel. These are the coefficients of 2t.
+_GELU_LINEAR = 2 * (2 / pi) ** 0.5
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 
 @_eltwise()
 def gelu_tanh(math: Math, s: Value) -> Value:
-    return s * elementary.logistic(math, s * math.fma(s * s, 0.044715 * _GELU_K, _GELU_K))
+    return s * Gate.at_cubic(math, s, _GELU_LINEAR, _GELU_CUBIC).value()
 
 
 @_backward(gelu_tanh)
 def _(math: Math, g: Value, s: Value) -> Value:
-    s = math.where(s > 30.0, 30.0, math.where(s < -30.0, -30.0, s))
-    t, steepness = (s * math.fma(s * s, factor * 0.044715 * _GELU_K, _GELU_K) for factor in (1, 3))
-    return g * math.fma(steepness, elementary.logistic_slope(math, t), elementary.logistic(math, t))
+    steepness = s * math.fma(s * s, 3 * _GELU_CUBIC, _GELU_LINEAR)
+    return g * Gate.at_cubic(math, s, _GELU_LINEAR, _GELU_CUBIC).slope_of_gated(steepness)
 
 
 @_eltwise()
