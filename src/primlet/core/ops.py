@@ -56,7 +56,7 @@ class Math(Protocol):
         """left * right + addend"""
 
     def quotient(self, dividend: Value, divisor: Value) -> Value:
-        """A division that may be 2.5 ulp off, by a divisor from 1 to 2^120."""
+        """A division that may be 2.5 ulp off, and may take a divisor beyond 2^-126 or 2^126 as 0 or infinite."""
 
     def ldexp(self, value: Value, exponent: Value) -> Value:
         """value * 2^exponent, for a whole exponent of type `real`, up to 1.5 times that type's largest either way."""

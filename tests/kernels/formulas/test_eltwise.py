@@ -44,7 +44,7 @@ def test_a_gated_function_keeps_its_relative_accuracy_in_the_tail(engine, name, 
         arguments = x.astype(oracle.wide), *as_given(real, parameters)
         exact, condition = function.value(*arguments), function.condition(*arguments)
         errors = ulp_errors(evaluate_eltwise(engine, name, x, *parameters), exact)
-    extra = {"gelu_tanh": 2 * condition, "gelu_erf": 8}.get(name, 0)
+    extra = {"gelu_tanh": 2 * np.minimum(condition, 1e4), "gelu_erf": 8}.get(name, 0)
     bound = WELL_CONDITIONED + extra * (real is np.float64)
     assert (errors <= bound)[~(abs(exact) < oracle.floor * np.maximum(1, abs(x) / 64))].all()
 

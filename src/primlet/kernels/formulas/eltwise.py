@@ -284,7 +284,8 @@ def _(math: Math, g: Value, s: Value, alpha: float) -> Value:
 @_eltwise()
 def soft_relu(math: Math, s: Value, alpha: Value) -> Value:
     gate = Gate.at_product(math, alpha, s)
-    return math.fma(elementary.log1p(math, gate.decay), 1.0 / alpha, math.where(gate.argument > 0.0, s, 0.0))
+    rectified = math.where(gate.argument > 0.0, s, 0.0)
+    return math.fma(elementary.log1p(math, gate.decay), math.quotient(1.0, alpha), rectified)
 
 
 @_backward(soft_relu)
