@@ -19,8 +19,11 @@ _LONGEST_DENSE_ROW = 8
 _MOST_UNIT_VECTORS = 32
 """Beyond the registers they spill to the first cache, which costs little. The limit is the time to compile."""
 
+_LONGEST_RESIDENT_ROW, _MOST_PLAIN_VECTORS = 192, 12
+"""Longer rows spill so much that the loop is faster. It wins sooner with neither an exponential nor a conversion."""
+
 _BUSY_VECTORS, _MOST_GROUPS = 16, 8
-"""A unit's steps wait for each other, so it needs about this many vectors to keep the processor busy."""
+"""A unit's steps wait for each other, so it needs about this many input vectors to keep the processor busy."""
 
 _COLUMN_GROUPS = 8
 """Columns of 512 bytes took a third less time than those of 256, and wider ones no less."""
@@ -72,17 +75,22 @@ class Tiler:
     def rows(self) -> SizeClass:
         """Runs along the axis. Rows too short to fill a vector share one."""
         length, lanes, line = self.geometry.length, self._lanes, self._line.extent
-        if self._is_dense(self.problem.inputs[0]) and not self.blocking:
+        first = self.problem.inputs[0]
+        if self._is_dense(first) and not self.blocking:
             segment = min(length & -length, lanes)
             if lanes // segment <= line and (dense := self._resident(segment, lanes // segment, across=segment == 1)):
                 return dense
 
         widest = self._longest_run(length)
+        looped = SizeClass(Tiling(widest, 1, 1), None)
+        is_plain = not self.problem.is_forward and self.problem.tensors[first].dtype is self.problem.real
+        if length > (_MOST_PLAIN_VECTORS * lanes if is_plain else _LONGEST_RESIDENT_ROW):
+            return looped
         least = min(widest, _LEAST_SEGMENT_BYTES // self.problem.real.size)
         segments = [segment for segment in (widest, widest // 2, widest // 4) if segment >= least]
         shapes = [(segment, lanes // segment) for segment in segments if lanes // segment <= line] or [(widest, 1)]
         fitting = filter(None, (self._resident(*shape, across=False) for shape in shapes))
-        return min(fitting, key=self._instructions_per_row, default=SizeClass(Tiling(widest, 1, 1), None))
+        return min(fitting, key=self._instructions_per_row, default=looped)
 
     def columns(self) -> SizeClass:
         """Runs across the rows, which need no sums over lanes."""
@@ -108,7 +116,7 @@ class Tiler:
         room = self._scaled_down(_MOST_UNIT_VECTORS, tiling) // vectors
         if room < LEAST_GROUPS:
             return None
-        enough = min(_BUSY_VECTORS // vectors, _MOST_GROUPS, room)
+        enough = min(_BUSY_VECTORS // (vectors * len(self.problem.inputs)), _MOST_GROUPS, room)
         return SizeClass(tiling._replace(groups=_power_of_two_within(max(LEAST_GROUPS, enough))), vectors)
 
     def access(self, name: str, size_class: SizeClass) -> Access:
@@ -158,6 +166,6 @@ class Tiler:
     def _instructions_per_row(self, size_class: SizeClass) -> float:
         """Short segments waste fewer lanes and reduce in fewer rounds, but each needs an insert and an extract."""
         tiling, vectors = size_class
-        arithmetic, reductions = (15, 2) if self.problem.is_forward else (4, 1)
+        arithmetic, reductions = (11, 2) if self.problem.is_forward else (4, 1)
         moves = (tiling.rows - 1) * len(self.problem.given)
         return ((vectors or 0) * (arithmetic + moves) + reductions * (tiling.segment.bit_length() + 1)) / tiling.rows
