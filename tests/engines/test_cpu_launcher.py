@@ -24,14 +24,17 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc
 needs_two_cores = pytest.mark.skipif(pl.get_num_threads() < 2, reason="there is one thread to use")
 
 COUNTING = """
-import os
+import os, threading
 import numpy as np
 import primlet as pl
+
+compiling = set()  # those threads take a moment to end
+threading.setprofile(lambda *event: compiling.add(str(threading.get_native_id())))
 
 def team(shape=(1024, 1024)):
     "The threads that have run a softmax so far."
     pl.softmax(np.zeros(shape, np.float32))
-    return len(os.listdir("/proc/self/task")) - others
+    return len(set(os.listdir("/proc/self/task")) - compiling) - others
 
 others = len(os.listdir("/proc/self/task")) - 1
 """

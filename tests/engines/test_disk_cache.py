@@ -1,4 +1,5 @@
 import os
+import pwd
 import resource
 import signal
 import stat
@@ -130,6 +131,14 @@ def test_a_folder_that_cannot_be_made_costs_only_compiles(folder):
     assert (fetch(OLD), fetch(NEW)) == (OLD, NEW)
     assert "is not a folder" in disk_cache.usage().problem
     assert disk_cache.clear() == 0
+
+
+def test_a_user_without_a_home_gets_a_private_temporary_folder(tmp_path, monkeypatch):
+    for variable in ("PRIMLET_CACHE_DIR", "XDG_CACHE_HOME", "HOME"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert (fetch(OLD), fetch(NEW), disk_cache.folder().parent) == (OLD, OLD, tmp_path)
 
 
 def test_an_entry_that_cannot_be_written_leaves_nothing_behind(folder):

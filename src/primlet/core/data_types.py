@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from primlet.core.errors import bad_descriptor
+from primlet.core.once import cached_property, once
 
 
 class DataType(StrEnum):
@@ -56,9 +56,7 @@ class DataType(StrEnum):
     def numpy(self) -> np.dtype[Any]:
         if hasattr(np, self.numpy_name):
             return np.dtype(self.numpy_name)
-        import ml_dtypes  # only now, since it takes from 60 ms to a second, depending on NumPy's version
-
-        scalar_type: type[np.generic] = getattr(ml_dtypes, self.numpy_name)
+        scalar_type: type[np.generic] = getattr(_ml_dtypes(), self.numpy_name)
         return np.dtype(scalar_type)
 
     @property
@@ -99,3 +97,10 @@ _BY_NAME = {name: member for member in DataType for name in (member.value, membe
 def _is_scalar_type(candidate: type) -> bool:
     """NumPy would guess a type for an abstract class such as `numpy.floating`, and take `object` for any other."""
     return candidate in (bool, int, float, *np.sctypeDict.values())
+
+
+@once()
+def _ml_dtypes() -> Any:
+    import ml_dtypes  # only now, since it takes from 60 ms to a second, depending on NumPy's version
+
+    return ml_dtypes

@@ -7,12 +7,12 @@ import math
 import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from primlet.core.data_types import DataType
 from primlet.core.errors import bad_descriptor, is_one_of
 from primlet.core.format_tags import MAX_RANK, Block, Format, parse_tag
+from primlet.core.once import cached_property
 
 INT64_MAX = 2**63 - 1
 

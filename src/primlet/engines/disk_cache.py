@@ -52,7 +52,12 @@ class Usage(NamedTuple):
 
 
 def folder() -> Path:
-    return Path(os.path.expanduser(os.environ.get("PRIMLET_CACHE_DIR") or platformdirs.user_cache_dir("primlet")))
+    if chosen := os.environ.get("PRIMLET_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    with contextlib.suppress(RuntimeError):  # a user without a home, as in many containers
+        if (usual := platformdirs.user_cache_path("primlet")).is_absolute():
+            return usual
+    return Path(os.environ.get("TMPDIR") or "/tmp", f"primlet-{os.geteuid()}")
 
 
 def limit() -> int:

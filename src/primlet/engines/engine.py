@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 import sys
 from typing import Any
@@ -12,6 +11,7 @@ from primlet.core.arrays import dlpack
 from primlet.core.arrays.registry import DLPACK_IMPORTERS
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
+from primlet.core.once import once
 from primlet.engines.cpu.isa import best_level
 from primlet.engines.cpu.runtime import CpuRuntime
 from primlet.engines.cuda import devices as cuda_devices
@@ -82,7 +82,7 @@ def runtime_of(spec: Any) -> Runtime:
     raise InvalidArgumentError(f"the engine is {spec!r} but must be an Engine, its name or a dpctl queue")
 
 
-@functools.cache
+@once()
 def _named_runtime(name: str) -> Runtime:
     if name == "cpu":
         return CpuRuntime(best_level())
@@ -94,7 +94,7 @@ def _named_runtime(name: str) -> Runtime:
     raise InvalidArgumentError(f"there is no engine named {name!r}; use 'cpu', 'sycl', 'sycl:gpu', 'cuda' or 'cuda:1'")
 
 
-@functools.cache
+@once()
 def _cuda_runtime(index: int) -> Runtime:
     device = cuda_devices.describe(index)
     from primlet.engines.cuda.runtime import CudaRuntime
@@ -109,7 +109,7 @@ def _default_queue(device: Any) -> Any:
     return dpctl.get_device_cached_queue(device)
 
 
-@functools.cache
+@once()
 def _sycl_runtime(queue: Any) -> Runtime:
     device = sycl_devices.describe(queue.sycl_device, sycl_devices.usable_devices())
     from primlet.engines.sycl.runtime import SyclRuntime

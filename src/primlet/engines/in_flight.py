@@ -15,6 +15,8 @@ from collections.abc import Callable
 from typing import Any
 
 _POLL_SECONDS = 0.002
+MOST_LAUNCHES = 1024
+"""A caller that runs further ahead of the device waits, or the arrays that it has dropped would fill the memory."""
 
 
 class InFlight:
@@ -32,6 +34,8 @@ class InFlight:
         self._launches.append((event, owners))
         if not self._busy.is_set():
             self._wake_poller()
+        if len(self._launches) > MOST_LAUNCHES:
+            self.wait()
 
     def wait(self) -> None:
         """Wait for every launch so far, and let go of its arrays."""

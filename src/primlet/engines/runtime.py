@@ -13,6 +13,9 @@ from primlet.core.device_info import DeviceInfo
 from primlet.core.plan import Plan
 from primlet.verbose.sinks import printer
 
+MOST_KERNELS = 1024
+"""How many loaded kernels an engine keeps, besides those that a primitive holds."""
+
 Launcher: TypeAlias = Callable[[Sequence[Any], Sequence[int], Sequence[float]], float | None]
 """Takes the arrays, their addresses and the scalars, each in the plan's order."""
 

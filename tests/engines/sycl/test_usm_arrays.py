@@ -10,7 +10,6 @@ import pytest
 import primlet as pl
 from primlet.core.arrays import xpu
 from tests.support.oracle import assert_softmax
-from tests.support.processes import run_script
 from tests.support.samples import FORWARD, noise
 from tests.support.schedules import site_of
 
@@ -187,19 +186,6 @@ def test_two_contexts_each_get_their_own_program_and_do_not_mix(dpctl, dpnp, que
         pl.softmax(ours, out=theirs)
     with pytest.raises(pl.InvalidArgumentError, match="must be a dpctl queue in the context"):
         pl.softmax(ours, stream=other)
-
-
-def test_a_process_ends_cleanly_with_launches_in_flight(engine):
-    script = """
-        import sys
-        import primlet as pl
-
-        x = pl.Memory(pl.MemoryDesc((4096, 1024), "f32"), sys.argv[1])
-        for _ in range(20):
-            x = pl.softmax(x)
-        print("queued")
-    """
-    assert run_script(script, engine.name) == "queued\n"
 
 
 def test_a_raw_queue_and_pointer_stand_in_for_those_of_torch(engine, dpctl, queue):

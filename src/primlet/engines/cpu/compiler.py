@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import os
-import threading
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -14,10 +11,6 @@ from primlet.engines import disk_cache
 from primlet.engines.cpu.isa import Isa
 
 _ENTRY_NAME = "primlet"
-
-# A child that was forked in the middle of a compile would find llvmlite's own lock taken for good.
-_llvm_lock = threading.Lock()
-os.register_at_fork(before=_llvm_lock.acquire, after_in_parent=_llvm_lock.release, after_in_child=_llvm_lock.release)
 
 
 class MachineCode(NamedTuple):
@@ -32,7 +25,6 @@ def compile_object(spec: KernelSpec, isa: Isa) -> bytes:
 
     text = str(trace(spec, isa, _ENTRY_NAME))
     with (
-        _llvm_lock,
         _target_machine(isa) as machine,
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
@@ -46,15 +38,13 @@ def compile_object(spec: KernelSpec, isa: Isa) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-@functools.lru_cache(maxsize=1024)
 def load_kernel(spec: KernelSpec, isa: Isa) -> MachineCode:
     target = f"{_triple(isa)} {isa.cpu} {_features(isa)}"
     code = disk_cache.fetch(spec, target, ("llvmlite",), lambda: compile_object(spec, isa))
-    with _llvm_lock:
-        linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(isa))
-        linker.add_object_file(llvm.ObjectFileRef.from_data(code))
-        linker.finalize_object()
-        return MachineCode(linker.get_function_address(_ENTRY_NAME), linker)
+    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(isa))
+    linker.add_object_file(llvm.ObjectFileRef.from_data(code))
+    linker.finalize_object()
+    return MachineCode(linker.get_function_address(_ENTRY_NAME), linker)
 
 
 def _triple(isa: Isa) -> str:

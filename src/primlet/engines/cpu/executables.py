@@ -5,26 +5,35 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from primlet.core.arrays.kind import ArrayInfo
-from primlet.core.plan import Plan
+from primlet.core.once import once
+from primlet.core.plan import KernelSpec, Plan
 from primlet.engines.cpu import _launcher
 from primlet.engines.cpu.isa import Isa
 from primlet.engines.cpu.numpy_math import NumpyMath
-from primlet.engines.runtime import Launcher
+from primlet.engines.runtime import MOST_KERNELS, Launcher
+
+if TYPE_CHECKING:
+    from primlet.engines.cpu.compiler import MachineCode
+
+
+@once(MOST_KERNELS)
+def _loaded(spec: KernelSpec, isa: Isa) -> MachineCode:
+    from primlet.engines.cpu.compiler import load_kernel  # imports llvmlite
+
+    return load_kernel(spec, isa)
 
 
 class JitExecutable:
     """The kernel's parameters start with the plan's operands and scalars, which the launcher fills in."""
 
     def __init__(self, plan: Plan, isa: Isa) -> None:
-        from primlet.engines.cpu.compiler import load_kernel
-
         (launch,) = plan.launches
-        code, fixed = load_kernel(launch.kernel, isa), launch.kernel.parameters[len(plan.operands + plan.scalars) :]
+        code, fixed = _loaded(launch.kernel, isa), launch.kernel.parameters[len(plan.operands + plan.scalars) :]
         layout = "".join("d" if dtype and dtype.is_float else "q" for _, dtype in fixed)
         self.job = _launcher.Job(
             code.owner,

@@ -9,6 +9,7 @@ import weakref
 from cuda.bindings import driver as cu
 
 from primlet.core.errors import EngineError
+from primlet.core.once import once
 from primlet.core.plan import KernelSpec
 from primlet.engines import disk_cache
 from primlet.engines.cuda import devices
@@ -44,7 +45,7 @@ class Context:
     def __init__(self, index: int) -> None:
         self.index, self.capability = index, devices.capability(index)
         self.handle = checked(cu.cuDevicePrimaryCtxRetain(index))
-        self.load_kernel = functools.cache(self._load_kernel)  # never unloaded, since a captured graph may hold it
+        self.load_kernel = once()(self._load_kernel)  # never unloaded, since a captured graph may hold it
 
     @functools.cached_property
     def pool(self) -> cu.CUmemoryPool:
@@ -67,7 +68,7 @@ class Context:
         return function
 
 
-context_of = functools.cache(Context)
+context_of = once()(Context)
 
 
 def cubin_of(spec: KernelSpec, capability: tuple[int, int]) -> bytes:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 from typing import Any
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError
+from primlet.core.once import once
 
 OLDEST_CAPABILITY = (7, 5)
 _ARGUMENT_BYTES = 4096
@@ -16,7 +16,7 @@ _MULTIPROCESSORS_FOR_LARGE_CLUSTERS = 120
 """A cluster runs within one processing cluster of the chip. Only the full data-centre chips have 16 units in those."""
 
 
-@functools.cache
+@once()
 def device_count() -> int:
     for module in ("cuda", "cuda.bindings", "numba_cuda"):
         if importlib.util.find_spec(module) is None:

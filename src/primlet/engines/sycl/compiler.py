@@ -35,7 +35,8 @@ def compile_spirv(spec: KernelSpec) -> bytes:
         _optimise(module)
         bitcode: bytes = module.as_bitcode()
     command = [get_llvm_spirv_path(), "--spirv-ext=+SPV_INTEL_subgroups", "-o", "-", "-"]
-    translated = subprocess.run(command, input=bitcode, capture_output=True, check=False)
+    # In a session of its own, out of reach of a Ctrl-C at the terminal.
+    translated = subprocess.run(command, input=bitcode, capture_output=True, check=False, start_new_session=True)
     if translated.returncode:
         raise EngineError(f"llvm-spirv failed on {spec}: {translated.stderr.decode(errors='replace')}")
     return translated.stdout

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import os
 import platform
@@ -12,6 +11,7 @@ from typing import Any
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError
+from primlet.core.once import once
 
 _INTEL = "Intel"
 _GPU_ARGUMENT_BYTES = 2048  # CL_DEVICE_MAX_PARAMETER_SIZE on Intel's GPUs; the CPU device allows more
@@ -45,7 +45,7 @@ def require_toolchain() -> None:
             raise EngineError(f"the sycl engine needs {module}; install it with: pip install '.[sycl]'")
 
 
-@functools.cache
+@once()
 def usable_devices() -> list[Any]:
     require_toolchain()
     import dpctl

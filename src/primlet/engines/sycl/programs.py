@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import dpctl
 import dpctl.program
 
 from primlet.core.errors import EngineError
+from primlet.core.once import once
 from primlet.core.plan import KernelSpec
 from primlet.engines import disk_cache
+from primlet.engines.runtime import MOST_KERNELS
 
 ENTRY_NAME = "primlet"
 _COMPILER_PACKAGES = ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")
@@ -35,7 +36,7 @@ def spirv_of(spec: KernelSpec) -> bytes:
     return disk_cache.fetch(spec, "spirv", _COMPILER_PACKAGES, compile_now)
 
 
-@functools.lru_cache(maxsize=1024)
+@once(MOST_KERNELS)
 def load_kernel(context: dpctl.SyclContext, device: dpctl.SyclDevice, spec: KernelSpec) -> dpctl.program.SyclKernel:
     spirv = spirv_of(spec)
     try:

@@ -35,6 +35,14 @@ class SyclRuntime(Runtime):
         self.profiling_queue = functools.cache(
             lambda: dpctl.SyclQueue(queue.sycl_context, queue.sycl_device, property="enable_profiling")
         )
+        # The first call sets up a C++ static and lets go of the GIL meanwhile. A second thread would deadlock on it.
+        SequentialOrderManager[queue].add_event_pair(dpctl.SyclEvent(), dpctl.SyclEvent())
+
+    @classmethod
+    def before_fork(cls) -> None:
+        """As it exits, the child waits in dpctl for every launch that was unfinished at the fork."""
+        if not cls._is_forked_child:
+            cls.in_flight.wait()
 
     @classmethod
     def after_fork(cls) -> None:
@@ -94,4 +102,4 @@ class SyclRuntime(Runtime):
         self.queue.wait()
 
 
-os.register_at_fork(after_in_child=SyclRuntime.after_fork)
+os.register_at_fork(before=SyclRuntime.before_fork, after_in_child=SyclRuntime.after_fork)
