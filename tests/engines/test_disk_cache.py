@@ -1,6 +1,5 @@
 import os
 import pwd
-import resource
 import signal
 import stat
 import subprocess
@@ -187,17 +186,17 @@ def test_a_read_only_folder_serves_what_it_has(monkeypatch):
                 disk_cache.clear()
 
 
-@pytest.mark.parametrize("room", [0, 40])
-def test_a_full_disk_costs_only_compiles_and_keeps_no_half_entry(folder, room):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
-    try:
-        codes = fetch(OLD), fetch(NEW)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    assert codes == (OLD, NEW)
-    assert not list(folder.glob("primlet-*.*"))
-    assert (fetch(OLD), fetch(NEW)) == (OLD, OLD)
+def test_a_full_disk_costs_only_compiles_and_keeps_no_half_entry(folder):
+    script = """
+        import resource, primlet
+        from primlet.engines import disk_cache
+
+        for room, length in (0, 2), (100, 4), (resource.RLIM_INFINITY, 8):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+            print(set(primlet.softmax([0.0] * length).tolist()), disk_cache.usage().entries)
+    """
+    assert run_script(script, PYTHONDONTWRITEBYTECODE="1").splitlines() == ["{0.5} 0", "{0.25} 0", "{0.125} 1"]
+    assert not list(folder.glob("*.partial"))
 
 
 def test_the_least_recently_used_entries_go_and_the_limit_always_holds(folder, monkeypatch):
