@@ -18,7 +18,6 @@ from primlet.core.format_tags import LETTERS
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, EltwiseOp, SumOp, chain_tensors, with_tensors
 from primlet.kernels.formulas.binary import BINARY
-from primlet.kernels.formulas.eltwise import ELTWISE
 from primlet.verbose import events
 from primlet.verbose.formats import Info, format_attr, format_dims, format_md
 from primlet.verbose.reasons import Reason
@@ -161,6 +160,8 @@ def check_attr(kind: str, attr: Attr, output: MemoryDesc) -> None:
 
 
 def _check_eltwise(op: EltwiseOp) -> None:
+    from primlet.kernels.formulas.eltwise import ELTWISE  # a tenth of the time that importing primlet would take
+
     known = ", ".join(name for name in ELTWISE if not name.endswith("_use_dst_for_bwd"))
     require("primitive", op.alg in ELTWISE, Reason.ALPHA_BETA, f"the function {op.alg!r} is not one of {known}")
     function, alpha, beta = ELTWISE[op.alg], op.alpha or 0.0, op.beta or 0.0
