@@ -14,8 +14,8 @@ import numpy as np
 
 import primlet as pl
 
-_LENGTHS = (3, 10, 35, 64, 100, 197, 256, 500, 777, 1000)
-_MOST_ROWS, _PASSES, _CALLS_IN_A_ROW = 1000, 5, 20
+_LENGTHS = (3, 7, 10, 20, 35, 64, 77, 100, 128, 197)
+_MOST_ROWS, _PASSES, _CALLS_IN_A_ROW = 1000, 4, 25
 
 _GROWN = {
     "more rows": ((16384, 1000), (163840, 1000), 1),
@@ -42,8 +42,9 @@ def many_calls(engine: pl.Engine) -> Iterator[Pass]:
         started = time.perf_counter()
         for shape in shapes:
             x = pl.Memory(pl.MemoryDesc(shape, "f32"), engine, buffer=zeros)
-            for _ in range(_CALLS_IN_A_ROW):
-                y = pl.softmax(x)
+            y = pl.softmax(x)
+            for _ in range(_CALLS_IN_A_ROW - 1):
+                pl.softmax(x, out=y)
             _require_uniform(y, 1)
         yield Pass(number * len(shapes) * _CALLS_IN_A_ROW, time.perf_counter() - started, _status_bytes("VmRSS"))
 

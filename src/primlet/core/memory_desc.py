@@ -123,7 +123,7 @@ class MemoryDesc:
         outer = (digits[0].extent * abs(digits[0].stride) for digits in self.digits if digits[0].extent > 1)
         return max([self.span.stop - self.span.start, *outer]) * self.dtype.size
 
-    @property
+    @cached_property
     def digits(self) -> tuple[tuple[Digit, ...], ...]:
         """For each dimension, the factors of its padded extent, most significant first. `any` has none."""
         digits = [[Digit(extent, stride)] for extent, stride in zip(self._outer_dims, self.strides)]
@@ -131,7 +131,7 @@ class MemoryDesc:
             digits[block.dim].append(Digit(block.size, math.prod(inner.size for inner in self.blocks[index + 1 :])))
         return tuple(map(tuple, digits))
 
-    @property
+    @cached_property
     def span(self) -> range:
         """The element offsets that the tensor reaches, counted from its first element."""
         if self.format_kind != "blocked" or not self.element_count:
