@@ -21,6 +21,8 @@ static bool read_arguments(PyObject *sequence, Py_ssize_t count, bool are_addres
         if (item == NULL) return false;
         if (are_addresses)
             arguments[index].address = PyLong_AsVoidPtr(item);
+        else if (PyLong_CheckExact(item))
+            arguments[index].index = PyLong_AsLongLong(item);
         else
             arguments[index].number = PyFloat_AsDouble(item);
         Py_DECREF(item);

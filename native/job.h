@@ -5,8 +5,8 @@
 
 #include "team.h"
 
-/* A chain of 32 post-ops reads up to 64 tensors, beside two inputs and the output. */
-enum { MOST_OPERANDS = 67, MOST_SCALARS = 2 };
+/* A chain of 32 post-ops reads up to 64 tensors, beside a primitive's own and those of its pre-ops and dropout. */
+enum { MOST_OPERANDS = 80, MOST_SCALARS = 16 };
 
 typedef struct {
     PyObject_HEAD
@@ -23,5 +23,5 @@ bool job_check(PyObject *object);
 /* Runs without the GIL. `given` holds the operands' addresses, then the scalars. False means an exception is set. */
 bool job_run(const Job *job, const Argument *given);
 
-/* Puts a sequence of numbers in its place in `given`. */
+/* Puts a sequence of numbers in its place in `given`. An int stays an integer. */
 bool job_read_scalars(const Job *job, PyObject *scalars, Argument *given);

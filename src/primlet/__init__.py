@@ -2,49 +2,86 @@
 
 from primlet.core.attr import Attr, AttrMask
 from primlet.core.device_info import DeviceInfo
+from primlet.core.dropout import Dropout
 from primlet.core.errors import EngineError, Error, InvalidArgumentError, Rejection, UnimplementedError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp
+from primlet.core.pre_ops import PreOps
 from primlet.engines.cpu.threads import get_num_threads, set_num_threads
 from primlet.engines.engine import Engine, list_engines
 from primlet.engines.memory import Memory
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.compiled import get_primitive_cache_capacity, set_primitive_cache_capacity
+from primlet.primitives.elementwise import Binary, EltwiseBackward, EltwiseForward, Reorder
 from primlet.primitives.explain import Report, explain
-from primlet.primitives.functions import log_softmax, log_softmax_backward, softmax, softmax_backward
+from primlet.primitives.functions.elementwise import (
+    binary,
+    eltwise,
+    eltwise_backward,
+    powi,
+    powi_backward,
+    reorder,
+    threshold,
+    threshold_backward,
+)
+from primlet.primitives.functions.losses import cross_entropy, cross_entropy_backward, logsumexp, logsumexp_backward
+from primlet.primitives.functions.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
+from primlet.primitives.losses import CrossEntropyBackward, CrossEntropyForward, LogsumexpBackward, LogsumexpForward
 from primlet.primitives.softmax import SoftmaxBackward, SoftmaxForward
 from primlet.verbose.settings import set_verbose, tracing
 
 __all__ = [
     "Attr",
     "AttrMask",
+    "Binary",
     "BinaryOp",
+    "CrossEntropyBackward",
+    "CrossEntropyForward",
     "DeviceInfo",
+    "Dropout",
+    "EltwiseBackward",
+    "EltwiseForward",
     "EltwiseOp",
     "Engine",
     "EngineError",
     "Error",
     "InvalidArgumentError",
+    "LogsumexpBackward",
+    "LogsumexpForward",
     "Memory",
     "MemoryDesc",
+    "PreOps",
     "PreluOp",
     "PrimitiveDesc",
     "Rejection",
+    "Reorder",
     "Report",
     "SoftmaxBackward",
     "SoftmaxForward",
     "SumOp",
     "UnimplementedError",
+    "binary",
+    "cross_entropy",
+    "cross_entropy_backward",
+    "eltwise",
+    "eltwise_backward",
     "explain",
     "get_num_threads",
     "get_primitive_cache_capacity",
     "list_engines",
     "log_softmax",
     "log_softmax_backward",
+    "logsumexp",
+    "logsumexp_backward",
+    "powi",
+    "powi_backward",
+    "reorder",
     "set_num_threads",
     "set_primitive_cache_capacity",
     "set_verbose",
     "softmax",
     "softmax_backward",
+    "threshold",
+    "threshold_backward",
     "tracing",
 ]

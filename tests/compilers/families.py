@@ -36,6 +36,6 @@ def kernels_of(device, family, *, forward, dtype, result_type=None, alg="softmax
         pd = pl.SoftmaxForward.pd(described(device), src, dst, **options)
     else:
         pd = pl.SoftmaxBackward.pd(described(device), dst, src, src, **options)
-    kernels = [launch.kernel for launch in pd._implementation.plan(aligned=True).launches]
+    kernels = [launch.kernel for launch in pd._implementation.plans(aligned=True)[-1].launches]
     assert tuple(kernel.builder.__name__ for kernel in kernels) == family.builders
     return kernels

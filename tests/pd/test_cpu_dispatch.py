@@ -88,20 +88,20 @@ def test_no_ordinary_view_lands_on_the_reference():
 def test_all_lengths_to_4096_share_at_most_64_kernels(is_forward, device):
     lengths = [*range(1, 300), *range(300, 4097, 13)]
     problems = (alike(is_forward, dims=(rows, length)) for length in lengths for rows in (1, 1000))
-    assert len({dispatch(each, device).chosen.plan(aligned=True).launches[0].kernel for each in problems}) <= 64
+    assert len({dispatch(each, device).chosen.plans(aligned=True)[-1].launches[0].kernel for each in problems}) <= 64
 
 
 @each_direction
 @pytest.mark.parametrize("axis", [0, 1])
 def test_scratch_memory_has_a_limit_whatever_the_shape(is_forward, axis):
     for dims in itertools.product([1, 100, 4000, 2**18, 2**30], repeat=2):
-        plan = dispatch(alike(is_forward, dims=dims, axis=axis), AVX512).chosen.plan(aligned=True)
+        plan = dispatch(alike(is_forward, dims=dims, axis=axis), AVX512).chosen.plans(aligned=True)[-1]
         assert plan.scratch_bytes <= 2 << 20
 
 
 def test_little_work_gets_one_thread_and_a_long_row_gets_many():
     def plan(*dims):
-        return dispatch(alike(True, dims=dims), AVX512).chosen.plan(aligned=True)
+        return dispatch(alike(True, dims=dims), AVX512).chosen.plans(aligned=True)[-1]
 
     assert plan(8, 1000).most_threads == 1
     assert plan(1000, 91).most_threads >= 16
@@ -125,4 +125,4 @@ def test_little_work_gets_one_thread_and_a_long_row_gets_many():
 )
 def test_columns_get_narrower_only_to_give_idle_cores_their_own(is_forward, dims, cores, units):
     chosen = dispatch(alike(is_forward, dims=dims, axis=0), replace(AVX512, compute_units=cores)).chosen
-    assert chosen.plan(aligned=True).launches[0].groups == units
+    assert chosen.plans(aligned=True)[-1].launches[0].groups == units

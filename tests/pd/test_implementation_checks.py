@@ -7,7 +7,7 @@ import pytest
 import primlet as pl
 from primlet import MemoryDesc
 from primlet.pd.dispatch import dispatch
-from primlet.pd.softmax_problem import backward_problem, forward_problem
+from primlet.pd.problems.softmax import backward_problem, forward_problem
 from tests.support.devices import ARC_A, ARC_B
 
 CPU = pl.Engine("cpu").device

@@ -9,7 +9,7 @@ import primlet as pl
 from primlet import MemoryDesc
 from primlet.core.plan import SCRATCH
 from primlet.pd.dispatch import dispatch
-from primlet.pd.softmax_problem import backward_problem, forward_problem
+from primlet.pd.problems.softmax import backward_problem, forward_problem
 from tests.support.devices import ARC_A, ARC_B, H100, INTEL_GPUS, NVIDIA_GPUS, described
 
 LENGTHS = (1, 2, 3, 16, 17, 100, 385, 1024, 4097, 16384, 50257, 262144, 2**24 + 1, 2**31 - 1)
@@ -29,14 +29,14 @@ def pose(is_forward, desc, axis=1, attr=None):
 
 
 def best_plan(problem, device):
-    return dispatch(problem, device).chosen.plan(aligned=True)
+    return dispatch(problem, device).chosen.plans(aligned=True)[-1]
 
 
 def all_plans(problem, device):
     search = dispatch(problem, device)
     assert search.chosen is not None, search.rejections
     while search.chosen is not None:
-        yield from (search.chosen.plan(aligned=aligned) for aligned in (True, False))
+        yield from (search.chosen.plans(aligned=aligned)[-1] for aligned in (True, False))
         search = search.resume()
 
 
@@ -83,7 +83,7 @@ def test_fused_plans_fit_their_device(device, is_forward, axis):
 @each_gpu
 def test_an_unaligned_plan_asks_for_no_more_than_an_elements_alignment(device):
     chosen = dispatch(pose(True, MemoryDesc((64, 1024), "f16")), device).chosen
-    assert chosen.plan(aligned=False).alignments == (2, 2)
+    assert chosen.plans(aligned=False)[-1].alignments == (2, 2)
 
 
 @pytest.mark.parametrize("dtype", ["s32", "u32", "s64", "u64"])

@@ -42,7 +42,9 @@ class Oracle:
             result = np.where((x == -np.inf).all(axis, keepdims=True), 0, result)
         low, high, allows_nan = self._around(result, (64 + 2 * abs(shifted)) * self.u * result)
         underflows = (result < self.floor) & (x > -np.inf)
-        return Interval(np.where(underflows, 0, low), np.where(underflows, self.floor, high), allows_nan)
+        return Interval(
+            np.where(underflows, 0, low), np.where(underflows, np.maximum(high, self.floor), high), allows_nan
+        )
 
     def backward(self, y, dy, axis, alg):
         y, dy = np.broadcast_arrays(exactly(y, self.wide), exactly(dy, self.wide))

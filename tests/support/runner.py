@@ -33,7 +33,7 @@ def with_successors(pd):
 
 
 def plan_of(pd, aligned=True):
-    return pd._implementation.plan(aligned=aligned)
+    return pd._implementation.plans(aligned=aligned)[-1]
 
 
 def check(

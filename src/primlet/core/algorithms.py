@@ -13,3 +13,4 @@ class SoftmaxAlg(StrEnum):
     ACCURATE = "softmax_accurate"
     LOG = "softmax_log"
     INF_AS_ZERO = "softmax_accurate_inf_as_zero"
+    FAST = "softmax_fast"  # MIOpen's and cuDNN's: the maximum is not subtracted, so large inputs overflow

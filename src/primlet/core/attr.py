@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
+from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import InvalidArgumentError, is_one_of
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import PostOp, chain_tensors, checked_chain, listed
+from primlet.core.post_ops import PostOp, chain_tensors, checked_chain, listed, with_tensors
+from primlet.core.pre_ops import PreOps, pre_op_tensors
 
 FIXED_ACCUMULATION_MODES = ("f32", "s32", "f16")
 
@@ -21,22 +24,33 @@ class AttrMask(enum.Flag):
     POST_OPS = enum.auto()
     LOOSE_ACCUMULATION = enum.auto()
     ACCUMULATOR_TYPE = enum.auto()
+    DROPOUT = enum.auto()
+    PRE_OPS = enum.auto()
 
 
 @dataclass(frozen=True, init=False)
 class Attr:
-    """Scales and post-ops, described here and given their values at execution.
+    """Scales, pre-ops, dropout and post-ops, described here and given their values at execution.
 
     `scales` names the scaled arguments: "src" multiplies the result, and "dst" divides it after the post-ops.
+    A binary primitive scales its inputs, "src0" and "src1". `dropout` is True, or the descriptor of its mask output.
     An `accumulation_mode` of "relaxed" or "any" permits narrower intermediate values, and does not require them.
     """
 
     scales: tuple[str, ...]
     post_ops: tuple[PostOp, ...]
+    pre_ops: PreOps
+    dropout: bool | MemoryDesc
     accumulation_mode: str
 
     def __init__(
-        self, *, scales: Iterable[str] = (), post_ops: Iterable[PostOp] = (), accumulation_mode: str = "strict"
+        self,
+        *,
+        scales: Iterable[str] = (),
+        post_ops: Iterable[PostOp] = (),
+        pre_ops: PreOps | None = None,
+        dropout: bool | MemoryDesc = False,
+        accumulation_mode: str = "strict",
     ) -> None:
         names = (scales,) if isinstance(scales, str) else listed(scales)
         if names is None or not all(isinstance(name, str) for name in names):
@@ -48,11 +62,19 @@ class Attr:
                     f"{name} is a {type(tensor).__name__} but an Attr holds descriptors; "
                     "pass MemoryDesc.of(array) here, and the array in post_op_args"
                 )
+        if not isinstance(pre_ops, PreOps | None):
+            raise InvalidArgumentError(f"pre_ops is a {type(pre_ops).__name__} but must be a PreOps")
+        if not isinstance(dropout, bool | MemoryDesc):
+            raise InvalidArgumentError(
+                f"dropout is a {type(dropout).__name__} but must be True or the mask's MemoryDesc; "
+                "a Dropout comes at execution"
+            )
         modes = ("strict", "relaxed", "any", *FIXED_ACCUMULATION_MODES)
         if not is_one_of(accumulation_mode, modes):
             raise InvalidArgumentError(f"accumulation_mode is {accumulation_mode!r} but must be one of {modes}")
         in_order = sorted(set(names), key=lambda name: (name == "dst", name))
         vars(self).update(scales=tuple(in_order), post_ops=chain, accumulation_mode=accumulation_mode)
+        vars(self).update(pre_ops=pre_ops or PreOps(), dropout=dropout)
 
     @property
     def mask(self) -> AttrMask:
@@ -62,6 +84,10 @@ class Attr:
             mask |= AttrMask.SCALES
         if self.post_ops:
             mask |= AttrMask.POST_OPS
+        if self.pre_ops:
+            mask |= AttrMask.PRE_OPS
+        if self.dropout:
+            mask |= AttrMask.DROPOUT
         if self.accumulation_mode in FIXED_ACCUMULATION_MODES:
             mask |= AttrMask.ACCUMULATOR_TYPE
         elif self.accumulation_mode != "strict":
@@ -71,3 +97,16 @@ class Attr:
     def only(self, allowed: AttrMask) -> bool:
         """Whether nothing outside `allowed` is set."""
         return self.mask in allowed
+
+
+def attr_tensors(attr: Attr) -> dict[str, MemoryDesc]:
+    """The operands that the attributes add to a call, in its order."""
+    mask = {DROPOUT_MASK: attr.dropout} if isinstance(attr.dropout, MemoryDesc) else {}
+    return pre_op_tensors(attr.pre_ops) | mask | chain_tensors(attr.post_ops)
+
+
+def with_layouts(attr: Attr, tensors: Mapping[str, MemoryDesc]) -> Attr:
+    """The same attributes over other descriptors, which are named as by `attr_tensors`."""
+    pre_ops: dict[str, Any] = {name: tensors[name] for name in pre_op_tensors(attr.pre_ops)}
+    post_ops, dropout = with_tensors(attr.post_ops, dict(tensors)), tensors.get(DROPOUT_MASK, attr.dropout)
+    return replace(attr, post_ops=post_ops, pre_ops=replace(attr.pre_ops, **pre_ops), dropout=dropout)

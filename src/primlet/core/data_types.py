@@ -68,6 +68,10 @@ class DataType(StrEnum):
         return self.startswith(("f", "bf"))
 
     @property
+    def is_integer(self) -> bool:
+        return self.startswith(("s", "u"))
+
+    @property
     def is_signed_integer(self) -> bool:
         return self.startswith("s")
 

@@ -79,7 +79,7 @@ class MemoryDesc:
         return describe(array).desc
 
     def __repr__(self) -> str:
-        packed = self.format_kind != "blocked" or self.strides == self._packed_strides(self._format.order)
+        packed = self.format_kind != "blocked" or self.strides == self._packed_strides(self.order)
         layout = repr(self.tag) if packed else f"strides={self.strides}"
         offset = f", offset0={self.offset0}" if self.offset0 else ""
         return f"MemoryDesc({self.dims}, {self.dtype!r}, {layout}{offset})"
@@ -103,6 +103,11 @@ class MemoryDesc:
     def tag(self) -> str:
         """The tag that the strides spell, never an alias; or "any", or "undef"."""
         return str(self._format) if self.format_kind == "blocked" else self.format_kind
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The dimensions from the outermost in memory to the innermost, blocks aside."""
+        return self._format.order
 
     @property
     def is_plain(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from primlet.core.data_types import DataType
@@ -13,6 +13,9 @@ MAX_ACCESS_BYTES = 16
 
 SCRATCH = "scratch"
 """The pointer parameter that receives a call's own temporary memory."""
+
+WORKSPACE = "workspace"
+"""The operand in which one plan of a call leaves numbers for the next. Each call gets a new one."""
 
 
 class Parameter(NamedTuple):
@@ -43,6 +46,14 @@ class KernelSpec:
         return f"{self.builder.__module__}.{self.builder.__qualname__}{rest!r}"
 
 
+class Source(NamedTuple):
+    """A place within one of a call's operands."""
+
+    operand: str
+    offset: int = 0
+    """In bytes."""
+
+
 class Launch(NamedTuple):
     kernel: KernelSpec
     groups: int = 1
@@ -68,3 +79,5 @@ class Plan:
     """How many CPU threads the work repays."""
     most_members: int = 1
     """How many of them can share one unit."""
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    """Where the operands start that are not the call's own of the same name."""

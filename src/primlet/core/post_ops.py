@@ -33,7 +33,7 @@ def listed(values: Any) -> tuple[Any, ...] | None:
     return None if isinstance(values, str | Mapping) else tuple(entries)
 
 
-def _short_name(algorithm: object, prefix: str) -> str:
+def short_name(algorithm: object, prefix: str) -> str:
     if not isinstance(algorithm, str):
         raise InvalidArgumentError(f"bad algorithm: {algorithm!r} must be a name, such as 'relu' or 'add'")
     return algorithm.removeprefix(prefix)
@@ -48,7 +48,7 @@ class EltwiseOp:
     beta: float | None = None
 
     def __post_init__(self) -> None:
-        vars(self)["alg"] = _short_name(self.alg, "eltwise_")
+        vars(self)["alg"] = short_name(self.alg, "eltwise_")
         for name in ("alpha", "beta"):
             if vars(self)[name] is not None:
                 vars(self)[name] = real_number(name, vars(self)[name])
@@ -66,7 +66,7 @@ class BinaryOp:
     condition: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        vars(self)["alg"] = _short_name(self.alg, "binary_")
+        vars(self)["alg"] = short_name(self.alg, "binary_")
         if (self.alg == "select") != (self.condition is not None):
             raise InvalidArgumentError(
                 f"the algorithm is {self.alg!r}; 'select' needs condition=, and no other takes it"

@@ -56,7 +56,7 @@ class Memory:
     def numpy(self) -> HostArray:
         """Wait for the work on this tensor, and return a copy on the host in its logical shape."""
         result = np.empty(self._desc.dims, self._desc.dtype.numpy)
-        copy_to_host(self, result)
+        _copy_to_host(self, result)
         return result
 
     def copy_from(self, array: Any) -> None:
@@ -113,18 +113,37 @@ class _MemoryKind(ArrayKind):
     def current_stream(self, array: Memory) -> Callable[[], int] | None:
         return array._buffer_info.kind.current_stream(array._buffer)
 
-    def allocator(self, like: Memory, desc: MemoryDesc, stream: Any) -> Callable[[], Memory]:
+    def allocator(self, like: Memory, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Memory]:
         return functools.partial(Memory, desc, like._runtime)
 
 
 KINDS[Memory] = _MemoryKind()
 
 
-def copy_to_host(memory: Memory, target: HostArray) -> None:
+def _copy_to_host(memory: Memory, target: HostArray) -> None:
     desc = memory.desc
     if desc.element_count:
         with memory._mapped(read=True, write=False) as image:
             target[...] = digit_view(image, desc).reshape(desc.padded_dims)[tuple(map(slice, desc.dims))]
+
+
+def copy_into(array: Any, memory: Memory) -> None:
+    """Fill any array from a `Memory` of the same descriptor."""
+    info = KINDS[type(array)].describe(array)
+    if isinstance(array, Memory):
+        array.copy_from(memory)
+    elif info.place == HOST:
+        _copy_to_host(memory, host_values(array))
+    elif (desc := info.desc).element_count:
+        with _mapped_array(array, write=True) as image:
+            digit_view(image, desc)[...] = memory.numpy()
+
+
+def _mapped_array(array: Any, *, write: bool) -> AbstractContextManager[HostArray]:
+    info = KINDS[type(array)].describe(array)
+    span, size = info.desc.span, info.desc.dtype.size
+    start = info.kind.address(array) + span.start * size
+    return runtime_of(info.place).mapped(array, start, len(span) * size, read=True, write=write)
 
 
 def host_values(array: Any) -> HostArray:
@@ -140,6 +159,5 @@ def host_values(array: Any) -> HostArray:
         return digit_view(span_bytes(address, desc), desc)
     if isinstance(array, Memory):
         return array.numpy()
-    start, byte_count = address + desc.span.start * desc.dtype.size, len(desc.span) * desc.dtype.size
-    with runtime_of(info.place).mapped(array, start, byte_count, read=True, write=False) as image:
+    with _mapped_array(array, write=False) as image:
         return digit_view(image, desc)

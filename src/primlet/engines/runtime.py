@@ -17,7 +17,8 @@ MOST_KERNELS = 1024
 """How many loaded kernels an engine keeps, besides those that a primitive holds."""
 
 Launcher: TypeAlias = Callable[[Sequence[Any], Sequence[int], Sequence[float]], float | None]
-"""Takes the arrays, their addresses and the scalars, each in the plan's order."""
+"""Takes the arrays, their addresses and the scalars, each in the plan's order. Arrays beyond the plan's operands take
+part only in the ordering of work."""
 
 
 class Executable(Protocol):

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import InvalidArgumentError, Rejection, UnimplementedError
 from primlet.pd.implementation import Implementation
-from primlet.pd.lists import IMPLEMENTATIONS
-from primlet.pd.problem import Problem
+from primlet.pd.lists import implementations
+from primlet.pd.problems.problem import Problem
 from primlet.verbose import events
 from primlet.verbose.reasons import Reason
 from primlet.verbose.settings import Flag
@@ -19,9 +19,9 @@ from primlet.verbose.sinks import wants
 class Search(NamedTuple):
     """How far dispatch has come."""
 
-    chosen: Implementation[Problem] | None
+    chosen: Implementation | None
     rejections: tuple[Rejection, ...]
-    untried: Sequence[Implementation[Problem]]
+    untried: Sequence[Implementation]
 
     def resume(self) -> Search:
         """Go on to the next implementation that accepts."""
@@ -38,7 +38,7 @@ class Search(NamedTuple):
 
 def dispatch(problem: Problem, device: DeviceInfo, impl: str | None = None) -> Search:
     """Find the first implementation that accepts, among those whose names contain `impl`."""
-    listed = [each(problem, device) for each in IMPLEMENTATIONS[problem.kind, device.engine]()]
+    listed = [each(problem, device) for each in implementations(problem.kind, device.engine)]
     kept = [each for each in listed if impl is None or (isinstance(impl, str) and impl in each.name)]
     if not kept:
         names = ", ".join(dict.fromkeys(each.name for each in listed))

@@ -34,9 +34,27 @@ def divide_up(count: int, divisor: int) -> int:
     return -(-count // divisor)
 
 
+def power_of_two_above(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+def power_of_two_below(count: int) -> int:
+    return 1 << (max(count, 1).bit_length() - 1)
+
+
+def merged(dims: Iterable[Dim], leader: str) -> tuple[Dim, ...]:
+    """From the leader's largest stride to its smallest, with neighbours joined where every operand allows."""
+    result: list[Dim] = []
+    for dim in sorted(dims, key=lambda dim: (dim.strides[leader] != 0, -abs(dim.strides[leader]))):
+        if result and all(result[-1].strides[name] == stride * dim.extent for name, stride in dim.strides.items()):
+            result[-1] = Dim(result[-1].extent * dim.extent, dim.strides)
+        else:
+            result.append(dim)
+    return tuple(result)
+
+
 def fold(dims: tuple[int, ...], axes: tuple[int, ...], tensors: Mapping[str, MemoryDesc]) -> Geometry:
     """All of `tensors` are plain."""
-    first = next(iter(tensors))
 
     def side(indices: Iterable[int], unit_stride: int) -> tuple[Dim, ...]:
         separate = [
@@ -44,12 +62,6 @@ def fold(dims: tuple[int, ...], axes: tuple[int, ...], tensors: Mapping[str, Mem
             for index in indices
             if dims[index] > 1
         ]
-        merged: list[Dim] = []
-        for dim in sorted(separate, key=lambda dim: (dim.strides[first] != 0, -abs(dim.strides[first]))):
-            if merged and all(merged[-1].strides[name] == dim.strides[name] * dim.extent for name in tensors):
-                merged[-1] = Dim(merged[-1].extent * dim.extent, dim.strides)
-            else:
-                merged.append(dim)
-        return tuple(merged) or (Dim(1, dict.fromkeys(tensors, unit_stride)),)
+        return merged(separate, next(iter(tensors))) or (Dim(1, dict.fromkeys(tensors, unit_stride)),)
 
     return Geometry(side((index for index in range(len(dims)) if index not in axes), 0), side(axes, 1))

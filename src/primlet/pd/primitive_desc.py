@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any, Self
 
 from primlet.core.attr import Attr
-from primlet.core.errors import Rejection
+from primlet.core.errors import InvalidArgumentError, Rejection
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.engine import Engine
 from primlet.pd.dispatch import Search, dispatch, unimplemented
-from primlet.pd.problem import Problem
+from primlet.pd.problems.problem import Problem
 
 
 class PrimitiveDesc:
@@ -64,6 +64,12 @@ class PrimitiveDesc:
     def diff_src(self) -> MemoryDesc:
         """The gradient that a backward primitive gives."""
         return self._tensor("diff_src")
+
+    def tensor(self, name: str) -> MemoryDesc:
+        """Any operand, by the name that a call gives it, such as "src1", "labels" or "diff_bias"."""
+        if name not in self._problem.tensors:
+            raise InvalidArgumentError(f"the name is {name!r} but must be one of {', '.join(self._problem.tensors)}")
+        return self._problem.tensors[name]
 
     def next_impl(self) -> Self | None:
         """The same problem with the next implementation that accepts it, or None."""

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from primlet.core.arrays.kind import ArrayInfo
+from primlet.core.arrays.kind import HOST
 from primlet.core.arrays.registry import describe
 from primlet.core.errors import EngineError
 from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.core.post_ops import SumOp
-from primlet.engines.memory import Memory, copy_to_host, host_values
+from primlet.engines.memory import Memory, copy_into, host_values
 from primlet.engines.runtime import Launcher
-from primlet.primitives.checks import byte_span, check_arrays, check_overlap
+from primlet.primitives.checks import check_arrays, check_overlap, overlap_windows
 from primlet.primitives.compiled import Compiled
 from primlet.primitives.repeats import Repeat, repeat_of
 from primlet.verbose import events
@@ -33,8 +33,12 @@ class Binding:
         self._compiled, self._infos, self._stream = compiled, infos, stream
         self._is_timed = wants(Flag.PROFILE_EXEC, compiled.problem.kind)
         self._address_of = [info.kind.address for info in infos]
-        self._note_write = infos[-1].kind.writer(arrays[-1])
-        self._overlap_windows = _overlap_windows(compiled, infos)
+        problem, names = compiled.problem, list(compiled.problem.tensors)
+        self._outputs = [names.index(name) for name in problem.outputs]
+        self._writers = [(place, note) for place in self._outputs if (note := infos[place].kind.writer(arrays[place]))]
+        self._overlap_windows = overlap_windows(problem, compiled.runtime, infos)
+        is_on_host = compiled.runtime.place == HOST  # a device would have to be waited for
+        self._checked = names.index(problem.checked_operand) if problem.checked_operand and is_on_host else None
         self._staged = [not (info.addressable and compiled.runtime.reaches(info.place)) for info in infos]
         self._launch_aligned: Launcher
         self._launch_anywhere: Launcher
@@ -47,7 +51,7 @@ class Binding:
         else:
             self._launch_aligned = compiled.aligned.executable.bind(arrays, infos, stream, self._is_timed)
             self._launch_anywhere = self._launch_by_alignment
-            if not self._is_timed:
+            if not self._is_timed and len(self._outputs) == 1 and self._checked is None:
                 self.repeat = repeat_of(compiled, self._launch_aligned, arrays, self._overlap_windows, allocate)
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
@@ -55,9 +59,11 @@ class Binding:
         for address_of, array in zip(self._address_of, arrays):
             addresses.append(address := address_of(array))
             low_bits |= address
-        for place, name, lowest, highest in self._overlap_windows:
-            if lowest < addresses[place] - address < highest:
-                check_overlap(self._compiled.problem, name, addresses[place], address)
+        for window in self._overlap_windows:
+            if window.lowest < addresses[window.place] - addresses[window.output_place] < window.highest:
+                check_overlap(self._compiled.problem, window, addresses)
+        if self._checked is not None:
+            self._compiled.problem.check_values(host_values(arrays[self._checked]))
         started = self._is_timed and time.time()
         launch = self._launch_anywhere if low_bits % MAX_ACCESS_BYTES else self._launch_aligned
         try:
@@ -65,8 +71,8 @@ class Binding:
         except EngineError as error:
             events.error(self._compiled.problem.kind, str(error))
             raise
-        if self._note_write:
-            self._note_write(array)
+        for place, note_write in self._writers:
+            note_write(arrays[place])
         if started and milliseconds is not None:
             events.executed(self._compiled.info, milliseconds, started)
 
@@ -81,32 +87,20 @@ class Binding:
         return self._launch_unaligned(arrays, addresses, scalars)
 
     def _launch_staged(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
-        """Copy the arrays that kernels cannot reach to the engine, and the output back."""
+        """Copy the arrays that kernels cannot reach to the engine, and the outputs back."""
         problem, runtime = self._compiled.problem, self._compiled.runtime
         reads_output = any(isinstance(op, SumOp) for op in problem.attr.post_ops)
         operands = list(arrays)
         for place, (array, info) in enumerate(zip(arrays, self._infos, strict=True)):
             if self._staged[place]:
                 operands[place] = Memory(info.desc, runtime)
-                if place < len(arrays) - 1 or reads_output:
+                if place not in self._outputs or reads_output:
                     operands[place].copy_from(array)
         infos = [describe(operand) for operand in operands]
         addresses = [info.kind.address(operand) for info, operand in zip(infos, operands, strict=True)]
         launch = self._compiled.variant_for(addresses).executable.bind(operands, infos, self._stream, self._is_timed)
         milliseconds = launch(operands, addresses, scalars)
-        if self._staged[-1]:
-            copy_to_host(operands[-1], host_values(arrays[-1]))
+        for place in self._outputs:
+            if self._staged[place]:
+                copy_into(arrays[place], operands[place])
         return milliseconds
-
-
-def _overlap_windows(compiled: Compiled, infos: Sequence[ArrayInfo]) -> list[tuple[int, str, int, int]]:
-    """For each input, the distances from the output's address between which their spans meet."""
-    if compiled.aligned is None or not infos[-1].addressable:
-        return []
-    *inputs, (_, output) = ((name, byte_span(desc)) for name, desc in compiled.problem.tensors.items())
-    on_engine = [compiled.runtime.reaches(info.place) for info in infos]
-    return [
-        (place, name, output.start - span.stop, output.stop - span.start)
-        for place, (name, span) in enumerate(inputs)
-        if infos[place].addressable and on_engine[place] == on_engine[-1]
-    ]

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from primlet.core.post_ops import real_number
 from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Runtime
 from primlet.kernels.formulas.floats import float_format
-from primlet.pd.problem import Problem
+from primlet.pd.problems.problem import Problem
 from primlet.verbose import events
 from primlet.verbose.reasons import Reason
 
@@ -33,25 +33,27 @@ def bad_argument(reason: str, detail: str) -> InvalidArgumentError:
 
 
 def check_arrays(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInfo]) -> None:
-    """Each array has its descriptor's layout, and lies on the engine or on the host."""
+    """Each array has its descriptor's layout, and lies on the engine or on the host. A reorder takes any place."""
     for (name, expected), info in zip(problem.tensors.items(), infos, strict=True):
         actual = info.desc.broadcast_to(expected.dims)
         if actual is None or not actual.same_layout(expected):
             detail = f"{name} is {info.desc} but the primitive was made for {expected}"
             raise bad_argument(Reason.DESCRIPTORS.format(name, "primitive"), detail)
-        if info.place != HOST and not runtime.reaches(info.place):
+        if info.place != HOST and problem.kind != "reorder" and not runtime.reaches(info.place):
             place = runtime_of(info.place)
             elsewhere = "in another context" if place.name == runtime.name else f"on {place.name}"
             raise bad_argument(
                 Reason.ENGINE, f"the call runs on {runtime.name} but {name} is {elsewhere}; copy it over"
             )
-    if not infos[-1].writable:
-        raise bad_argument(Reason.PARAMETER.format(problem.output), "the output is read-only; pass a writable array")
+        if name in problem.outputs and not info.writable:
+            raise bad_argument(Reason.PARAMETER.format(name), "the output is read-only; pass a writable array")
 
 
 def checked_scale(name: str, value: Any, real: DataType) -> float:
     number = value if type(value) is float else real_number(name, value)
     limits = float_format(real)
+    if name in ("temperature", "softcap") and not limits.smallest_normal <= number <= limits.largest:
+        raise bad_argument(Reason.PARAMETER.format(name), f"it is {number} but must be positive and finite in {real}")
     least = limits.smallest_normal if name == "dst_scale" else 0.0  # it divides
     if not least <= abs(number) <= limits.largest:
         rule = "finite" if math.isnan(number) or abs(number) > least else "a normal number, as it divides the result"
@@ -59,22 +61,48 @@ def checked_scale(name: str, value: Any, real: DataType) -> float:
     return number
 
 
-def byte_span(desc: MemoryDesc) -> range:
+def _byte_span(desc: MemoryDesc) -> range:
     return range(desc.span.start * desc.dtype.size, desc.span.stop * desc.dtype.size)
 
 
-def check_overlap(problem: Problem, name: str, address: int, output_address: int) -> None:
-    """For an input whose span meets the output's. Interleaved views are fine if they share no element."""
-    desc, output = problem.tensors[name], problem.tensors[problem.output]
-    if name == problem.in_place_input and address == output_address and desc.same_layout(output):
+class Window(NamedTuple):
+    """The distances from an output's address between which another operand's span meets its own."""
+
+    place: int
+    output_place: int
+    lowest: int
+    highest: int
+
+
+def overlap_windows(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInfo]) -> list[Window]:
+    spans, windows = [_byte_span(desc) for desc in problem.tensors.values()], []
+    on_engine = [runtime.reaches(info.place) for info in infos]
+    for output in map(list(problem.tensors).index, problem.outputs):
+        for place, span in enumerate(spans):
+            are_both_real = infos[place].addressable and infos[output].addressable and span and spans[output]
+            if place != output and are_both_real and on_engine[place] == on_engine[output]:
+                windows.append(Window(place, output, spans[output].start - span.stop, spans[output].stop - span.start))
+    return windows
+
+
+def may_be_output(problem: Problem, name: str) -> bool:
+    return name in problem.in_place_inputs and problem.tensors[name].same_layout(problem.tensors[problem.output])
+
+
+def check_overlap(problem: Problem, window: Window, addresses: Sequence[int]) -> None:
+    """For operands whose spans meet. Interleaved views are fine if they share no element."""
+    (name, desc), (output_name, output) = (list(problem.tensors.items())[place] for place in window[:2])
+    address, output_address = addresses[window.place], addresses[window.output_place]
+    if output_name == problem.output and address == output_address and may_be_output(problem, name):
         return
     try:
         overlaps = np.shares_memory(_outline(desc, address), _outline(output, output_address), _OVERLAP_SEARCH_LIMIT)
     except np.exceptions.TooHardError:
         overlaps = True
     if overlaps:
-        detail = f"it overlaps {name}; it may be {problem.in_place_input} itself, and must be apart from all else"
-        raise bad_argument(Reason.PARAMETER.format(problem.output), detail)
+        allowed = " or ".join(problem.in_place_inputs) if output_name == problem.output else ""
+        rule = f"it may be {allowed} itself, and must" if allowed else "it must"
+        raise bad_argument(Reason.PARAMETER.format(output_name), f"it overlaps {name}; {rule} be apart from all else")
 
 
 def _outline(desc: MemoryDesc, address: int) -> HostArray:

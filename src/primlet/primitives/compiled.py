@@ -17,6 +17,7 @@ from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Executable
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.checks import bad_argument
+from primlet.primitives.sequence import PlanSequence
 from primlet.verbose import events
 from primlet.verbose.reasons import Reason
 from primlet.verbose.settings import Flag, environment_variable
@@ -39,8 +40,8 @@ class Compiled:
     def __init__(self, pd: PrimitiveDesc) -> None:
         self.problem, self.runtime, self._implementation = pd._problem, runtime_of(pd.engine), pd._implementation
         self.info = self.problem.info(self.runtime.device, pd.impl_name)
-        self.aligned = self._variant(aligned=True) if all(self.problem.dims) else None
-        """None if the tensors are empty."""
+        self.aligned = self._variant(aligned=True) if self.problem.passes else None
+        """None if the outputs are empty."""
 
     def variant_for(self, addresses: Sequence[int]) -> Variant:
         if self.aligned and self.aligned.takes(addresses):
@@ -55,8 +56,11 @@ class Compiled:
         return self._variant(aligned=False)
 
     def _variant(self, *, aligned: bool) -> Variant:
-        plan = self._implementation.plan(aligned=aligned)
-        return Variant(self.runtime.compile(plan), plan.alignments)
+        plan, *others = plans = self._implementation.plans(aligned=aligned)
+        if not others and not plan.sources and plan.operands == tuple(self.problem.tensors):
+            return Variant(self.runtime.compile(plan), plan.alignments)
+        sequence = PlanSequence(self.runtime, self.problem, plans)
+        return Variant(sequence, sequence.alignments)
 
 
 def _capacity_from_environment() -> int:

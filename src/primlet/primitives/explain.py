@@ -9,7 +9,6 @@ from typing import Any
 from primlet.core.errors import InvalidArgumentError, Rejection
 from primlet.engines.engine import Engine
 from primlet.pd.dispatch import dispatch, same_direction
-from primlet.primitives import functions
 from primlet.primitives.shortcuts import DryRun
 
 
@@ -34,16 +33,15 @@ class Report:
 
 def explain(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Report:
     """What `function(*arguments, **options)` would run on. Nothing is compiled, allocated or written."""
-    if getattr(function, "__module__", None) != functions.__name__:
+    if not str(getattr(function, "__module__", None)).startswith("primlet.primitives.functions."):
         raise InvalidArgumentError(
             f"the function is {function!r} but must be one of primlet's, such as primlet.softmax"
         )
     request = function(*arguments, **options | {"engine": DryRun(options.get("engine"))})
-    engine, problem = request.adopted().posed()
+    engine, problem, _ = request.adopted().posed()
     chosen, rejections, _ = dispatch(problem, engine.device, request.impl)
     info = problem.info(engine.device, "")
     types = " ".join(f"{name}:{problem.tensors[name].dtype}" for name, _ in problem.given)
-    summary = " ".join(
-        filter(None, (function.__name__, info.problem_desc, info.auxiliary.split()[-1], types, info.attributes))
-    )
+    options_shown = info.auxiliary.split()[-1] if problem.kind == "softmax" else info.auxiliary
+    summary = " ".join(filter(None, (function.__name__, info.problem_desc, options_shown, types, info.attributes)))
     return Report(engine, summary, chosen.name if chosen else None, same_direction(rejections))

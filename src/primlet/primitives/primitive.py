@@ -6,12 +6,14 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from primlet.core.arrays.registry import adopt, is_array, signatures_of
+from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.post_ops import tensors_of
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.binding import Binding
-from primlet.primitives.checks import bad_argument, checked_scale
+from primlet.primitives.checks import bad_argument
 from primlet.primitives.compiled import primitive_cache
+from primlet.primitives.extras import checked_dropout, given, scalars_of
 from primlet.primitives.repeats import Repeat, with_latest
 from primlet.verbose import events
 from primlet.verbose.reasons import Reason
@@ -20,26 +22,26 @@ from primlet.verbose.sinks import is_listening
 _MOST_BINDINGS = 64
 """One for each mix of array types and streams that a primitive meets, which in practice is one or two."""
 
+_MUST_BE_USED = ("scale", "temperature", "softcap", "bias", "mask", "weight", "dropout", DROPOUT_MASK, "diff_bias")
+"""As in oneDNN, another argument that the primitive does not need is only logged. These would be missed."""
+
 
 class Primitive:
     """A compiled operation. It is immutable, and threads may share it."""
 
-    _problem_kind: ClassVar[str]
-    _inputs: ClassVar[tuple[str, ...]]
+    _kind: ClassVar[str]
+    _is_forward: ClassVar[bool] = True
 
     def __init__(self, pd: PrimitiveDesc) -> None:
-        if not isinstance(pd, PrimitiveDesc) or (pd._problem.kind, pd._problem.inputs) != (
-            self._problem_kind,
-            self._inputs,
-        ):
+        problem = pd._problem if isinstance(pd, PrimitiveDesc) else None
+        if problem is None or (problem.kind, problem.is_forward) != (self._kind, self._is_forward):
             raise InvalidArgumentError(f"pd is {pd!r} but must come from {type(self).__name__}.pd")
-        self._pd, self._compiled = pd, primitive_cache.compiled_for(pd)
-        self._problem = problem = pd._problem
-        self._has_attr = bool(problem.attr.scales or problem.attr.post_ops)
+        self._pd, self._problem, self._compiled = pd, problem, primitive_cache.compiled_for(pd)
         self._tensor_counts = {
             place: len(tensors_of(op)) for place, op in enumerate(problem.attr.post_ops) if tensors_of(op)
         }
-        self._scalars, self._real = problem.scalars, problem.real
+        self._numbers = list(dict.fromkeys(name.partition(".")[0] for name, _ in problem.scalars))
+        self._operands, self._real = list(problem.tensors), problem.real
         self._bindings: dict[object, Binding] = {}
         self._recent: tuple[Repeat, ...] = ()
 
@@ -51,18 +53,11 @@ class Primitive:
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._compiled.info}>"
 
-    def _execute(
-        self,
-        arrays: list[Any],
-        src_scale: float | None,
-        dst_scale: float | None,
-        post_op_args: Mapping[int, Any] | None,
-        stream: Any,
-    ) -> None:
+    def _execute(self, arrays: list[Any], stream: Any, options: Mapping[str, Any] | None = None) -> None:
+        """`arrays` are the operands that every call has. `options` may be None if the caller passed none of them."""
         scalars: Sequence[float] = ()
-        if self._has_attr or src_scale is not None or dst_scale is not None or post_op_args is not None:
-            scalars = self._scale_values({"src_scale": src_scale, "dst_scale": dst_scale})
-            arrays[-1:-1] = self._post_op_arrays({} if post_op_args is None else post_op_args)
+        if options or self._numbers or len(arrays) < len(self._operands):
+            arrays[-1:-1], scalars = self._optional(len(arrays) - 1, given(options or {}))
         if stream is None and not is_listening():
             for repeat in self._recent:
                 if repeat(scalars, *arrays) is not None:
@@ -89,33 +84,44 @@ class Primitive:
         return binding
 
     def _adopted(self, arrays: Sequence[Any]) -> list[Any]:
-        *inputs, output = arrays
-        missing = [name for name, array in zip(self._problem.tensors, inputs) if array is None]
-        if missing:
+        named, outputs = dict(zip(self._operands, arrays)), self._problem.outputs
+        inputs = [name for name in named if name not in outputs]
+        if missing := [name for name in inputs if named[name] is None]:
             count = Reason.ARGUMENT_COUNT.format("inputs", len(inputs), len(inputs) - len(missing))
             raise bad_argument(count, f"{missing[0]} is missing")
-        if not is_array(output):
-            detail = f"{self._problem.output} is a {type(output).__name__} but must be an array or a Memory"
-            raise bad_argument(Reason.ARGUMENT_COUNT.format("outputs", 1, 0), detail)
+        if missing := [name for name in outputs if not is_array(named[name])]:
+            detail = f"{missing[0]} is a {type(named[missing[0]]).__name__} but must be an array or a Memory"
+            raise bad_argument(
+                Reason.ARGUMENT_COUNT.format("outputs", len(outputs), len(outputs) - len(missing)), detail
+            )
         return [adopt(array) for array in arrays]
 
-    def _scale_values(self, given: dict[str, float | None]) -> list[float]:
-        for name, value in given.items():
-            if value is None and name in self._scalars:
-                raise bad_argument(Reason.PARAMETER.format(name), f"the attributes have this scale, so pass {name}=")
-            if value is not None and name not in self._scalars:
-                events.unused_argument(name)
-        return [checked_scale(name, given[name], self._real) for name in self._scalars]
+    def _optional(self, first: int, options: dict[str, Any]) -> tuple[list[Any], list[float]]:
+        """The arrays from operand `first` to the one before the output, and the scalars."""
+        by_place = options.pop("post_op_args", {})
+        if "dropout" in options:
+            options |= given({DROPOUT_MASK: checked_dropout(options["dropout"]).mask_out})
+        for name in self._numbers:
+            if name not in options:
+                what = "this scale" if name.endswith("_scale") else name
+                raise bad_argument(Reason.PARAMETER.format(name), f"the attributes have {what}, so pass {name}=")
+        for name in options.keys() - {*self._numbers, *self._operands}:
+            if name in _MUST_BE_USED:
+                raise bad_argument(Reason.PARAMETER.format(name), "the primitive was made without it; add it to the pd")
+            events.unused_argument(name)
+        chain = self._post_op_arrays(by_place)
+        arrays = [options.get(name) for name in self._operands[first : -1 - len(chain)]]
+        return arrays + chain, scalars_of({name: options[name] for name in self._numbers}, self._real)
 
-    def _post_op_arrays(self, given: Mapping[int, Any]) -> list[Any]:
-        if not isinstance(given, Mapping):
-            detail = f"it is a {type(given).__name__} but must map places in the chain to arrays"
+    def _post_op_arrays(self, by_place: Mapping[int, Any]) -> list[Any]:
+        if not isinstance(by_place, Mapping):
+            detail = f"it is a {type(by_place).__name__} but must map places in the chain to arrays"
             raise bad_argument(Reason.PARAMETER.format("post_op_args"), detail)
-        for place in given.keys() - self._tensor_counts.keys():
+        for place in by_place.keys() - self._tensor_counts.keys():
             events.unused_argument(f"post_op_args[{place!r}]")
         arrays: list[Any] = []
         for place, count in self._tensor_counts.items():
-            entry = given.get(place)
+            entry = by_place.get(place)
             pair = entry if isinstance(entry, tuple | list) and len(entry) == count else (entry, None)
             arrays += [entry] if count == 1 else pair
         return arrays

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from primlet.core.arrays.registry import KINDS
 from primlet.engines.cpu import _launcher
 from primlet.engines.runtime import Launcher
+from primlet.primitives.checks import Window, may_be_output
 from primlet.primitives.compiled import Compiled
 
 Repeat: TypeAlias = Callable[..., Any]
@@ -25,16 +26,16 @@ def repeat_of(
     compiled: Compiled,
     launch: Launcher,
     arrays: Sequence[Any],
-    overlap_windows: Sequence[tuple[int, str, int, int]],
+    overlap_windows: Sequence[Window],
     allocate: Callable[[], Any] | None,
 ) -> Repeat | None:
     """For a call that has passed its checks, and the launcher of its aligned variant."""
-    problem, windows = compiled.problem, {name: window for _, name, *window in overlap_windows}
-    output, alignments = problem.tensors[problem.output], compiled.aligned and compiled.aligned.alignments
-    descriptions = []
-    for (name, desc), array, alignment in zip(problem.tensors.items(), arrays, alignments or [1] * len(arrays)):
-        may_be_output = name == problem.in_place_input and desc.same_layout(output)
-        descriptions.append((*KINDS[type(array)].glance(array), alignment, *windows.get(name, (0, 0)), may_be_output))
+    problem, windows = compiled.problem, {window.place: window[2:] for window in overlap_windows}
+    alignments = (compiled.aligned and compiled.aligned.alignments) or [1] * len(arrays)
+    descriptions = [
+        (*KINDS[type(array)].glance(array), alignment, *windows.get(place, (0, 0)), may_be_output(problem, name))
+        for place, (name, array, alignment) in enumerate(zip(problem.tensors, arrays, alignments))
+    ]
     note_write = KINDS[type(arrays[-1])].writer(arrays[-1])
     with contextlib.suppress(BufferError):
         return _launcher.Repeat(launch, tuple(descriptions), tuple(arrays), allocate, note_write).run

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,23 +12,66 @@ from primlet.core.arrays.kind import HOST
 from primlet.core.arrays.registry import adopt, describe, is_array
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
+from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import PostOp, SumOp, chain_tensors, with_tensors
+from primlet.core.post_ops import SumOp
 from primlet.engines.engine import Engine, runtime_of
-from primlet.pd.problem import Problem
+from primlet.engines.memory import Memory
+from primlet.pd.problems.problem import Problem
 from primlet.primitives.checks import bad_argument
+from primlet.primitives.extras import Extras
 from primlet.verbose.reasons import Reason
 
+Shape: TypeAlias = tuple[int, ...]
 
-@dataclass(frozen=True, eq=False)
-class Operation:
-    """One primitive, as the functions use it."""
 
-    result_type: Callable[[Sequence[MemoryDesc]], DataType]
-    """For inputs like these, unless the caller names one."""
-    problem: Callable[..., Problem]
-    """(inputs, output, attr, *options)"""
+class Operands(NamedTuple):
+    """A call's descriptors."""
+
+    inputs: Sequence[MemoryDesc]
+    named: Mapping[str, MemoryDesc]
+    """The optional ones."""
+    output: MemoryDesc
+    attr: Attr
+    places: Sequence[Hashable]
+    """Where each array of the call lies."""
+
+
+class Operation(ABC):
+    """One primitive, as the functions use it. The `options` are the function's own, such as the axis."""
+
+    crosses_engines = False
+    model_place = 0
+
+    @abstractmethod
+    def problem(self, operands: Operands, *options: Any) -> Problem: ...
+
+    def result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
+        """Unless the caller names one."""
+        return inputs[0].dtype
+
+    def result_shape(self, shapes: Mapping[int | str, Shape], *options: Any) -> Shape:
+        """From the shapes of the inputs, by their place, and of the optional arrays, by name."""
+        return shapes[0]
+
+    def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, *options: Any) -> str | None:
+        return inputs[0].tag if inputs[0].dims == dims else None
+
+    def aligned(self, inputs: Sequence[MemoryDesc], dims: Shape) -> list[MemoryDesc]:
+        """The inputs as the primitive takes them, for a result of `dims`."""
+        return [desc.broadcast_to(inputs[0].dims) or desc for desc in inputs]
+
+    def list_type(self, place: int, values: Any, model: DataType) -> DataType | None:
+        """The type for an input that is a list or a Python number, beside an array of type `model`."""
+        return model if model.is_float else None
+
+
+class Posed(NamedTuple):
+    engine: Engine
+    problem: Problem
+    shape: Shape
+    """The result's. It differs from the descriptor's for a 0-d array."""
 
 
 class Request(NamedTuple):
@@ -42,46 +85,64 @@ class Request(NamedTuple):
     stream: Any
     inputs: tuple[Any, ...]
     out: Any
-    post_ops: tuple[PostOp, ...]
-    scales: tuple[str, ...]
+    extras: Extras
 
     @property
     def arrays(self) -> list[Any]:
         """In the order of `Problem.tensors`."""
-        return [*self.inputs, *chain_tensors(self.post_ops).values(), *(() if self.out is None else (self.out,))]
+        return [*self.inputs, *self.extras.arrays.values(), *(() if self.out is None else (self.out,))]
+
+    @property
+    def model(self) -> Any:
+        """The input whose array type the result gets: the first, unless that is a list or a number beside an array."""
+        return self.inputs[self.operation.model_place]
 
     def adopted(self) -> Request:
         """The same request over arrays of known kinds."""
-        if self.out is not None and not is_array(self.out):
-            raise InvalidArgumentError(f"out is a {type(self.out).__name__} but must be an array or a Memory")
-        first = adopt(self.inputs[0])
-        first_type = describe(first).desc.dtype
-        inputs = first, *(_adopt_as(value, first_type) for value in self.inputs[1:])
-        result_type = self._result_type([describe(array).desc for array in inputs])
-        real = DataType.F64 if DataType.F64 in (first_type, result_type) else DataType.F32
-        tensors = {name: _adopt_as(value, real) for name, value in chain_tensors(self.post_ops).items()}
-        out = None if self.out is None else adopt(self.out)
-        return self._replace(inputs=inputs, out=out, post_ops=with_tensors(self.post_ops, tensors))
+        outputs = {"out": self.out} | {name: self.extras.arrays.get(name) for name in (DROPOUT_MASK, "diff_bias")}
+        for name, value in outputs.items():
+            if value is not None and not is_array(value):
+                raise InvalidArgumentError(f"{name} is a {type(value).__name__} but must be an array or a Memory")
+        model = describe(self.model)
 
-    def posed(self) -> tuple[Engine, Problem]:
+        def adopt_as(value: Any, dtype: DataType | None) -> Any:
+            """Lists and Python numbers have no type or device of their own, so they take those that suit the call."""
+            array = adopt(value)
+            if not _is_typed(value) and dtype and array.dtype.kind in "if":
+                with np.errstate(over="ignore"):  # beyond a float's range is an infinity, as in any conversion
+                    array = array.astype(dtype.numpy)
+            return array if is_array(value) or model.place == HOST else _copied(array, model.place)
+
+        list_type = self.operation.list_type
+        inputs = tuple(
+            adopt_as(each, list_type(place, each, model.desc.dtype)) for place, each in enumerate(self.inputs)
+        )
+        result_type = self._result_type([describe(array).desc for array in inputs])
+        real = DataType.F64 if DataType.F64 in (model.desc.dtype, result_type) else DataType.F32
+        arrays = {name: adopt_as(each, None if name == "mask" else real) for name, each in self.extras.arrays.items()}
+        out = None if self.out is None else adopt(self.out)
+        return self._replace(inputs=inputs, out=out, extras=self.extras._replace(arrays=arrays))
+
+    def posed(self) -> Posed:
         """The problem of an adopted request, and where it runs. Nothing is allocated or compiled."""
-        infos = [describe(array) for array in self.arrays]
-        descs, dims = [info.desc for info in infos], infos[0].desc.dims
-        inputs = [desc.broadcast_to(dims) or desc for desc in descs[: len(self.inputs)]]
+        operation, infos, count = self.operation, [describe(array) for array in self.arrays], len(self.inputs)
+        keys: list[int | str] = [*range(count), *self.extras.arrays]
+        shape = operation.result_shape(dict(zip(keys, map(_shape_of, self.arrays))), *self.options)
+        dims = shape or (1,)
+        inputs = operation.aligned([info.desc for info in infos[:count]], dims)
         dtype = self._result_type(inputs)
         if self.out is not None:
-            output = descs.pop()
-        elif any(isinstance(op, SumOp) for op in self.post_ops):
+            output = infos[-1].desc
+        elif any(isinstance(op, SumOp) for op in self.extras.post_ops):
             raise InvalidArgumentError("a SumOp adds what the output holds, so it needs out=")
         else:
-            output = MemoryDesc(dims, dtype, inputs[0].tag)
+            output = MemoryDesc(dims, dtype, operation.result_tag(inputs, dims, *self.options))
 
-        ranked = (
-            desc.broadcast_to((1,) * (len(dims) - desc.rank) + desc.dims) or desc for desc in descs[len(inputs) :]
-        )
-        post_ops = with_tensors(self.post_ops, dict(zip(chain_tensors(self.post_ops), ranked, strict=True)))
-        problem = self.operation.problem(inputs, output, Attr(scales=self.scales, post_ops=post_ops), *self.options)
-        return self._engine(dict(zip(problem.tensors, (info.place for info in infos)))), problem
+        named = {name: info.desc for name, info in zip(self.extras.arrays, infos[count:])}
+        attr = self.extras.attr({name: with_rank(desc, inputs[0].rank) for name, desc in named.items()})
+        places = [info.place for info in infos]
+        problem = operation.problem(Operands(inputs, named, output, attr, places), *self.options)
+        return Posed(self._engine(dict(zip(problem.tensors, places))), problem, shape)
 
     def _result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
         """A `dtype` that names no type is refused even where `out` overrides it."""
@@ -92,7 +153,7 @@ class Request(NamedTuple):
         """The engine that was asked for, else the one that holds the data."""
         devices = [place for place in places.values() if place != HOST]
         if self.engine is None:
-            if devices and HOST in places.values():
+            if devices and HOST in places.values() and not self.operation.crosses_engines:
                 where = ", ".join(f"{name} on {runtime_of(place).name}" for name, place in places.items())
                 raise bad_argument(Reason.ENGINE, f"the operands are {where}; put them together, or pass engine=")
             return Engine(devices[0] if devices else HOST)
@@ -101,9 +162,20 @@ class Request(NamedTuple):
         return own if own and f"{own.name}:".startswith(f"{self.engine}:") else Engine(self.engine)
 
 
-def _adopt_as(value: Any, dtype: DataType) -> Any:
-    """Lists and Python numbers have no type of their own, so they take the one that suits the call."""
-    array = adopt(value)
-    is_untyped = not is_array(value) and not isinstance(value, np.generic) and array.dtype.kind in "if"
-    with np.errstate(over="ignore"):  # a number beyond the type's range is an infinity, as in any conversion
-        return array.astype(dtype.numpy) if is_untyped and dtype.is_float else array
+def with_rank(desc: MemoryDesc, rank: int) -> MemoryDesc:
+    """With leading extents of 1, as in NumPy's broadcasting."""
+    return desc.broadcast_to((1,) * (rank - desc.rank) + desc.dims) or desc
+
+
+def _is_typed(value: Any) -> bool:
+    return is_array(value) or isinstance(value, np.generic)
+
+
+def _shape_of(array: Any) -> Shape:
+    return array.desc.dims if isinstance(array, Memory) else tuple(array.shape)
+
+
+def _copied(array: Any, place: Hashable) -> Memory:
+    memory = Memory(describe(array).desc, place)
+    memory.copy_from(array)
+    return memory

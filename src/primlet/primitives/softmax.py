@@ -6,16 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from primlet.core.attr import Attr
+from primlet.core.dropout import Dropout
 from primlet.core.memory_desc import MemoryDesc
 from primlet.pd.primitive_desc import PrimitiveDesc
-from primlet.pd.softmax_problem import Axis, backward_problem, forward_problem
+from primlet.pd.problems.checks import Axis
+from primlet.pd.problems.softmax import backward_problem, forward_problem
 from primlet.primitives.primitive import Primitive
 
 
 class SoftmaxForward(Primitive):
-    """dst = softmax(src), then the source scale, the post-ops, the destination scale, and one rounding."""
+    """The pre-ops, softmax, the source scale, dropout, the post-ops, the destination scale, and one rounding."""
 
-    _problem_kind, _inputs = "softmax", ("src",)
+    _kind = "softmax"
 
     @staticmethod
     def pd(
@@ -31,8 +33,9 @@ class SoftmaxForward(Primitive):
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation.
 
-        `alg` is "softmax_accurate", "softmax_log" or "softmax_accurate_inf_as_zero". A `dst` of format `any` becomes
-        dense in the order of `src`. `impl` keeps the implementations whose names contain it.
+        `alg` is "softmax_accurate", "softmax_log", "softmax_accurate_inf_as_zero", or "softmax_fast", which does not
+        subtract the maximum. A `dst` of format `any` becomes dense in the order of `src`. `impl` keeps the
+        implementations whose names contain it.
         """
         problem = forward_problem(src, dst, axis, alg, prop_kind, Attr() if attr is None else attr)
         return PrimitiveDesc._first(engine, problem, impl)
@@ -42,7 +45,13 @@ class SoftmaxForward(Primitive):
         src: Any,
         dst: Any,
         *,
+        scale: float | None = None,
+        temperature: Any = None,
+        softcap: float | None = None,
+        bias: Any = None,
+        mask: Any = None,
         src_scale: float | None = None,
+        dropout: Dropout | None = None,
         dst_scale: float | None = None,
         post_op_args: Mapping[int, Any] | None = None,
         stream: Any = None,
@@ -51,13 +60,17 @@ class SoftmaxForward(Primitive):
 
         `post_op_args` maps a place in the chain to its array, or for "select" to the pair (operand, condition).
         """
-        self._execute([src, dst], src_scale, dst_scale, post_op_args, stream)
+        if scale is softcap is src_scale is dst_scale is temperature is dropout is bias is post_op_args is mask is None:
+            return self._execute([src, dst], stream)
+        options = {"scale": scale, "temperature": temperature, "softcap": softcap, "bias": bias, "mask": mask}
+        options |= {"src_scale": src_scale, "dropout": dropout, "dst_scale": dst_scale, "post_op_args": post_op_args}
+        return self._execute([src, dst], stream, options)
 
 
 class SoftmaxBackward(Primitive):
     """diff_src from the forward result and its gradient. Scales and post-ops apply to it in the forward order."""
 
-    _problem_kind, _inputs = "softmax", ("dst", "diff_dst")
+    _kind, _is_forward = "softmax", False
 
     @staticmethod
     def pd(
@@ -68,16 +81,18 @@ class SoftmaxBackward(Primitive):
         axis: Axis = -1,
         alg: str = "softmax_accurate",
         *,
+        src: MemoryDesc | None = None,
+        diff_bias: MemoryDesc | None = None,
         hint_fwd_pd: PrimitiveDesc | None = None,
         attr: Attr | None = None,
         impl: str | None = None,
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation.
 
-        A gradient of format `any` takes the layout of `dst`. `hint_fwd_pd` is for code ported from oneDNN; no
-        implementation needs it.
+        A gradient of format `any` takes the layout of `dst`. Only softcap needs `src`, the forward input. `diff_bias`
+        adds an output for the bias's gradient. `hint_fwd_pd` is for code ported from oneDNN; nothing needs it.
         """
-        problem = backward_problem(diff_src, diff_dst, dst, axis, alg, Attr() if attr is None else attr)
+        problem = backward_problem(diff_src, diff_dst, dst, axis, alg, Attr() if attr is None else attr, src, diff_bias)
         return PrimitiveDesc._first(engine, problem, impl)
 
     def __call__(
@@ -86,10 +101,34 @@ class SoftmaxBackward(Primitive):
         diff_dst: Any,
         diff_src: Any,
         *,
+        src: Any = None,
+        diff_bias: Any = None,
+        scale: float | None = None,
+        temperature: Any = None,
+        softcap: float | None = None,
+        bias: Any = None,
+        mask: Any = None,
         src_scale: float | None = None,
         dst_scale: float | None = None,
         post_op_args: Mapping[int, Any] | None = None,
         stream: Any = None,
     ) -> None:
         """Run as (y, dy, dx), where y is the softmax before any scale or post-op. `diff_src` may be `diff_dst`."""
-        self._execute([dst, diff_dst, diff_src], src_scale, dst_scale, post_op_args, stream)
+        is_unfused = scale is softcap is src_scale is dst_scale is temperature is bias is mask is post_op_args is None
+        if is_unfused and src is diff_bias is None:
+            return self._execute([dst, diff_dst, diff_src], stream)
+        options = {
+            "scale": scale,
+            "temperature": temperature,
+            "softcap": softcap,
+            "bias": bias,
+            "mask": mask,
+            "src": src,
+        }
+        options |= {
+            "diff_bias": diff_bias,
+            "src_scale": src_scale,
+            "dst_scale": dst_scale,
+            "post_op_args": post_op_args,
+        }
+        return self._execute([dst, diff_dst, diff_src], stream, options)

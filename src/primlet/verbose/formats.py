@@ -42,8 +42,14 @@ def format_attr(attr: Attr) -> str:
         "acc-mode": [] if attr.accumulation_mode == "strict" else [attr.accumulation_mode],
         "scales": [f"{'src0' if name == 'src' else name}:0:f32" for name in attr.scales],
         "post-ops": [_format_post_op(op) for op in attr.post_ops],
+        "dropout": [f"{'undef' if attr.dropout is True else attr.dropout.tag}:s64:1:1"] if attr.dropout else [],
+        "pre-ops": [_format_pre_op(name, value) for name, value in vars(attr.pre_ops).items() if value],
     }
     return " ".join(f"attr-{name}:{'+'.join(items)}" for name, items in fields.items() if items)
+
+
+def _format_pre_op(name: str, value: bool | MemoryDesc) -> str:
+    return name if isinstance(value, bool) else f"{name}:{value.dtype}:{_mask(value)}{_operand_layout(value)}"
 
 
 def _format_post_op(op: PostOp) -> str:

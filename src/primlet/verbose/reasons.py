@@ -12,6 +12,7 @@ class Reason(StrEnum):
     AXIS = "bad axis"
     ALPHA_BETA = "alpha and beta parameters are not properly set"
     RANKS = "tensors {} and {} have inconsistent number of dimensions ({}) and ({})"
+    DIMENSION = "bad dimension {}:{}"
     EXTENTS = "dimension {}:{} is inconsistent with {}:{}"
 
     # It is sound, but this implementation does not take it.
@@ -25,6 +26,7 @@ class Reason(StrEnum):
     ATTR = "unsupported attribute"
     SCALES = "unsupported scales configuration"
     POST_OPS = "unsupported post-ops"
+    DROPOUT = "unsupported dropout configuration"
     OUT_OF_RANGE = "out-of-range dimensions for {}"
     SHAPE = "failed shape restrictions"
 

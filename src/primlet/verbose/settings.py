@@ -41,11 +41,12 @@ _TOKENS = {
 }
 _INERT_TOKEN = re.compile(r"|[0-9]+|debuginfo=[0-9]+|profile_externals")
 
-# All of oneDNN's, so that a filter written for a program that uses both libraries means the same to each.
+# All of oneDNN's, so that a filter for a program that uses both libraries means the same to each; then our own.
 COMPONENTS = (
     *("primitive", "reorder", "shuffle", "concat", "sum", "convolution", "deconvolution", "eltwise", "lrn"),
     *("batch_normalization", "inner_product", "rnn", "binary", "matmul", "resampling", "pooling", "reduction"),
     *("prelu", "softmax", "layer_normalization", "group_normalization", "graph", "gemm_api", "ukernel"),
+    *("logsumexp", "cross_entropy"),
 )
 
 

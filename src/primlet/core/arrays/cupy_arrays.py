@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -25,9 +26,9 @@ class CupyKind(ArrayKind):
         desc = strided_desc(array.shape, (stride // array.itemsize for stride in array.strides), array.dtype)
         return ArrayInfo(self, desc, f"cuda:{array.data.device_id}")
 
-    def allocator(self, like: Any, desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
-        shape, index, dtype = like.shape, like.data.device_id, desc.dtype.numpy
-        strides = tuple(stride * dtype.itemsize for stride in desc.strides[: like.ndim])
+    def allocator(self, like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
+        index, dtype = like.data.device_id, desc.dtype.numpy
+        strides = tuple(stride * dtype.itemsize for stride in desc.strides[: len(shape)])
 
         def allocate() -> Any:
             with cupy.cuda.Device(index), _as_cupy_stream(stream, index):
@@ -41,4 +42,6 @@ class CupyKind(ArrayKind):
 
 
 def _as_cupy_stream(stream: int | None, index: int) -> Any:
-    return cupy.cuda.get_current_stream(index) if stream is None else cupy.cuda.ExternalStream(stream, index)
+    if stream is None:
+        return cupy.cuda.get_current_stream(index)
+    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, Glance, strided_desc
-from primlet.core.format_tags import parse_tag
 from primlet.core.memory_desc import MemoryDesc
 
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -34,10 +33,12 @@ class NumpyKind(ArrayKind):
         addressable = whole_strides and array.dtype.isnative
         return ArrayInfo(self, desc if addressable else desc.packed(), HOST, array.flags.writeable, addressable)
 
-    def allocator(self, like: HostArray, desc: MemoryDesc, stream: Any) -> Callable[[], HostArray]:
-        order = parse_tag(desc.tag, desc.rank).order
+    def allocator(
+        self, like: HostArray, shape: tuple[int, ...], desc: MemoryDesc, stream: Any
+    ) -> Callable[[], HostArray]:
+        order = desc.order
         if order == tuple(range(desc.rank)):
-            return functools.partial(np.empty, like.shape, desc.dtype.numpy)
+            return functools.partial(np.empty, shape, desc.dtype.numpy)
         stored_shape, logical_order = [desc.dims[dim] for dim in order], np.argsort(order)
         return lambda: np.empty(stored_shape, desc.dtype.numpy).transpose(logical_order)
 

@@ -53,8 +53,8 @@ class ArrayKind(ABC):
     def describe(self, array: Any) -> ArrayInfo: ...
 
     @abstractmethod
-    def allocator(self, like: Any, desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
-        """Makes uninitialised arrays of this kind, where `like` is and with its rank. `desc` is dense.
+    def allocator(self, like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
+        """Makes uninitialised arrays of this kind, where `like` is. `desc` is dense, and has the `shape`, or (1,).
 
         `stream` is where they are first written, in the engine's own form, or None for the current one.
         """

@@ -45,9 +45,11 @@ class TorchKind(ArrayKind):
         storage = array.untyped_storage()
         return usm_memory_at(storage.data_ptr(), storage.nbytes(), _xpu_queue(array))
 
-    def allocator(self, like: torch.Tensor, desc: MemoryDesc, stream: Any) -> Callable[[], torch.Tensor]:
-        dtype, strides = getattr(torch, desc.dtype.numpy_name), desc.strides[: like.ndim]
-        allocate = functools.partial(torch.empty_strided, like.shape, strides, dtype=dtype, device=like.device)
+    def allocator(
+        self, like: torch.Tensor, shape: tuple[int, ...], desc: MemoryDesc, stream: Any
+    ) -> Callable[[], torch.Tensor]:
+        dtype, strides = getattr(torch, desc.dtype.numpy_name), desc.strides[: len(shape)]
+        allocate = functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
         if stream is None or not like.is_cuda:
             return allocate
         on_stream = torch.cuda.get_stream_from_external(stream, like.device)

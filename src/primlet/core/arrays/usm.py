@@ -45,10 +45,10 @@ class UsmKind(ArrayKind):
     def allocation(self, array: Any) -> Any:
         return self._unwrap(array).usm_data
 
-    def allocator(self, like: Any, desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
+    def allocator(self, like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
         if desc.dtype in _NOT_IN_DPNP:
             raise InvalidArgumentError(f"dpnp has no {desc.dtype} arrays; pass a primlet.Memory as out=")
-        shape, usm_type, options = like.shape, like.usm_type, {"queue": like.sycl_queue}
+        usm_type, options = like.usm_type, {"queue": like.sycl_queue}
         strides = desc.strides if shape else None
 
         def allocate() -> Any:

@@ -73,6 +73,9 @@ class TracedPointer:
         ]
 
     def store(self, dtype: DataType, values: Sequence[Traced]) -> None:
+        if len(values) * dtype.size > MAX_ACCESS_BYTES:
+            self.store(dtype, values[: len(values) // 2])
+            return self.advanced(len(values) // 2, dtype).store(dtype, values[len(values) // 2 :])
         word, word_count = _words(dtype, len(values))
         builder, per_word = self.math.builder, len(values) // word_count
         words = list(values[::per_word])

@@ -70,6 +70,8 @@ class NumpyExecutable:
         started = time.perf_counter()
         numbers = {**self._plan.arguments, **dict(zip(self._plan.scalars, scalars, strict=True))}
         with np.errstate(all="ignore"):  # infinities and NaN are results like any other
-            call = {name: self._number(number) for name, number in numbers.items()}
+            call = {
+                name: (np.int64 if type(number) is int else self._number)(number) for name, number in numbers.items()
+            }
             self._kernel(call | dict(zip(self._plan.operands, addresses, strict=True)))
         return 1000 * (time.perf_counter() - started)

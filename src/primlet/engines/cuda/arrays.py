@@ -34,6 +34,10 @@ class CudaArray:
         """The exporter orders its own work before the default stream."""
         return CudaArray(*dlpack.read(exporter, _DLPACK_DEFAULT_STREAM), exporter=exporter)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
     def make_ready_on(self, stream: int) -> None:
         """Make `stream` wait for whatever produces this array."""
         if self.exporter is not None and stream != DEFAULT_STREAM:
@@ -70,8 +74,10 @@ class _CudaArrayKind(ArrayKind):
         desc = strided_desc(view.shape, view.strides, view.dtype)
         return ArrayInfo(self, desc, f"cuda:{view.device[1]}", view.writable)
 
-    def allocator(self, like: CudaArray, desc: MemoryDesc, stream: Any) -> Callable[[], CudaArray]:
-        index, shape = like.view.device[1], like.view.shape
+    def allocator(
+        self, like: CudaArray, shape: tuple[int, ...], desc: MemoryDesc, stream: Any
+    ) -> Callable[[], CudaArray]:
+        index = like.view.device[1]
         return lambda: new_array(index, shape, desc, stream or DEFAULT_STREAM)
 
     def current_stream(self, array: CudaArray) -> Callable[[], int] | None:

@@ -22,6 +22,11 @@ from primlet.engines.cuda.launcher import CudaExecutable
 from primlet.engines.runtime import Executable, Runtime
 
 
+def _may_be_stream(handle: int) -> bool:
+    """0, 1 and 2 name the default streams. The driver follows any other handle, and nothing lies in the first page."""
+    return 0 <= handle <= 2 or 4096 <= handle < 2**64
+
+
 class CudaRuntime(Runtime):
     def __init__(self, index: int, device: DeviceInfo) -> None:
         super().__init__(f"cuda:{index}", device, place=f"cuda:{index}", runtime_name="CUDA")
@@ -33,7 +38,7 @@ class CudaRuntime(Runtime):
             handle = stream.__cuda_stream__()[1]
         else:
             handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-        if not isinstance(handle, numbers.Integral | cu.CUstream) or int(handle) < 0:
+        if not isinstance(handle, numbers.Integral | cu.CUstream) or not _may_be_stream(int(handle)):
             raise InvalidArgumentError(f"stream is {stream!r} but must be a CUDA stream, or its handle as an integer")
         context = context_of(self.index).handle
         with current(context):

@@ -61,7 +61,7 @@ class Layout:
     tiling: Tiling
     inputs: tuple[Operand, ...]
     others: tuple[Operand, ...]
-    """What the post-ops read."""
+    """What the steps read and write."""
     output: Operand
     batch_rank: int
     """A unit's rows are neighbours in the last batch dimension."""

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import Variable, VectorOps
 from primlet.kernels.cpu.bundles import bundled
@@ -21,6 +22,7 @@ from primlet.kernels.cpu.softmax import Softmax, lowest_peak, weight
 from primlet.kernels.cpu.spans import span_of
 from primlet.kernels.cpu.sweep import UNROLL, Block, Step, sweep
 from primlet.kernels.cpu.unit import Spot, Unit
+from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
 
 RECORDS_PER_BLOCK = 4
 """Vectors for each group: a peak and a total, for the unit being scanned and for the one being emitted."""
@@ -51,7 +53,7 @@ def pipelined(ops: VectorOps, constants: Pipelined) -> Callable[[Call], None]:
 class _Pipeline:
     def __init__(self, ops: VectorOps, constants: Pipelined, call: Call) -> None:
         self.ops, self.constants, self.call, self.softmax = ops, constants, call, constants.softmax
-        self.layout, self.tiling = self.softmax.layout, self.softmax.layout.tiling
+        self.program, self.layout, self.tiling = self.softmax.program, self.softmax.layout, self.softmax.layout.tiling
         self.width = self.tiling.groups if self.tiling.across else UNROLL
         self.first_block = call["blocks"] * call["member"] // call["members"]
         self.stop_block = call["blocks"] * (call["member"] + 1) // call["members"]
@@ -77,7 +79,7 @@ class _Pipeline:
                     with ops.when(emits):
                         to_emit.prefetch([*self.far_inputs, self.layout.output], ahead)
                         self.emit(emitted, step, term_peaks, norms)
-                    with ops.when(scans):
+                    with ops.when(scans & self.is_visible(scanned, step)):
                         to_scan.prefetch(self.layout.inputs, ahead)
                         self.scan(scanned, block, step, peaks, sums)
                 totals = self.by_group(operator.add, [each.value for each in sums])
@@ -105,14 +107,20 @@ class _Pipeline:
                 Block(index * size, ops.minimum(index * size + size, segments), index * size + size >= segments),
             )
 
+    def is_visible(self, unit: Unit, step: Step) -> Value:
+        """Whether a step has anything before the causal diagonal. Other steps are neither read nor scanned."""
+        if self.tiling.across or not self.program.is_causal:
+            return self.ops.vector([True], DataType.BOOLEAN)
+        return unit.count(self.layout[PAST_DIAGONAL], step.spots[0]) <= 0
+
     def block_peaks(self, unit: Unit, block: Block, scans: Value) -> list[Value]:
         ops, largest = self.ops, self.lowest(self.width)
-        if self.softmax.is_forward:
-            with ops.when(scans):
-                for step in sweep(ops, self.layout, self.call, block):
-                    for slot, (x,), peak in zip(
-                        step.slots, unit.load_inputs(step.spots, self.softmax.padding), largest
-                    ):
+        if not self.softmax.has_peak:
+            return [self.filled(0.0)] * self.tiling.groups
+        with ops.when(scans):
+            for step in sweep(ops, self.layout, self.call, block):
+                with ops.when(self.is_visible(unit, step)):
+                    for slot, (x,), peak in zip(step.slots, unit.load_inputs(self.program, step.spots), largest):
                         peak.value = ops.maximum(x, peak.value)
                         if self.constants.stages:
                             ops.store(self.staged(block, slot), x)
@@ -125,7 +133,7 @@ class _Pipeline:
         if self.constants.stages:
             vectors = [(self.load(self.staged(block, slot)),) for slot in step.slots]
         else:
-            vectors = unit.load_inputs(step.spots, softmax.padding)
+            vectors = unit.load_inputs(self.program, step.spots)
         for spot, slot, inputs, term, total in zip(
             step.spots, step.slots, vectors, self.terms(step, vectors, peaks), sums
         ):
@@ -146,20 +154,28 @@ class _Pipeline:
         if not (self.constants.has_blocks and self.softmax.scales_terms):
             return peaks, norms
         own = [self.load(address) for address, _ in self.records(number, index)]
-        return own, [norm * weight(self.ops, *pair) for norm, *pair in zip(norms, own, peaks)]
+        return own, [norm * weight(self.ops, self.program, *pair) for norm, *pair in zip(norms, own, peaks)]
 
     def emit(self, unit: Unit, step: Step, peaks: Sequence[Value], norms: Sequence[Value]) -> None:
         ops, softmax, groups = self.ops, self.softmax, [spot.group for spot in step.spots]
-        kept: list[Sequence[Value]]
-        if self.constants.keeps:
-            kept = [[self.load(address) for address in self.kept(slot)] for slot in step.slots]
-        else:
-            inputs = unit.load_inputs(step.spots, softmax.padding)
-            kept = list(map(softmax.kept, inputs, self.terms(step, inputs, peaks)))
+        blank = softmax.kept([self.filled(self.program.padding)] * len(self.layout.inputs), self.filled(0.0))
+        variables = [[ops.variable(value) for value in blank] for _ in step.spots]
+        with ops.when(self.is_visible(unit, step)):
+            for own, values in zip(variables, self.recalled(unit, step, peaks)):
+                for variable, value in zip(own, values):
+                    variable.value = value
+        kept = [[variable.value for variable in own] for own in variables]
         results = bundled(
             ops, softmax.result, [(peaks[group], norms[group], *each) for group, each in zip(groups, kept)]
         )
-        unit.store(step.spots, unit.finished(softmax.epilogue, step.spots, results))
+        unit.store(self.layout.output, step.spots, unit.finished(self.program, step.spots, results))
+
+    def recalled(self, unit: Unit, step: Step, peaks: Sequence[Value]) -> list[Sequence[Value]]:
+        """What the results need of each vector."""
+        if self.constants.keeps:
+            return [[self.load(address) for address in self.kept(slot)] for slot in step.slots]
+        inputs = unit.load_inputs(self.program, step.spots)
+        return list(map(self.softmax.kept, inputs, self.terms(step, inputs, peaks)))
 
     def next_block(self, number: Value, index: Value) -> tuple[Value, Value]:
         """What to prefetch: a unit, and how far along the axis from here. Mostly it is this thread's next block."""
@@ -185,7 +201,9 @@ class _Pipeline:
         with ops.loop(0, self.call["blocks"]) as index:
             for addresses, peak, total in zip(self.records(number, index), peaks, sums):
                 own_peak, own_total = map(self.load, addresses)
-                total.add(own_total * weight(ops, own_peak, peak) if self.softmax.is_forward else own_total)
+                total.add(
+                    own_total * weight(ops, self.program, own_peak, peak) if self.softmax.is_forward else own_total
+                )
         self.conclude(peaks, [total.value for total in sums])
 
     def conclude(self, peaks: Sequence[Value], totals: Sequence[Value]) -> None:
@@ -193,8 +211,10 @@ class _Pipeline:
             self.peaks[group].value, self.norms[group].value = peaks[group], self.softmax.norm(self.ops, total)
 
     def lowest(self, count: int) -> list[Variable]:
-        start = self.ops.vector([lowest_peak(self.ops)] * self.tiling.lanes, self.ops.real)
-        return [self.ops.variable(start) for _ in range(count)]
+        return [self.ops.variable(self.filled(lowest_peak(self.ops))) for _ in range(count)]
+
+    def filled(self, number: float) -> Value:
+        return self.ops.vector([number] * self.tiling.lanes, self.ops.real)
 
     def by_group(self, combine: Combine, accumulators: list[Value]) -> list[Value]:
         return accumulators if self.tiling.across else [tree(combine, accumulators)]

@@ -59,6 +59,10 @@ class Sum:
     def value(self) -> Value:
         return self._total.value
 
+    def scale(self, factor: Value) -> None:
+        for part in filter(None, (self._total, self._excess)):
+            part.value *= factor
+
     def add(self, term: Value) -> None:
         if self._excess is None:
             self._total.value += term

@@ -36,6 +36,8 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
         return [value for value in values for _ in range(constants.vectors)]
 
     def peaks_of(vectors: list[Value]) -> list[Value]:
+        if not softmax.has_peak:
+            return [ops.vector([0.0] * tiling.lanes, ops.real)] * len(by_group(vectors))
         largest = [tree(ops.maximum, group) for group in by_group(vectors)]
         return over_segments(ops, tiling, ops.maximum, largest, lambda peak: ops.maximum(peak, lowest_peak(ops)))
 
@@ -47,16 +49,16 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
         return over_segments(ops, tiling, operator.add, totals, lambda total: softmax.norm(ops, total))
 
     def run(unit: Unit, groups: list[list[Spot]], repeated: Value, rows_ahead: Value) -> None:
-        inputs = [vectors for spots in groups for vectors in unit.load_inputs(spots, softmax.padding)]
+        inputs = [vectors for spots in groups for vectors in unit.load_inputs(softmax.program, spots)]
         for spots in groups:
             unit.prefetch([*layout.inputs, layout.output], spots, rows_ahead)
-        peaks = for_each_vector(peaks_of([first for first, *_ in inputs]))  # unused going backward, and so dropped
+        peaks = for_each_vector(peaks_of([first for first, *_ in inputs]))
         terms = bundled(ops, softmax.term, [(peak, *each) for peak, each in zip(peaks, inputs)])
         norms, kept = for_each_vector(norms_of(terms, repeated)), map(softmax.kept, inputs, terms)
         results = bundled(ops, softmax.result, [(peak, norm, *each) for peak, norm, each in zip(peaks, norms, kept)])
-        finished = [unit.finished(softmax.epilogue, *each) for each in zip(groups, by_group(results))]
+        finished = [unit.finished(softmax.program, *each) for each in zip(groups, by_group(results))]
         for spots, vectors in zip(groups, finished):
-            unit.store(spots, vectors)
+            unit.store(layout.output, spots, vectors)
 
     def kernel(call: Call) -> None:
         positions = [*range(0, (constants.vectors - 1) * segment, segment), call["length"] - segment]

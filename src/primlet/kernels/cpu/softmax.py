@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf
 
 from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.data_types import DataType
@@ -16,34 +15,38 @@ from primlet.core.ops import Math, Value
 from primlet.core.vector_ops import VectorOps
 from primlet.kernels.cpu.layout import Layout
 from primlet.kernels.formulas import elementary
-from primlet.kernels.formulas.epilogue import Epilogue
 from primlet.kernels.formulas.floats import float_format
+from primlet.kernels.formulas.logsumexp import distance
+from primlet.kernels.formulas.softmax import softmax_gradient
+from primlet.kernels.program import Program
 
 
 @dataclass(frozen=True)
 class Softmax:
-    alg: SoftmaxAlg
-    is_forward: bool
+    program: Program
     layout: Layout
-    epilogue: Epilogue
+
+    @property
+    def is_forward(self) -> bool:
+        return self.program.exponentiates
 
     @property
     def is_log(self) -> bool:
-        return self.alg is SoftmaxAlg.LOG
+        return self.program.alg is SoftmaxAlg.LOG
+
+    @property
+    def has_peak(self) -> bool:
+        """If not, 0 stands for it."""
+        return self.is_forward and self.program.alg is not SoftmaxAlg.FAST
 
     @property
     def scales_terms(self) -> bool:
         """Whether a result is its term times the norm."""
         return self.is_forward and not self.is_log
 
-    @property
-    def padding(self) -> float:
-        """An input whose term is 0."""
-        return -inf if self.is_forward else 0.0
-
     def term(self, ops: VectorOps, peak: Value, *inputs: Value) -> Value:
         if self.is_forward:
-            return weight(ops, inputs[0], peak)
+            return weight(ops, self.program, inputs[0], peak)
         y, gradient = inputs
         return gradient if self.is_log else y * gradient
 
@@ -56,15 +59,14 @@ class Softmax:
             return total
         if self.is_log:
             return elementary.log(math, total)
-        return math.where(total == 0.0, 0.0, 1.0 / total) if self.alg is SoftmaxAlg.INF_AS_ZERO else 1.0 / total
+        return math.where(total == 0.0, 0.0, 1.0 / total) if self.program.alg is SoftmaxAlg.INF_AS_ZERO else 1.0 / total
 
     def result(self, math: Math, peak: Value, norm: Value, *kept: Value) -> Value:
         if self.is_forward:
             # The peak goes first: added to a large peak, the logarithm would be rounded away.
             return (kept[0] - peak) - norm if self.is_log else kept[0] * norm
         y, gradient = kept
-        # y is the caller's, so the cheap exp's range is not assured.
-        return math.fma(elementary.exp(math, y), -norm, gradient) if self.is_log else y * (gradient - norm)
+        return softmax_gradient(math, y, gradient, norm, is_log=self.is_log)
 
 
 def lowest_peak(math: Math) -> float:
@@ -72,11 +74,12 @@ def lowest_peak(math: Math) -> float:
     return -float_format(math.real).largest
 
 
-def weight(ops: VectorOps, x: Value, peak: Value) -> Value:
-    """exp(x - peak). Its error may grow with the distance, as the accuracy bound does."""
-    if ops.real is DataType.F64:
-        return elementary.exp(ops, x - peak)
+def weight(ops: VectorOps, program: Program, z: Value, peak: Value) -> Value:
+    """exp(z - peak). Its error may grow with the distance, as the accuracy bound does."""
+    x = distance(ops, z, peak) if program.keeps_infinity else z - peak
+    if ops.real is DataType.F64 or program.alg is SoftmaxAlg.FAST:
+        return elementary.exp(ops, x)
     if not ops.has_scaling:
-        return elementary.exp_below_one(ops, x - peak)
-    exponent = (x - peak) * elementary.LOG2_E  # this way takes 9 instructions and not 12
+        return elementary.exp_below_one(ops, x)
+    exponent = x * elementary.LOG2_E  # this way takes 9 instructions and not 12
     return ops.scaled(elementary.polynomial(ops, ops.fraction(exponent), elementary.EXP2_FIT_FROM_FLOOR), exponent)

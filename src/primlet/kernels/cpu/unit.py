@@ -6,8 +6,7 @@ vector steps back and overlaps the one before. Kernels load both before they sto
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from primlet.core.data_types import DataType
@@ -17,7 +16,8 @@ from primlet.kernels.cpu.bundles import bundle, unbundle
 from primlet.kernels.cpu.layout import Access, Layout, Operand, stride_name
 from primlet.kernels.cpu.spans import Span
 from primlet.kernels.formulas.conversions import narrow, widen
-from primlet.kernels.formulas.epilogue import Epilogue, apply_epilogue
+from primlet.kernels.formulas.steps import Steps, apply_steps, is_counter
+from primlet.kernels.program import Program
 
 
 class Spot(NamedTuple):
@@ -38,39 +38,48 @@ class Unit:
             for offset in range(0, rows * self._tiling.groups, rows)
         ]
 
-    def load(self, operand: Operand, spots: Sequence[Spot], padding: float = 0.0) -> list[Value]:
+    def load(self, operand: Operand, spots: Sequence[Spot]) -> list[Value]:
         """Widened vectors. For a `DENSE` operand, the spots are all of one group's."""
+        return self._stored(operand, spots, lambda stored: widen(self._ops, stored, operand.dtype))
+
+    def load_inputs(self, program: Program, spots: Sequence[Spot]) -> list[tuple[Value, ...]]:
+        """For each spot, a vector from each input, after the prologue."""
+        inputs = [self._after(program.prologue, spots, self.load(each, spots)) for each in self._layout.inputs]
+        return [
+            tuple(self._padded(spot, each, program.padding) for each in vectors)
+            for spot, *vectors in zip(spots, *inputs)
+        ]
+
+    def finished(self, program: Program, spots: Sequence[Spot], results: Sequence[Value]) -> list[Value]:
+        """The results after the epilogue."""
+        return self._after(program.epilogue, spots, results)
+
+    def integers(self, operand: Operand, spots: Sequence[Spot], dtype: DataType) -> list[Value]:
+        ops, tiling = self._ops, self._tiling
+        if not is_counter(operand.name):
+            return [ops.convert(vector, dtype) for vector in self._stored(operand, spots)]
+        places = zip(*(divmod(lane, tiling.segment) for lane in range(tiling.lanes)))
+        strides = (ops.convert(self._stride(operand, across=across), dtype) for across in (True, False))
+        down, along = (ops.vector(indices, dtype) * stride for indices, stride in zip(places, strides))
+        return [ops.convert(self.count(operand, spot), dtype) + (down + along) for spot in spots]
+
+    def count(self, counter: Operand, spot: Spot) -> Value:
+        """A counter's value in the first lane."""
+        row = self._span.origins[counter.name] + self._first_row(spot) * self._stride(counter, across=True)
+        return row + self._stride(counter, across=False) * spot.position
+
+    def store(self, operand: Operand, spots: Sequence[Spot], vectors: Sequence[Value]) -> None:
         ops, lanes = self._ops, self._tiling.lanes
         if operand.access is Access.DENSE:
-            stored = [ops.load(address, operand.dtype, lanes) for address in self._dense_addresses(operand, spots)]
-            vectors, order = widen(ops, stored, operand.dtype), self._dense_order(len(spots))
-            return [ops.shuffle(vectors, order[start : start + lanes]) for start in range(0, len(order), lanes)]
-        vectors = widen(ops, [self._gather(operand, spot) for spot in spots], operand.dtype)
-        return [self._padded(spot, vector, padding) for spot, vector in zip(spots, vectors)]
-
-    def load_inputs(self, spots: Sequence[Spot], padding: float) -> list[tuple[Value, ...]]:
-        """For each spot, a vector from each input."""
-        return list(zip(*(self.load(operand, spots, padding) for operand in self._layout.inputs)))
-
-    def finished(self, epilogue: Epilogue, spots: Sequence[Spot], results: Sequence[Value]) -> list[Value]:
-        """The results after the scales and post-ops."""
-        bundles = apply_epilogue(
-            self._ops, epilogue, bundle(self._ops, results), self._call, partial(self._read, spots)
-        )
-        return unbundle(self._ops, bundles, len(results))
-
-    def store(self, spots: Sequence[Spot], vectors: Sequence[Value]) -> None:
-        ops, output, lanes = self._ops, self._layout.output, self._tiling.lanes
-        if output.access is Access.DENSE:
             order = self._dense_order(len(spots))
             back = sorted(range(len(order)), key=order.__getitem__)
             vectors = [ops.shuffle(vectors, back[start : start + lanes]) for start in range(0, len(back), lanes)]
-            for address, stored in zip(self._dense_addresses(output, spots), self._narrowed(vectors)):
+            for address, stored in zip(self._dense_addresses(operand, spots), self._narrowed(operand, vectors)):
                 ops.store(address, stored)
             return
         vectors = [self._padded(spot, vector, 0.0) for spot, vector in zip(spots, vectors)]
-        for spot, stored in zip(spots, self._narrowed(vectors)):
-            addresses = self._addresses(output, spot)
+        for spot, stored in zip(spots, self._narrowed(operand, vectors)):
+            addresses = self._addresses(operand, spot)
             for address, piece in zip(addresses, ops.split(stored, len(addresses))):
                 ops.store(address, piece)
 
@@ -92,13 +101,24 @@ class Unit:
             for address in addresses:
                 self._ops.prefetch(address + self._stride(operand, across=True) * rows_ahead, level)
 
-    def _read(self, spots: Sequence[Spot], name: str, dtype: DataType) -> list[Value]:
-        return bundle(self._ops, self.load(self._layout[name]._replace(dtype=dtype), spots))
+    def _stored(
+        self, operand: Operand, spots: Sequence[Spot], convert: Callable[[list[Value]], list[Value]] = list
+    ) -> list[Value]:
+        ops, lanes = self._ops, self._tiling.lanes
+        if operand.access is not Access.DENSE:
+            return convert([self._gather(operand, spot) for spot in spots])
+        vectors = convert([ops.load(each, operand.dtype, lanes) for each in self._dense_addresses(operand, spots)])
+        order = self._dense_order(len(spots))
+        return [ops.shuffle(vectors, order[start : start + lanes]) for start in range(0, len(order), lanes)]
 
-    def _narrowed(self, vectors: Sequence[Value]) -> list[Value]:
-        return unbundle(
-            self._ops, narrow(self._ops, bundle(self._ops, vectors), self._layout.output.dtype), len(vectors)
-        )
+    def _after(self, steps: Steps, spots: Sequence[Spot], vectors: Sequence[Value]) -> list[Value]:
+        if not steps:
+            return list(vectors)
+        ops, site = self._ops, _Bundles(self._ops, self._layout, self, spots)
+        return unbundle(ops, apply_steps(ops, steps, bundle(ops, vectors), self._call, site), len(vectors))
+
+    def _narrowed(self, operand: Operand, vectors: Sequence[Value]) -> list[Value]:
+        return unbundle(self._ops, narrow(self._ops, bundle(self._ops, vectors), operand.dtype), len(vectors))
 
     def _stride(self, operand: Operand, *, across: bool) -> Value:
         return self._call[stride_name(operand.name, self._layout.batch_rank - 1 if across else None)]
@@ -164,6 +184,28 @@ class Unit:
             return vector
         first = self._first_row(spot) if self._tiling.across else spot.position
         return self._ops.where(lanes_before(self._ops, self._layout, self._call["unpadded"] - first), vector, padding)
+
+
+class _Bundles(NamedTuple):
+    """Spots of a unit as a `Site`, whose values are bundles."""
+
+    ops: VectorOps
+    layout: Layout
+    unit: Unit
+    spots: Sequence[Spot]
+
+    def read(self, name: str, dtype: DataType | None = None) -> list[Value]:
+        operand = self.layout[name]
+        return bundle(self.ops, self.unit.load(operand._replace(dtype=dtype or operand.dtype), self.spots))
+
+    def integers(self, name: str, dtype: DataType) -> list[Value]:
+        return bundle(self.ops, self.unit.integers(self.layout[name], self.spots, dtype))
+
+    def gather(self, name: str, offsets: Value) -> Value:
+        raise NotImplementedError("a step that gathers belongs in a map or a reduction")
+
+    def write(self, name: str, values: Sequence[Value]) -> None:
+        self.unit.store(self.layout[name], self.spots, unbundle(self.ops, values, len(self.spots)))
 
 
 def lanes_before(ops: VectorOps, layout: Layout, count: Value) -> Value:

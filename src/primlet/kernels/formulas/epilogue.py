@@ -1,75 +1,89 @@
-"""What happens between a primitive's own result and the store: source scale, post-ops, destination scale."""
+"""What happens between a primitive's own result and the store: source scale, dropout, post-ops, destination scale."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
-from primlet.core.ops import Call, Math, Value
+from primlet.core.dropout import DROPOUT_MASK
+from primlet.core.memory_desc import MemoryDesc
+from primlet.core.ops import Math, Value
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, PreluOp, SumOp, parameter_name, tensors_of
 from primlet.kernels.formulas.binary import BINARY, prelu
+from primlet.kernels.formulas.dropout import dropout
 from primlet.kernels.formulas.eltwise import ELTWISE
-
-Reader: TypeAlias = Callable[[str, DataType], Sequence[Value]]
-"""Reads the named operand as the given type, widened, at the places of the values in hand."""
+from primlet.kernels.formulas.steps import Element, Recipe, Scale
 
 
-class Step(NamedTuple):
-    """`formula(math, value, *tensors, *scalars)`. It holds names but no numbers, so kernels serve any values."""
+@dataclass(frozen=True)
+class Activate:
+    alg: str
+    parameters: tuple[str | float, ...]
+    """Each is an argument's name, or a number that is compiled in."""
+    gradient: str | None = None
+    """With this operand, the step is the backward formula."""
 
-    formula: str
-    tensors: tuple[tuple[str, DataType], ...] = ()
-    scalars: tuple[str, ...] = ()
-
-
-Epilogue: TypeAlias = tuple[Step, ...]
-
-_FORMULAS: dict[str, Callable[..., Value]] = {
-    **BINARY,
-    "prelu": prelu,
-    "sum": lambda math, value, old, scale, zero_point: math.fma(old - zero_point, scale, value),
-    "unscale": lambda math, value, scale: value * (1.0 / scale),  # one division a kernel, not one an element
-}
+    def __call__(self, math: Math, at: Element, value: Value) -> Value:
+        function = ELTWISE[self.alg]
+        parameters = [at.call[each] if isinstance(each, str) else each for each in self.parameters]
+        if self.gradient and function.backward:
+            return function.backward(math, at.read(self.gradient), value, *parameters)
+        return function.forward(math, value, *parameters)
 
 
-def epilogue_of(attr: Attr, output: str, output_type: DataType) -> tuple[Epilogue, dict[str, float]]:
-    """The steps for `attr`, and the numbers that it fixes. The scales' values come with each call."""
-    steps, numbers = [], dict[str, float]()
+@dataclass(frozen=True)
+class Combine:
+    alg: str
+    operands: tuple[str, ...]
+    scale: str | None = None
+    """It multiplies the first operand."""
+
+    def __call__(self, math: Math, at: Element, value: Value) -> Value:
+        first, *others = map(at.read, self.operands)
+        formula = prelu if self.alg == "prelu" else BINARY[self.alg]
+        return formula(math, value, first * at.call[self.scale] if self.scale else first, *others)
+
+
+@dataclass(frozen=True)
+class AddOld:
+    output: str
+    dtype: DataType | None
+    scale: str
+    zero_point: str
+
+    def __call__(self, math: Math, at: Element, value: Value) -> Value:
+        return math.fma(at.read(self.output, self.dtype) - at.call[self.zero_point], at.call[self.scale], value)
+
+
+def activation(op: EltwiseOp, prefix: str = "", gradient: str | None = None) -> Recipe:
+    function, given = ELTWISE[op.alg], {"alpha": op.alpha or 0.0, "beta": op.beta or 0.0}
+    fixed = function.fixes(*given.values())
+    numbers = {prefix + name: given[name] for name in function.parameters if name not in fixed}
+    parameters = tuple(fixed.get(name, prefix + name) for name in function.parameters)
+    return Recipe((Activate(op.alg, parameters, gradient),), numbers=numbers)
+
+
+def epilogue_of(attr: Attr, tensors: Mapping[str, MemoryDesc], output: str) -> Recipe:
+    recipe = Recipe((Scale("src_scale"),) * ("src" in attr.scales))
+    if attr.dropout:
+        recipe += dropout(tensors[output].dims, tensors.get(DROPOUT_MASK))
     for place, op in enumerate(attr.post_ops):
-        if isinstance(op, SumOp) and op.scale == 0:
-            continue  # so that NaN in the old output cannot leak
-        formula, scalars = _formula_and_scalars(op)
-        tensors = [(parameter_name(place, role), desc.dtype) for role, desc in tensors_of(op).items()]
-        if isinstance(op, SumOp):
-            tensors.append((output, op.dtype or output_type))
-        named = {parameter_name(place, role): number for role, number in scalars.items()}
-        steps.append(Step(formula, tuple(tensors), tuple(named)))
-        numbers |= named
-    if "src" in attr.scales:
-        steps.insert(0, Step("mul", scalars=("src_scale",)))
-    if "dst" in attr.scales:
-        steps.append(Step("unscale", scalars=("dst_scale",)))
-    return tuple(steps), numbers
+        recipe += _post_op(op, place, tensors, output)
+    return recipe + Recipe((Scale("dst_scale", divides=True),) * ("dst" in attr.scales))
 
 
-def _formula_and_scalars(op: PostOp) -> tuple[str, dict[str, float]]:
+def _post_op(op: PostOp, place: int, tensors: Mapping[str, MemoryDesc], output: str) -> Recipe:
     match op:
         case EltwiseOp():
-            return op.alg, {name: getattr(op, name) or 0.0 for name in ELTWISE[op.alg].parameters}
+            return activation(op, parameter_name(place, ""))
+        case SumOp(scale=0):
+            return Recipe()  # so that NaN in the old output cannot leak
         case SumOp():
-            return "sum", {"scale": op.scale, "zero_point": op.zero_point}
-        case BinaryOp():
-            return op.alg, {}
-        case PreluOp():
-            return "prelu", {}
-
-
-def apply_epilogue(math: Math, epilogue: Epilogue, values: Sequence[Value], call: Call, read: Reader) -> list[Value]:
-    for step in epilogue:
-        formula = _FORMULAS.get(step.formula) or ELTWISE[step.formula].forward
-        scalars = [call[name] for name in step.scalars]
-        tensors = [read(name, dtype) for name, dtype in step.tensors]
-        values = [formula(math, *operands, *scalars) for operands in zip(values, *tensors, strict=True)]
-    return list(values)
+            numbers = {parameter_name(place, role): float(getattr(op, role)) for role in ("scale", "zero_point")}
+            return Recipe((AddOld(output, op.dtype, *numbers),), numbers=numbers)
+        case BinaryOp() | PreluOp():
+            names = tuple(parameter_name(place, role) for role in tensors_of(op))
+            step = Combine(op.alg if isinstance(op, BinaryOp) else "prelu", names)
+            return Recipe((step,), {name: tensors[name] for name in names})

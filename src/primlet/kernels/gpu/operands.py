@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, NamedTuple, TypeAlias
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Call, DeviceMath, Pointer, Value
+from primlet.core.ops import Call, DeviceMath, Value
 from primlet.core.plan import Parameter
-from primlet.kernels.formulas.conversions import narrow, widen
+from primlet.kernels.formulas.steps import is_counter
 
 Side: TypeAlias = Literal["batch", "axis"]
 """The dimensions that number the rows, or those that a row spans."""
@@ -45,7 +45,7 @@ class Operands:
     inputs: tuple[Operand, ...]
     output: Operand
     others: tuple[Operand, ...]
-    """What the post-ops read."""
+    """What the steps read and write."""
     batch_rank: int
     axis_rank: int
     pack_side: Side
@@ -61,7 +61,7 @@ class Operands:
         return next(operand for operand in self if operand.name == name)
 
     def parameters(self) -> Iterator[Parameter]:
-        yield from (Parameter(operand.name) for operand in self)
+        yield from (Parameter(name, DataType.S64 if is_counter(name) else None) for name, _, _ in self)
         yield Parameter("rows", self.row_index)
         yield Parameter("length", self.position_index)
         yield from (Parameter(extent_name("batch", dim), self.row_index) for dim in range(1, self.batch_rank))
@@ -79,7 +79,7 @@ class Operands:
 
     def offset(self, math: DeviceMath, call: Call, operand: Operand, side: Side, index: Value) -> Value:
         """The offset of a row's start, or of a position within any row."""
-        offset = 0
+        offset, index = 0, math.convert(index, self.row_index if side == "batch" else self.position_index)
         for dim in reversed(range(1, self._rank(side))):
             extent = call[extent_name(side, dim)]
             index, digit = index // extent, index - index // extent * extent
@@ -93,36 +93,3 @@ class Operands:
         if side != self.pack_side or dim != self._rank(side) - 1:
             return None
         return {Access.PACKED: 1, Access.UNIFORM: 0}.get(operand.access)
-
-
-class PackAddress(NamedTuple):
-    """Where one pack lies in one operand."""
-
-    operand: Operand
-    first: Pointer
-    stride: Value
-    width: int
-
-    def load(self, math: DeviceMath, dtype: DataType, present: Value = None, fill: float = 0.0) -> list[Value]:
-        """The widened elements, or `fill` where the pack is not `present`."""
-        stored_fill = fill if dtype.has_infinity else 0.0
-        if self.operand.access is Access.PACKED:
-            stored = self.first.load(dtype, self.width, present, stored_fill)
-        elif self.operand.access is Access.UNIFORM:
-            stored = self.first.load(dtype, 1, present, stored_fill) * self.width
-        else:
-            stored = [each.load(dtype, 1, present, stored_fill)[0] for each in self._elements()]
-        values = widen(math, stored, dtype)
-        return values if stored_fill == fill else [math.where(present, value, fill) for value in values]
-
-    def store(self, math: DeviceMath, values: Sequence[Value]) -> None:
-        dtype = self.operand.dtype
-        stored = narrow(math, values, dtype)
-        if self.operand.access is Access.PACKED:
-            self.first.store(dtype, stored)
-        else:
-            for pointer, value in zip(self._elements(), stored, strict=True):
-                pointer.store(dtype, [value])
-
-    def _elements(self) -> list[Pointer]:
-        return [self.first.advanced(self.stride * index, self.operand.dtype) for index in range(self.width)]

@@ -25,7 +25,7 @@ class TeamReduction(NamedTuple):
 
 
 def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
-    tiling, real, has_peak = softmax.walk.tiling, softmax.real, softmax.is_forward
+    tiling, real, has_peak = softmax.walk.tiling, softmax.real, softmax.program.exponentiates
     rows, teams, lanes, parts = tiling.rows_per_item, tiling.teams, tiling.lanes, tiling.parts
     parts_per_lane, zero, lowest = -(-parts // lanes), softmax.number(0), softmax.lowest
 
@@ -38,7 +38,7 @@ def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
         return ops.traced(butterfly, real)
 
     def rescaled(math: DeviceMath, total: Value, peak: Value, new_peak: Value) -> Value:
-        return total * softmax.exp(math, peak - new_peak) if has_peak else total
+        return total * softmax.weight(math, peak, new_peak) if has_peak else total
 
     def larger(math: DeviceMath, left: Value, right: Value) -> Value:
         return math.maximum(left, right) if has_peak else left
@@ -118,7 +118,7 @@ class RunningSum(NamedTuple):
 
 
 def running_sum(ops: GpuOps, softmax: Softmax, team: TeamReduction) -> RunningSum:
-    rows, rescale, has_peak = softmax.walk.tiling.rows_per_item, team.rescale, softmax.is_forward
+    rows, rescale, has_peak = softmax.walk.tiling.rows_per_item, team.rescale, softmax.program.exponentiates
     zero, one, lowest = softmax.number(0), softmax.number(1), softmax.lowest
 
     @ops.function

@@ -44,8 +44,8 @@ def resident(ops: GpuOps, softmax: Softmax) -> Kernel:
 
 
 def streaming(ops: GpuOps, softmax: Softmax) -> Kernel:
-    """Rows of any length, a team each: one pass for the peak and total, and one for the results."""
-    scan, _, emit = _passes(ops, softmax)
+    """Rows of any length, a team each: one sweep for the peak and total, and one for the results."""
+    scan, _, emit = _sweeps(ops, softmax)
     step_count = ops.traced(softmax.walk.step_count, DataType.S64)
     one_per_row = ops.private_array(softmax.walk.tiling.rows_per_item)
 
@@ -60,7 +60,7 @@ def streaming(ops: GpuOps, softmax: Softmax) -> Kernel:
 def split_scan(ops: GpuOps, softmax: Softmax) -> Kernel:
     """A few long rows, first launch: each work-group leaves the peak and total of one piece in scratch memory."""
     tiling = softmax.walk.tiling
-    scan, _, _ = _passes(ops, softmax)
+    scan, _, _ = _sweeps(ops, softmax)
     rows_of, first_step, end_step = _piece_steps(ops, softmax)
     one_per_row = ops.private_array(tiling.rows_per_item)
 
@@ -81,7 +81,7 @@ def split_scan(ops: GpuOps, softmax: Softmax) -> Kernel:
 
 def split_emit(ops: GpuOps, softmax: Softmax) -> Kernel:
     """The second launch. It is a launch of its own because a work-group must never wait for another."""
-    _, gather, emit = _passes(ops, softmax)
+    _, gather, emit = _sweeps(ops, softmax)
     rows_of, first_step, end_step = _piece_steps(ops, softmax)
     one_per_row = ops.private_array(softmax.walk.tiling.rows_per_item)
 
@@ -93,7 +93,34 @@ def split_emit(ops: GpuOps, softmax: Softmax) -> Kernel:
     return kernel
 
 
-class _Passes(NamedTuple):
+def reducing(ops: GpuOps, softmax: Softmax) -> Kernel:
+    """One result for each row: the first sweep of `streaming`, and no second."""
+    scan, _, _ = _sweeps(ops, softmax)
+    step_count, store_rows = ops.traced(softmax.walk.step_count, DataType.S64), ops.traced(softmax.walk.store_rows)
+    one_per_row = ops.private_array(softmax.walk.tiling.rows_per_item)
+
+    def kernel(call: Call, group: int, item: int) -> None:
+        peaks, totals = one_per_row(), one_per_row()
+        scan(call, group, item, 0, step_count(call), peaks, totals)
+        store_rows(peaks, totals, call, group, item)
+
+    return kernel
+
+
+def split_reduce(ops: GpuOps, softmax: Softmax) -> Kernel:
+    """The same after a `split_scan`."""
+    _, gather, _ = _sweeps(ops, softmax)
+    store_rows, one_per_row = ops.traced(softmax.walk.store_rows), ops.private_array(softmax.walk.tiling.rows_per_item)
+
+    def kernel(call: Call, group: int, item: int) -> None:
+        peaks, totals = one_per_row(), one_per_row()
+        gather(call, group, item, peaks, totals)
+        store_rows(peaks, totals, call, group, item)
+
+    return kernel
+
+
+class _Sweeps(NamedTuple):
     scan: Callable[[Call, int, int, int, int, Slots, Slots], None]
     """Finds the peaks and totals of a range of steps."""
     gather: Callable[[Call, int, int, Slots, Slots], None]
@@ -102,7 +129,7 @@ class _Passes(NamedTuple):
     """Writes the results of a range of steps."""
 
 
-def _passes(ops: GpuOps, softmax: Softmax) -> _Passes:
+def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
     walk, tiling, one = softmax.walk, softmax.walk.tiling, softmax.number(1)
     rows, team_size = tiling.rows_per_item, tiling.team_size
     load, store = ops.traced(walk.load), ops.traced(walk.store)
@@ -159,7 +186,7 @@ def _passes(ops: GpuOps, softmax: Softmax) -> _Passes:
                 finish(tile, row, peaks[row], totals[row], one)
             store(tile, call, group, item, step)
 
-    return _Passes(scan, gather, emit)
+    return _Sweeps(scan, gather, emit)
 
 
 def _piece_steps(ops: GpuOps, softmax: Softmax) -> list[Callable[[Call, int], int]]:

@@ -31,6 +31,8 @@ class Tiling:
     """Whether the group's rows lie end to end and pass through local memory, in accesses that ignore their ends."""
     cluster_size: int = 1
     """How many of the device's own work-groups make up the group."""
+    loops: bool = False
+    """Whether a row may take more than one step."""
 
     @property
     def teams(self) -> int:

@@ -6,15 +6,21 @@ Outside a `Stage`, no access crosses a row's ends.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, Slots, Value
-from primlet.kernels.formulas.epilogue import Epilogue, apply_epilogue
-from primlet.kernels.gpu.operands import Operand, Operands, PackAddress
+from primlet.kernels.formulas.epilogue import AddOld
+from primlet.kernels.formulas.logsumexp import PEAK
+from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
+from primlet.kernels.formulas.steps import apply_steps
+from primlet.kernels.gpu.operands import Operand, Operands
+from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
 from primlet.kernels.gpu.stage import Stage
 from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.program import Program
 
 
 class Pack(NamedTuple):
@@ -37,9 +43,7 @@ class Walk:
 
     tiling: Tiling
     operands: Operands
-    fill: float
-    """What the slots beyond a row's end hold."""
-    epilogue: Epilogue
+    program: Program
 
     @property
     def input_size(self) -> int:
@@ -53,61 +57,85 @@ class Walk:
         return (call["length"] + (self.tiling.step_length - 1)) // self.tiling.step_length
 
     def load(self, math: DeviceMath, tile: Slots, call: Call, group: Value, item: Value, step: Value) -> None:
+        """Load the inputs, through the prologue. The slots beyond a row's end get its padding."""
+        prologue, padding = self.program.prologue, self.program.padding
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         if self.tiling.staged:
             stage.fill(self.operands.inputs)
-        for run in self._runs(math, call, group, item, step):
-            for index, operand in enumerate(self.operands.inputs):
-                for pack, address in zip(run.packs, self._addresses(stage, operand, run), strict=True):
-                    values = address.load(math, operand.dtype, pack.present, self.fill)
-                    for slot, value in zip(pack.slots, values, strict=True):
-                        tile[index * self.input_size + slot] = value
+        loaded = [  # all are under way before the first is waited for
+            (index, pack, site, site.addresses[name].load(math, dtype, self._is_needed(pack, site), padding))
+            for pack, site in self._sites(stage, self._runs(math, call, group, item, step))
+            for index, (name, dtype, _) in enumerate(self.operands.inputs)
+        ]
+        for index, pack, site, values in loaded:
+            values = apply_steps(math, prologue, values, call, site._replace(present=pack.present))
+            for slot, value in zip(pack.slots, values, strict=True):
+                tile[index * self.input_size + slot] = math.where(pack.present, value, padding) if prologue else value
 
     def store(self, math: DeviceMath, tile: Slots, call: Call, group: Value, item: Value, step: Value) -> None:
         """Store the first input's slots, through the epilogue."""
-        operands = (*self.operands.others, self.operands.output)
+        epilogue, output = self.program.epilogue, self.operands.output
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         if self.tiling.staged:
-            adds_old_output = any(
-                name == self.operands.output.name for step in self.epilogue for name, _ in step.tensors
-            )
-            (stage.fill if adds_old_output else stage.reserve)([self.operands.output])
-        for run in self._runs(math, call, group, item, step):
-            for pack, *addresses in zip(run.packs, *(self._addresses(stage, each, run) for each in operands)):
-                with math.when(pack.present):
-                    self._store_pack(math, call, [tile[slot] for slot in pack.slots], addresses)
+            (stage.fill if any(isinstance(each, AddOld) for each in epilogue) else stage.reserve)([output])
+        for pack, site in self._sites(stage, self._runs(math, call, group, item, step)):
+            with math.when(pack.present):
+                site.write(output.name, apply_steps(math, epilogue, [tile[slot] for slot in pack.slots], call, site))
         if self.tiling.staged:
-            stage.drain(self.operands.output)
+            stage.drain(output)
 
-    def _store_pack(self, math: DeviceMath, call: Call, values: list[Value], addresses: list[PackAddress]) -> None:
-        by_name = {address.operand.name: address for address in addresses}
-        values = apply_epilogue(math, self.epilogue, values, call, lambda name, dtype: by_name[name].load(math, dtype))
-        addresses[-1].store(math, values)
+    def store_rows(self, math: DeviceMath, peaks: Slots, totals: Slots, call: Call, group: Value, item: Value) -> None:
+        """Store one result for each row, from its total and peak, through the epilogue."""
+        stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
+        is_first_member = self.tiling.member_of(item) == 0
+        runs = [
+            Run(row, 0, 0, [Pack([index], is_first_member & (row < call["rows"]))])
+            for index, row in enumerate(self._rows(math, group, item))
+        ]
+        for ((index,), present), site in self._sites(stage, runs):
+            with math.when(present):
+                results = apply_steps(math, self.program.epilogue, [totals[index]], call, site, {PEAK: [peaks[index]]})
+                site.write(self.operands.output.name, results)
+
+    def _is_needed(self, pack: Pack, site: PackSite) -> Value:
+        """Whether a pack is present, and not wholly beyond the causal diagonal."""
+        if not self.program.is_causal:
+            return pack.present
+        counts = site.integers(PAST_DIAGONAL, DataType.S32)
+        return pack.present & ((counts[0] <= 0) | (counts[-1] <= 0))
+
+    def _sites(self, stage: Stage, runs: Iterable[Run]) -> Iterator[tuple[Pack, PackSite]]:
+        for run in runs:
+            for pack, *addresses in zip(run.packs, *(self._addresses(stage, each, run) for each in self.operands)):
+                yield pack, PackSite(stage.math, stage.call, {each.operand.name: each for each in addresses})
 
     def _addresses(self, stage: Stage, operand: Operand, run: Run) -> Iterator[PackAddress]:
         math, call, operands = stage.math, stage.call, self.operands
         if operand.name in stage.buffers:
-            pointer = stage.element(operand, run.row, run.first_position)
+            address = stage.element(operand, run.row, run.first_position)
         else:
             start = operands.offset(math, call, operand, "batch", run.row)
             offset = start + operands.offset(math, call, operand, "axis", run.first_position)
-            pointer = call[operand.name].advanced(offset, operand.dtype)
+            address = advanced(call[operand.name], offset, operand)
         for pack in run.packs:
-            yield PackAddress(operand, pointer, operands.stride(call, operand, operands.pack_side), len(pack.slots))
-            pointer = pointer.advanced(operands.stride(call, operand, "axis") * run.spacing, operand.dtype)
+            yield PackAddress(operand, address, operands.stride(call, operand, operands.pack_side), len(pack.slots))
+            address = advanced(address, operands.stride(call, operand, "axis") * run.spacing, operand)
 
     def _first_row(self, math: DeviceMath, group: Value) -> Value:
         return math.convert(group, self.operands.row_index) * self.tiling.rows_per_group
 
+    def _rows(self, math: DeviceMath, group: Value, item: Value) -> list[Value]:
+        tiling, team = self.tiling, math.convert(self.tiling.team_of(item), self.operands.row_index)
+        first, spacing = (team * tiling.width, 1) if tiling.across else (team, tiling.teams)
+        return [self._first_row(math, group) + first + index * spacing for index in range(tiling.rows_per_item)]
+
     def _runs(self, math: DeviceMath, call: Call, group: Value, item: Value, step: Value) -> Iterator[Run]:
-        tiling, first_row = self.tiling, self._first_row(math, group)
-        team = math.convert(tiling.team_of(item), self.operands.row_index)
+        tiling, rows = self.tiling, self._rows(math, group, item)
         member, step = (math.convert(each, self.operands.position_index) for each in (tiling.member_of(item), step))
         if tiling.across:
-            yield self._run_across(math, call, first_row + team * tiling.width, member, step)
+            yield self._run_across(math, call, rows[0], member, step)
         else:
-            for index in range(tiling.rows_per_item):
-                row = first_row + team + index * tiling.teams
+            for index, row in enumerate(rows):
                 yield from self._runs_along(math, call, row, member, step, index * tiling.slots)
 
     def _run_across(self, math: DeviceMath, call: Call, row: Value, member: Value, step: Value) -> Run:

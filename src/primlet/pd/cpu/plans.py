@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from math import prod
+from typing import Any
 
 from primlet.core.data_types import DataType
 from primlet.core.plan import KernelSpec, Launch, Parameter, Plan
@@ -11,9 +13,10 @@ from primlet.kernels.cpu.pipelined import PREFETCH_BYTES, RECORDS_PER_BLOCK, Pip
 from primlet.kernels.cpu.resident import Resident, resident
 from primlet.kernels.cpu.softmax import Softmax
 from primlet.kernels.cpu.sweep import TAIL, UNROLL
-from primlet.kernels.formulas.epilogue import epilogue_of
+from primlet.kernels.formulas.steps import is_counter
 from primlet.pd.cpu.tilings import TEAM_VECTORS, SizeClass, Tiler, most_threads
 from primlet.pd.geometry import divide_up
+from primlet.pd.passes import Pass
 
 _BLOCK_TURNS = 32
 """Terms in each accumulator of a block. Their sum is at most 16 ulp off, a quarter of the accuracy bound."""
@@ -25,50 +28,58 @@ _MOST_KEPT_BYTES = 1 << 20
 """And at most half of the second cache: beyond that, a second exponential is cheaper than keeping the first."""
 
 
+def jit_plan(
+    work: Pass,
+    builder: Callable[..., Any],
+    constants: Hashable,
+    indices: dict[str, int],
+    units: int,
+    *,
+    most_threads: int,
+    most_members: int = 1,
+    scratch_bytes: int = 0,
+) -> Plan:
+    """The launcher fills in the operands and scalars, so they come first."""
+    integers = (Parameter(name, DataType.S64) for name in (*filter(is_counter, work.tensors), *indices))
+    parameters = (*map(Parameter, work.operands), *work.number_parameters, *integers)
+    launch = Launch(KernelSpec(builder, constants, work.real, parameters, flushes_denormals=work.may_flush), units)
+    threads, members = max(1, most_threads), max(1, most_members)
+    return work.plan((launch,), indices, scratch_bytes=scratch_bytes, most_threads=threads, most_members=members)
+
+
 def softmax_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
-    problem, geometry, (tiling, vectors) = tiler.problem, tiler.geometry, size_class
+    work, geometry, (tiling, vectors) = tiler.work, tiler.geometry, size_class
     layout = _layout(tiler, size_class)
-    epilogue, numbers = epilogue_of(problem.attr, problem.output, layout.output.dtype)
-    softmax = Softmax(problem.alg, problem.is_forward, layout, epilogue)
+    softmax = Softmax(work.program, layout)
     *outer, line = geometry.batch
     units_per_line = divide_up(line.extent, tiling.rows * tiling.groups)
     indices = _geometry_arguments(tiler) | {"units_per_line": units_per_line}
 
     constants: Resident | Pipelined
     if vectors:
-        row_bytes = abs(line.strides[problem.inputs[0]]) * layout.inputs[0].dtype.size
+        row_bytes = abs(line.strides[work.inputs[0]]) * layout.inputs[0].dtype.size
         indices["rows_ahead"] = divide_up(PREFETCH_BYTES, row_bytes or 1)
         constants, scratch_vectors = Resident(softmax, vectors), 0
     else:
         constants, scratch_vectors = _pipeline(tiler, softmax, indices)
 
-    parameters = (
-        *(Parameter(name) for name in problem.tensors),
-        *(Parameter(name, problem.real) for name in (*problem.scalars, *numbers)),
-        *(Parameter(name, DataType.S64) for name in indices),
-    )
-    # The accuracy bound ends at 2^-120 for softmax itself, but a post-op or a scale may bring a denormal back up.
-    kernel = KernelSpec(
-        resident if vectors else pipelined, constants, problem.real, parameters, flushes_denormals=not epilogue
-    )
     row_vectors = divide_up(geometry.length, tiling.segment) * tiling.groups
     units = units_per_line * prod(dim.extent for dim in outer)
-    return Plan(
-        (Launch(kernel, units),),
-        tuple(problem.tensors),
-        problem.scalars,
-        numbers | indices,
-        scratch_bytes=scratch_vectors * tiling.lanes * problem.real.size,
+    return jit_plan(
+        work,
+        resident if vectors else pipelined,
+        constants,
+        indices,
+        units,
+        scratch_bytes=scratch_vectors * tiling.lanes * work.real.size,
         most_threads=most_threads(units * row_vectors),
-        most_members=max(1, min(indices.get("blocks", 1), row_vectors // TEAM_VECTORS)),
+        most_members=min(indices.get("blocks", 1), row_vectors // TEAM_VECTORS),
     )
 
 
 def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
-    problem, count = tiler.problem, len(tiler.problem.inputs)
-    *read, output = (
-        Operand(name, desc.dtype, tiler.access(name, size_class)) for name, desc in problem.tensors.items()
-    )
+    work, count = tiler.work, len(tiler.work.inputs)
+    *read, output = (Operand(name, desc.dtype, tiler.access(name, size_class)) for name, desc in work.tensors.items())
     block = tiler.blocking.size if tiler.blocking else 0
     batch_rank = len(tiler.geometry.batch)
     return Layout(
@@ -77,7 +88,7 @@ def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
 
 
 def _geometry_arguments(tiler: Tiler) -> dict[str, int]:
-    (batch, (axis,)), tensors = tiler.geometry, tiler.problem.tensors
+    (batch, (axis,)), tensors = tiler.geometry, tiler.work.tensors
     arguments = {"length": axis.extent} | {extent_name(index): dim.extent for index, dim in enumerate(batch)}
     for index, dim in (*enumerate(batch), (None, axis)):
         arguments |= {stride_name(name, index): dim.strides[name] * tensors[name].dtype.size for name in tensors}
@@ -94,11 +105,12 @@ def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tupl
     block_segments, blocks, is_vast = block_turns * turn, divide_up(turns, block_turns), block_turns > _BLOCK_TURNS
 
     # A second read is as cheap as scratch memory only if it is packed, and not a stride that maps to few cache sets.
-    rereads_cheaply = not tiling.across and all(operand.access is Access.PACKED for operand in inputs)
+    is_packed = not tiling.across and all(operand.access is Access.PACKED for operand in inputs)
+    rereads_cheaply = is_packed and not (softmax.is_forward and softmax.program.prologue)
     kept = (segments + tail) * tiling.groups * len(inputs)
-    fits = kept * tiling.lanes * tiler.problem.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
+    fits = kept * tiling.lanes * tiler.work.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
     keeps = fits and (softmax.scales_terms or not rereads_cheaply)
-    stages = softmax.is_forward and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.problem.real)
+    stages = softmax.has_peak and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
     has_gaps = any(tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length for operand in inputs)
     streams = not softmax.is_forward and rereads_cheaply and (blocks > 1 or not has_gaps)
 

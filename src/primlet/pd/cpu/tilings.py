@@ -10,8 +10,9 @@ from primlet.core.device_info import DeviceInfo
 from primlet.kernels.cpu.layout import Access, Tiling
 from primlet.kernels.cpu.resident import LEAST_GROUPS
 from primlet.kernels.cpu.sweep import TAIL
-from primlet.pd.geometry import Dim, Geometry, divide_up
-from primlet.pd.softmax_problem import SoftmaxProblem
+from primlet.kernels.formulas.dropout import Drop
+from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_below
+from primlet.pd.passes import Pass
 
 _LONGEST_DENSE_ROW = 8
 """Sorting n vectors takes up to n shuffles for each, so longer rows load in segments."""
@@ -40,6 +41,8 @@ TEAM_VECTORS = 1024
 _LEAST_THREAD_VECTORS = 128
 """A team starts whole or not at all, so one more of its threads costs only the refill of a cache."""
 
+_STEPS_IN_A_DRAW = 8
+
 _LEAST_SEGMENT_BYTES = 16
 """Such a piece goes from memory into its place in a vector with one instruction."""
 
@@ -56,10 +59,6 @@ class SizeClass(NamedTuple):
     """How many hold a row in registers, or None if the kernel loops over it."""
 
 
-def _power_of_two_within(limit: int) -> int:
-    return 1 << (limit.bit_length() - 1)
-
-
 def most_threads(vectors: int) -> int:
     """How many threads gain from a part of this much work."""
     return vectors // _LEAST_THREAD_VECTORS if vectors >= 2 * TEAM_VECTORS else 1
@@ -67,7 +66,7 @@ def most_threads(vectors: int) -> int:
 
 @dataclass(frozen=True)
 class Tiler:
-    problem: SoftmaxProblem
+    work: Pass
     geometry: Geometry
     device: DeviceInfo
     blocking: Blocking | None = None
@@ -75,7 +74,7 @@ class Tiler:
     def rows(self) -> SizeClass:
         """Runs along the axis. Rows too short to fill a vector share one."""
         length, lanes, line = self.geometry.length, self._lanes, self._line.extent
-        first = self.problem.inputs[0]
+        first = self.work.inputs[0]
         if self._is_dense(first) and not self.blocking:
             segment = min(length & -length, lanes)
             if lanes // segment <= line and (dense := self._resident(segment, lanes // segment, across=segment == 1)):
@@ -83,10 +82,10 @@ class Tiler:
 
         widest = self._longest_run(length)
         looped = SizeClass(Tiling(widest, 1, 1), None)
-        is_plain = not self.problem.is_forward and self.problem.tensors[first].dtype is self.problem.real
+        is_plain = not self.work.program.exponentiates and self.work.tensors[first].dtype is self.work.real
         if length > (_MOST_PLAIN_VECTORS * lanes if is_plain else _LONGEST_RESIDENT_ROW):
             return looped
-        least = min(widest, _LEAST_SEGMENT_BYTES // self.problem.real.size)
+        least = min(widest, _LEAST_SEGMENT_BYTES // self.work.real.size)
         segments = [segment for segment in (widest, widest // 2, widest // 4) if segment >= least]
         shapes = [(segment, lanes // segment) for segment in segments if lanes // segment <= line] or [(widest, 1)]
         fitting = filter(None, (self._resident(*shape, across=False) for shape in shapes))
@@ -105,7 +104,7 @@ class Tiler:
         length, lines = self.geometry.length, prod(dim.extent for dim in self.geometry.batch[:-1])
         cores = min(self.device.compute_units, most_threads(lines * vectors * length))
         rounds = divide_up(lines * divide_up(vectors, groups), cores)
-        least = divide_up(_LEAST_COLUMN_BYTES, lanes * self.problem.tensors[self.problem.output].dtype.size)
+        least = divide_up(_LEAST_COLUMN_BYTES, lanes * self.work.tensors[self.work.output].dtype.size)
         fewer = min(groups, max(least, divide_up(vectors, rounds * cores // lines)))
         shares_well = length * groups >= cores * _SHARED_COLUMN_VECTORS
         return groups if shares_well or 2 * lines * divide_up(vectors, fewer) < cores else fewer
@@ -116,13 +115,13 @@ class Tiler:
         room = self._scaled_down(_MOST_UNIT_VECTORS, tiling) // vectors
         if room < LEAST_GROUPS:
             return None
-        enough = min(_BUSY_VECTORS // (vectors * len(self.problem.inputs)), _MOST_GROUPS, room)
-        return SizeClass(tiling._replace(groups=_power_of_two_within(max(LEAST_GROUPS, enough))), vectors)
+        enough = min(_BUSY_VECTORS // (vectors * len(self.work.inputs)), _MOST_GROUPS, room)
+        return SizeClass(tiling._replace(groups=power_of_two_below(max(LEAST_GROUPS, enough))), vectors)
 
     def access(self, name: str, size_class: SizeClass) -> Access:
         tiling, vectors = size_class
         stride = (self._line if tiling.across else self.geometry.axis[0]).strides[name]
-        if self.problem.tensors[name].blocks and stride:
+        if self.work.tensors[name].blocks and stride:
             return Access.BLOCKED
         if not self.blocking and self._is_dense(name) and (vectors or 0) * tiling.segment == self.geometry.length:
             return Access.DENSE
@@ -136,7 +135,7 @@ class Tiler:
 
     @property
     def _lanes(self) -> int:
-        return self.device.vector_bytes // self.problem.real.size
+        return self.device.vector_bytes // self.work.real.size
 
     @property
     def _line(self) -> Dim:
@@ -145,7 +144,7 @@ class Tiler:
     def _longest_run(self, extent: int) -> int:
         """A run stays within its dimension, and within a block."""
         return min(
-            self._lanes, self.blocking.size & -self.blocking.size if self.blocking else _power_of_two_within(extent)
+            self._lanes, self.blocking.size & -self.blocking.size if self.blocking else power_of_two_below(extent)
         )
 
     def _is_dense(self, name: str) -> bool:
@@ -156,16 +155,20 @@ class Tiler:
         )
 
     def _scaled_down(self, vectors: int, tiling: Tiling) -> int:
-        """Each vector has its own copy of the post-ops and of any access by elements, so fewer then fit."""
+        """Each vector has its own copy of the steps and of any access by elements, so fewer then fit."""
         gathers = sum(
             self.access(name, SizeClass(tiling, None)) is Access.STRIDED and not self._is_dense(name)
-            for name in self.problem.tensors
+            for name in self.work.operands
         )
-        return max(LEAST_GROUPS * TAIL, vectors * 4 // (4 + len(self.problem.attr.post_ops) + 4 * gathers))
+        program = self.work.program
+        steps = sum(
+            _STEPS_IN_A_DRAW if isinstance(each, Drop) else 1 for each in (*program.prologue, *program.epilogue)
+        )
+        return max(LEAST_GROUPS * TAIL, vectors * 4 // (4 + steps + 4 * gathers))
 
     def _instructions_per_row(self, size_class: SizeClass) -> float:
         """Short segments waste fewer lanes and reduce in fewer rounds, but each needs an insert and an extract."""
         tiling, vectors = size_class
-        arithmetic, reductions = (11, 2) if self.problem.is_forward else (4, 1)
-        moves = (tiling.rows - 1) * len(self.problem.given)
+        arithmetic, reductions = (11, 2) if self.work.program.exponentiates else (4, 1)
+        moves = (tiling.rows - 1) * len(self.work.streams)
         return ((vectors or 0) * (arithmetic + moves) + reductions * (tiling.segment.bit_length() + 1)) / tiling.rows

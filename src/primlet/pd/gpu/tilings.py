@@ -8,26 +8,25 @@ from math import gcd
 
 from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES
+from primlet.kernels.formulas.dropout import Drop
 from primlet.kernels.gpu.operands import Access
 from primlet.kernels.gpu.tiling import Tiling
-from primlet.pd.geometry import Dim, Geometry, divide_up
+from primlet.kernels.program import Program
+from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_above, power_of_two_below
 from primlet.pd.gpu.tuning import Clusters, Tuning
-from primlet.pd.problem import Problem
+from primlet.pd.passes import Pass
 
-_LONG_CHAIN = 4
-"""Each step of a chain is repeated for every value of a tile, so longer chains get half the tile."""
+_MOST_LIGHT_STEPS = 6
 _RAGGED_FROM_PACKS = 16
 """Shorter rows would spend too much on their edges, and take narrower packs instead."""
 _MOST_STAGED_ROWS = 8
 _REF_ROW_FOR_ONE_ITEM = 64
 
 
-def power_of_two_above(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def power_of_two_below(count: int) -> int:
-    return 1 << (max(count, 1).bit_length() - 1)
+def is_heavy(program: Program) -> bool:
+    """Each step is repeated for every value of a tile, so such programs get half the tile."""
+    steps = (*program.prologue, *program.epilogue)
+    return len(steps) > _MOST_LIGHT_STEPS or any(isinstance(step, Drop) for step in steps)
 
 
 def size_class(count: int) -> int:
@@ -38,13 +37,27 @@ def size_class(count: int) -> int:
 
 @dataclass(frozen=True)
 class Tiler:
-    problem: Problem
-    geometry: Geometry
+    work: Pass
     tuning: Tuning
     aligned: bool
 
     @property
+    def geometry(self) -> Geometry:
+        return self.work.geometry
+
+    def best(self) -> Tiling:
+        """For a pass that no strategy has checked."""
+        (*_, line), axis, first = *self.geometry, self.work.inputs[0]
+        if self.work.is_minor or len(axis) > 1 or 1 not in (axis[0].strides[first], line.strides[first]):
+            return self.single_elements()
+        if axis[0].strides[first] != 1:
+            return self.columns()
+        return self.resident_rows() if self.geometry.length <= self.longest_resident_row else self.streamed_rows()
+
+    @property
     def longest_resident_row(self) -> int:
+        if self.work.program.reduces:
+            return self.tuning.reducing_group_size * self._values(self.tuning.values_per_item)
         groups = self._clusters.most_groups if self._clusters else 1
         return groups * self.tuning.max_group_size * self._values(self.tuning.values_per_item)
 
@@ -53,9 +66,7 @@ class Tiler:
             return self._staged_rows()
         tuning, length, (width, ragged) = self.tuning, self.geometry.length, self._row_packs
         clusters = self._clusters if self._clusters and length >= self._clusters.from_length else None
-        values = self._values(
-            clusters.values_per_item * len(self.problem.inputs) if clusters else tuning.values_per_item
-        )
+        values = self._values(clusters.values_per_item * len(self.work.inputs) if clusters else tuning.values_per_item)
         row_packs = length // width
         fewest_members = min(tuning.fewest_members, power_of_two_above(row_packs))
         team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))
@@ -82,8 +93,9 @@ class Tiler:
 
     def streamed_rows(self) -> Tiling:
         tuning, (width, _) = self.tuning, self._row_packs
-        packs, team_size = max(1, self._values(tuning.streamed_values) // width), tuning.streamed_group_size
-        return Tiling(team_size, tuning.sub_group_size, team_size, packs, width, ragged=width > 1)
+        packs = max(1, self._values(tuning.streamed_values) // width)
+        team_size = tuning.reducing_group_size if self.work.program.reduces else tuning.streamed_group_size
+        return Tiling(team_size, tuning.sub_group_size, team_size, packs, width, ragged=width > 1, loops=True)
 
     def columns(self) -> Tiling:
         """A column is resident if a team of modest size can hold it."""
@@ -97,30 +109,32 @@ class Tiler:
         else:
             team_size, packs = tuning.max_group_size // most_teams, max(1, values // 2)
         group_size = max(tuning.group_size, team_size * most_teams)
-        return Tiling(group_size, tuning.sub_group_size, team_size, packs, width, rows_per_item=width, across=True)
+        loops = team_size * packs < geometry.length
+        return Tiling(group_size, tuning.sub_group_size, team_size, packs, width, width, across=True, loops=loops)
 
-    def elementwise(self) -> Tiling:
+    def single_elements(self) -> Tiling:
         """One element at a time, so that each can have any address."""
-        team_size = 1 if self.geometry.length <= _REF_ROW_FOR_ONE_ITEM else self.tuning.group_size
-        return Tiling(self.tuning.group_size, self.tuning.sub_group_size, team_size, packs=1)
+        group_size = self.tuning.max_group_size if self.work.is_minor else self.tuning.group_size
+        team_size = 1 if self.geometry.length <= _REF_ROW_FOR_ONE_ITEM and not self.work.is_minor else group_size
+        return Tiling(group_size, self.tuning.sub_group_size, team_size, packs=1, loops=True)
 
     def access(self, name: str, width: int, *, across: bool) -> Access:
         """An operand is packed if it reaches a pack's boundary wherever the first input does."""
         batch, axis = self.geometry
         pack_dim, others = (batch[-1], (*batch[:-1], *axis)) if across else (axis[-1], (*batch, *axis[:-1]))
-        in_step = all((dim.strides[name] - dim.strides[self.problem.inputs[0]]) % width == 0 for dim in others)
+        in_step = all((dim.strides[name] - dim.strides[self.work.inputs[0]]) % width == 0 for dim in others)
         if pack_dim.strides[name] == 1 and in_step:
             return Access.PACKED
         return Access.STRIDED if pack_dim.strides[name] else Access.UNIFORM
 
     @property
     def _clusters(self) -> Clusters | None:
-        return self.tuning.clusters if self.problem.real is DataType.F32 else None
+        return self.tuning.clusters if self.work.real is DataType.F32 and not self.work.program.reduces else None
 
     @property
     def _is_staged(self) -> bool:
         """Short rows that are no whole number of wide packs, and that lie end to end."""
-        length, main = self.geometry.length, (*self.problem.inputs, self.problem.output)
+        length, main = self.geometry.length, self.work.streams
         widest = self._widest(self._values(self.tuning.values_per_item), across=False)
         if not self.aligned or length > self.tuning.staged_up_to or length % widest == 0:
             return False
@@ -140,8 +154,8 @@ class Tiler:
 
     def _widest(self, limit: int, *, across: bool) -> int:
         """The widest pack that the inputs and the output all allow."""
-        main = (*self.problem.inputs, self.problem.output)
-        largest = max(self.problem.tensors[name].dtype.size for name in main)
+        main = self.work.streams
+        largest = max(self.work.tensors[name].dtype.size for name in main)
         width = max(1, min(limit, self.tuning.pack_bytes // largest)) if self.aligned else 1
         if across:
             batch, axis = self.geometry
@@ -152,9 +166,9 @@ class Tiler:
 
     def _dividing(self, width: int, extent: int, dims: tuple[Dim, ...]) -> int:
         """The largest pack up to `width` that divides an extent, and the first input's strides along `dims`."""
-        return gcd(width, extent, *(dim.strides[self.problem.inputs[0]] for dim in dims))
+        return gcd(width, extent, *(dim.strides[self.work.inputs[0]] for dim in dims))
 
     def _values(self, registers: int) -> int:
         """How many elements of each input an item holds."""
-        registers //= len(self.problem.inputs) * self.problem.real.size // DataType.F32.size
-        return max(1, registers // 2 if len(self.problem.attr.post_ops) > _LONG_CHAIN else registers)
+        registers //= len(self.work.inputs) * self.work.real.size // DataType.F32.size
+        return max(1, registers // 2 if is_heavy(self.work.program) else registers)

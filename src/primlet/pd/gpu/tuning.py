@@ -41,6 +41,8 @@ class Tuning:
     """With fewer items than this the device idles, and long rows are split."""
     streamed_group_size: int
     """For a kernel that loops along a row."""
+    reducing_group_size: int = 256
+    """The same with one result for a row. Nothing is read twice, so small groups lose no cache hits."""
     hardware_exp: bool = True
     rows_per_item: int = 2
     """The most short rows that an item holds. More of them keep more loads in flight."""
@@ -79,6 +81,7 @@ _CPU = Tuning(
     fewest_members=16,
     busy_items=64 * 16,  # a constant, so that results do not depend on the number of cores
     streamed_group_size=64,
+    reducing_group_size=64,
     hardware_exp=False,
 )
 

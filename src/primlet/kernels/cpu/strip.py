@@ -1,0 +1,97 @@
+"""One vector of neighbouring elements in every operand, for the kernels that need no tiling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from primlet.core.data_types import DataType
+from primlet.core.ops import Call, Value
+from primlet.core.vector_ops import CACHE_LINE, VectorOps
+from primlet.kernels.cpu.layout import Access, Operand
+from primlet.kernels.formulas.conversions import narrow, widen
+from primlet.kernels.formulas.steps import is_counter
+
+_PREFETCH_BYTES = 2048
+
+
+def extent_of(dim: int) -> str:
+    return f"dims[{dim}]"
+
+
+def stride_of(operand: str, dim: int) -> str:
+    """In bytes."""
+    return f"{operand}.{extent_of(dim)}"
+
+
+@dataclass(frozen=True)
+class Strip:
+    """A `Site` with one value: `lanes` elements along the dimension `dim`, in which each operand has its `access`."""
+
+    ops: VectorOps
+    call: Call
+    operands: Mapping[str, Operand]
+    dim: int
+    addresses: Mapping[str, Value]
+    lanes: int = 1
+
+    @staticmethod
+    def first(ops: VectorOps, call: Call, operands: Iterable[Operand], dim: int) -> Strip:
+        by_name = {operand.name: operand for operand in operands}
+        return Strip(ops, call, by_name, dim, {name: call[name] for name in by_name})
+
+    def stride(self, name: str, dim: int) -> Value:
+        operand = self.operands[name]
+        fixed = {Access.PACKED: operand.dtype.size, Access.UNIFORM: 0}.get(operand.access) if dim == self.dim else None
+        return self.call[stride_of(name, dim)] if fixed is None else fixed
+
+    def moved(self, dim: int, count: Value, lanes: int | None = None) -> Strip:
+        addresses = {name: address + count * self.stride(name, dim) for name, address in self.addresses.items()}
+        return replace(self, addresses=addresses, lanes=lanes or self.lanes)
+
+    def moved_through(self, dims: Sequence[int], index: Value) -> Strip:
+        """To the place that has this number in the row-major order of `dims`."""
+        strip = self
+        for dim in reversed(dims[1:]):
+            strip, index = strip.moved(dim, index % self.call[extent_of(dim)]), index // self.call[extent_of(dim)]
+        return strip.moved(dims[0], index) if dims else strip
+
+    def stored(self, name: str, dtype: DataType | None = None) -> Value:
+        ops, operand, address = self.ops, self.operands[name], self.addresses[name]
+        dtype = dtype or operand.dtype
+        if operand.access is Access.PACKED:
+            return ops.load(address, dtype, self.lanes)
+        if operand.access is Access.UNIFORM:
+            return ops.shuffle([ops.load(address, dtype, 1)], [0] * self.lanes)
+        return ops.join([ops.load(each, dtype, 1) for each in self._elements(name)])
+
+    def store(self, name: str, stored: Value) -> None:
+        addresses = [self.addresses[name]] if self.operands[name].access is Access.PACKED else self._elements(name)
+        for address, piece in zip(addresses, self.ops.split(stored, len(addresses))):
+            self.ops.store(address, piece)
+
+    def prefetch(self, operands: Iterable[Operand]) -> None:
+        for name, dtype, access in operands:
+            for offset in range(0, self.lanes * dtype.size * (access is Access.PACKED), CACHE_LINE):
+                self.ops.prefetch(self.addresses[name] + (_PREFETCH_BYTES + offset), 1)
+
+    def read(self, name: str, dtype: DataType | None = None) -> list[Value]:
+        return widen(self.ops, [self.stored(name, dtype)], dtype or self.operands[name].dtype)
+
+    def integers(self, name: str, dtype: DataType) -> list[Value]:
+        ops = self.ops
+        if not is_counter(name):
+            return [ops.convert(self.stored(name), dtype)]
+        steps = ops.vector(range(self.lanes), dtype) * ops.convert(self.stride(name, self.dim), dtype)
+        return [steps + ops.convert(self.addresses[name], dtype)]
+
+    def gather(self, name: str, offsets: Value) -> Value:
+        ops, dtype = self.ops, self.operands[name].dtype
+        stored = [ops.load(self.call[name] + each * dtype.size, dtype, 1) for each in ops.split(offsets, self.lanes)]
+        return widen(ops, [ops.join(stored)], dtype)[0]
+
+    def write(self, name: str, values: Sequence[Value]) -> None:
+        self.store(name, *narrow(self.ops, values, self.operands[name].dtype))
+
+    def _elements(self, name: str) -> list[Value]:
+        return [self.addresses[name] + self.stride(name, self.dim) * lane for lane in range(self.lanes)]

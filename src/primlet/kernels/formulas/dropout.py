@@ -1,0 +1,62 @@
+"""Dropout with the Philox4x32-10 generator, keyed as in oneDNN: element i takes word i mod 4 of its block."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from primlet.core.data_types import DataType
+from primlet.core.dropout import DROPOUT_MASK, Dropout
+from primlet.core.memory_desc import MemoryDesc
+from primlet.core.ops import Math, Value
+from primlet.core.plan import Parameter
+from primlet.kernels.formulas.steps import Element, Recipe, counter
+
+_INDEX = "#row-major"
+_ROUNDS = 10
+_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+_KEY_INCREMENTS = 0x9E3779B9, 0xBB67AE85
+
+
+def dropout(dims: tuple[int, ...], mask: MemoryDesc | None) -> Recipe:
+    return Recipe((Drop(mask is not None),), {_INDEX: counter(dims)} | ({DROPOUT_MASK: mask} if mask else {}))
+
+
+def dropout_parameters(real: DataType) -> list[Parameter]:
+    integers = [Parameter(f"dropout.{name}", DataType.S64) for name in ("seed", "offset", "threshold")]
+    return [*integers, Parameter("dropout.factor", real)]
+
+
+def dropout_arguments(values: Dropout) -> list[float]:
+    """For `dropout_parameters`. The threshold comes from p as an f32, which is what oneDNN has."""
+    seed, offset = ((each + 2**63) % 2**64 - 2**63 for each in (values.seed, values.offset))
+    return [seed, offset, int((2**32 - 1) * float(np.float32(values.p))), 1 / (1 - values.p) if values.p < 1 else 0.0]
+
+
+@dataclass(frozen=True)
+class Drop:
+    writes_mask: bool
+
+    def __call__(self, math: Math, at: Element, value: Value) -> Value:
+        draw = _draw(math, at.call["dropout.seed"], at.call["dropout.offset"], at.integer(_INDEX))
+        keeps = draw > math.convert(at.call["dropout.threshold"], DataType.U32)
+        if self.writes_mask:
+            at.write(DROPOUT_MASK, math.where(keeps, 1.0, 0.0))
+        return math.where(keeps, value * at.call["dropout.factor"], 0.0)
+
+
+def _draw(math: Math, seed: Value, offset: Value, index: Value) -> Value:
+    key, (first, second), (low, high) = (_halves(math, each) for each in (seed, offset, index))
+    third, fourth = low & 0xFFFFFFFC, high
+    for _ in range(_ROUNDS):
+        first_low, first_high = _halves(math, math.convert(first, DataType.U64) * _MULTIPLIERS[0])
+        third_low, third_high = _halves(math, math.convert(third, DataType.U64) * _MULTIPLIERS[1])
+        first, second, third, fourth = third_high ^ second ^ key[0], third_low, first_high ^ fourth ^ key[1], first_low
+        key = key[0] + _KEY_INCREMENTS[0], key[1] + _KEY_INCREMENTS[1]
+    is_even = (low & 1) == 0
+    return math.where((low & 2) == 0, math.where(is_even, first, second), math.where(is_even, third, fourth))
+
+
+def _halves(math: Math, wide: Value) -> tuple[Value, Value]:
+    return math.convert(wide, DataType.U32), math.convert(wide >> 32, DataType.U32)

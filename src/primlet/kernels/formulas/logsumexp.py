@@ -1,0 +1,37 @@
+"""The steps of logsumexp. Its reduction leaves each row's *total*, the sum of exp(z - peak), and that *peak*."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from primlet.core.ops import Math, Value
+from primlet.kernels.formulas import elementary
+from primlet.kernels.formulas.steps import Element
+
+PEAK = "peak"
+"""A reduction's steps can read it like an operand."""
+
+
+def distance(math: Math, z: Value, peak: Value) -> Value:
+    """z - peak, but 0 where both are infinite, so that such a row gives infinity and not NaN."""
+    return math.where(z == peak, 0.0, z - peak)
+
+
+@dataclass(frozen=True)
+class Conclude:
+    saves_peak_as: str | None = None
+    """Then the value is the logarithm alone, which a large peak would round away."""
+
+    def __call__(self, math: Math, at: Element, total: Value) -> Value:
+        if self.saves_peak_as is None:
+            return at.read(PEAK) + elementary.log(math, total)
+        at.write(self.saves_peak_as, at.read(PEAK))
+        return elementary.log(math, total)
+
+
+@dataclass(frozen=True)
+class ShareOut:
+    """Each logit's share of the result's gradient."""
+
+    def __call__(self, math: Math, at: Element, z: Value) -> Value:
+        return at.read("diff_dst") * elementary.exp(math, z - at.read("dst"))

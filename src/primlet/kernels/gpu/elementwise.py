@@ -1,0 +1,99 @@
+"""The kernel for results that depend on one element of each operand.
+
+An item takes a few *patches*. A patch is `height` packs of the output. In a *crossed* input, whose neighbours lie in
+the other direction, the same elements are `width` packs of `height`, so a transposition needs only registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from primlet.core.ops import Call, DeviceMath, GpuOps, Value
+from primlet.kernels.formulas.conversions import widen
+from primlet.kernels.formulas.steps import apply_steps
+from primlet.kernels.gpu.operands import Access, Operand, Operands
+from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
+from primlet.kernels.program import Action, Program
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The operands' rows are the patches, and their axis has two dimensions: a patch's height and its width."""
+
+    program: Program
+    operands: Operands
+    group_size: int
+    per_item: int
+    width: int
+    height: int = 1
+    crossed: tuple[str, ...] = ()
+    has_tail: bool = False
+    """Whether `length` single elements follow the last patch."""
+
+
+def elementwise(ops: GpuOps, patches: Patches) -> Callable[[Call, int, int], None]:
+    def trace(math: DeviceMath, call: Call, group: Value, item: Value) -> None:
+        first = math.convert(group, patches.operands.row_index) * (patches.group_size * patches.per_item)
+        first += math.convert(item, patches.operands.row_index)
+        numbers = [first + index * patches.group_size for index in range(patches.per_item)]
+        # All loads are under way before the first is waited for.
+        for patch in [_Patch(math, call, patches, number) for number in numbers]:
+            patch.finish()
+        if patches.has_tail:
+            with math.when(group == 0):
+                _Patch(math, call, patches, call["rows"], tail_index=item).finish()
+
+    run = ops.traced(trace)
+
+    def kernel(call: Call, group: int, item: int) -> None:
+        run(call, group, item)
+
+    return kernel
+
+
+class _Patch:
+    """Making one loads its inputs."""
+
+    def __init__(
+        self, math: DeviceMath, call: Call, patches: Patches, number: Value, *, tail_index: Value = None
+    ) -> None:
+        self.math, self.call, self.patches, self.present = (
+            math,
+            call,
+            patches,
+            number < call["rows"] if tail_index is None else tail_index < call["length"],
+        )
+        self.width, operands = patches.width if tail_index is None else 1, patches.operands
+        self.starts = {}
+        for operand in operands:
+            offset = operands.offset(math, call, operand, "batch", number)
+            if tail_index is not None:
+                offset += tail_index * operands.stride(call, operand, "axis")
+            self.starts[operand.name] = advanced(call[operand.name], offset, operand)
+        self.inputs = {operand: self._stored(operand) for operand in operands.inputs}
+
+    def finish(self) -> None:
+        math, program, operands = self.math, self.patches.program, self.patches.operands
+        with math.when(self.present):
+            for line in range(self.patches.height):
+                site = PackSite(math, self.call, {operand.name: self._pack(operand, line) for operand in operands})
+                if program.action is Action.COPY:
+                    site.addresses[operands.output.name].store(self.inputs[operands.inputs[0]][line])
+                    continue
+                known = {name: widen(math, lines[line], dtype) for (name, dtype, _), lines in self.inputs.items()}
+                values = next(iter(known.values()), [math.convert(0.0, math.real)] * self.width)
+                site.write(operands.output.name, apply_steps(math, program.epilogue, values, self.call, site, known))
+
+    def _stored(self, operand: Operand) -> list[list[Value]]:
+        if operand.name not in self.patches.crossed:
+            return [
+                self._pack(operand, line).stored(operand.dtype, self.present) for line in range(self.patches.height)
+            ]
+        downwards = operand._replace(access=Access.PACKED)
+        columns = [PackAddress(downwards, top, 1, self.patches.height) for top in self._pack(operand, 0).elements()]
+        return [list(line) for line in zip(*(column.stored(operand.dtype, self.present) for column in columns))]
+
+    def _pack(self, operand: Operand, line: int) -> PackAddress:
+        down, along = (self.patches.operands.stride(self.call, operand, "axis", dim) for dim in (0, 1))
+        return PackAddress(operand, advanced(self.starts[operand.name], down * line, operand), along, self.width)

@@ -1,0 +1,153 @@
+"""The kernel families of the `cpu` engine: which layouts each takes, and how it is tiled."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+
+from primlet.core.format_tags import Block
+from primlet.core.plan import KernelSpec, Launch, Plan
+from primlet.kernels.ref.blocks import Layouts
+from primlet.kernels.ref.kernels import Reference, reference
+from primlet.pd.boxes import boxes_of
+from primlet.pd.cpu.plans import softmax_plan
+from primlet.pd.cpu.strips import elementwise_plan, reducing_plan
+from primlet.pd.cpu.tilings import Blocking, Tiler
+from primlet.pd.geometry import Dim, Geometry, fold
+from primlet.pd.implementation import Checks, Implementation
+from primlet.pd.passes import Pass
+from primlet.pd.rows import RowStrategy
+from primlet.verbose.reasons import Reason
+
+
+class _Jit(RowStrategy):
+    def strategy_checks(self) -> Checks:
+        yield self.device.vector_bytes > 0, Reason.ISA, f"{self.device.name} has neither SSE4.2 nor NEON"
+
+    def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
+        if work.program.reduces:
+            yield reducing_plan(work, self.device)
+        else:
+            yield from (elementwise_plan(box, self.device) for box in boxes_of(work))
+
+
+class Elementwise(_Jit):
+    """Vectors along the output, and transpositions in registers."""
+
+    name = "jit:elementwise"
+
+
+class Reduce(_Jit):
+    """One read of each row, with a running peak and total in each lane."""
+
+    name = "jit:reduce"
+
+
+class _Softmax(_Jit):
+    @abstractmethod
+    def softmax_plan(self) -> Plan: ...
+
+    def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
+        is_softmax = not (work.program.reduces or work.program.is_elementwise)
+        yield from [self.softmax_plan()] if is_softmax else super().plans_for(work, aligned=aligned)
+
+
+class _Plain(_Softmax):
+    def strategy_checks(self) -> Checks:
+        yield from super().strategy_checks()
+        for name, desc in self.problem.tensors.items():
+            yield desc.is_plain, Reason.TAG.format(name), f"{name} is {desc.tag}, which is blocked"
+        yield from self.check_one_axis(self.geometry)
+
+    def tiler(self) -> Tiler:
+        return Tiler(self.work, self.geometry, self.device)
+
+
+class Rows(_Plain):
+    """A contiguous axis. Short rows stay in registers, several at a time, and long ones go by blocks."""
+
+    name = "jit:rows"
+
+    def strategy_checks(self) -> Checks:
+        yield from super().strategy_checks()
+        yield from self.check_contiguous_axis()
+
+    def softmax_plan(self) -> Plan:
+        return softmax_plan(self.tiler(), self.tiler().rows())
+
+
+class Columns(_Plain):
+    """A strided axis. The lanes of a vector take neighbouring columns."""
+
+    name = "jit:columns"
+
+    def strategy_checks(self) -> Checks:
+        yield from super().strategy_checks()
+        yield from self.check_contiguous_batch()
+
+    def softmax_plan(self) -> Plan:
+        return softmax_plan(self.tiler(), self.tiler().columns())
+
+
+class Strided(_Plain):
+    """Any strides. Vectors are put together element by element, along the dimension with the smaller steps."""
+
+    name = "jit:strided"
+
+    def softmax_plan(self) -> Plan:
+        tiler = self.tiler()
+        row_step, axis_step = (abs(side[-1].strides[self.first_input]) for side in self.geometry)
+        return softmax_plan(tiler, tiler.columns() if 0 < row_step < axis_step else tiler.rows())
+
+
+class Blocked(_Softmax):
+    """Layouts with one block, such as nChw16c. Vectors run along the block, whether or not that is the axis."""
+
+    name = "jit:blocked"
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return list(dict.fromkeys(block for desc in self.work.tensors.values() for block in desc.blocks))
+
+    @cached_property
+    def unblocked(self) -> Geometry:
+        """The geometry of the other dimensions."""
+        dims = tuple(1 if dim == self.blocks[0].dim else extent for dim, extent in enumerate(self.work.dims))
+        return fold(dims, self.work.axes, self.work.tensors)
+
+    def strategy_checks(self) -> Checks:
+        yield from super().strategy_checks()
+        work = self.work
+        tags = ", ".join(desc.tag for desc in work.tensors.values())
+        has_one = len(self.blocks) == 1 and all(len(desc.blocks) <= 1 for desc in work.tensors.values())
+        yield has_one, Reason.TAG.format(self.first_input), f"the tensors are {tags} but must have one block, the same"
+        size, dim = self.blocks[0]
+        for name in work.outputs:
+            detail = f"{name} is {work.tensors[name].tag}, which has no room for the other tensors' padding"
+            yield bool(work.tensors[name].blocks) or not work.dims[dim] % size, Reason.TAG.format(name), detail
+        detail = "the gradient of a broadcast bias is summed over plain tensors only"
+        yield len(self.problem.passes) == 1, Reason.TAG.format(self.first_input), detail
+        yield from self.check_one_axis(self.unblocked)
+        detail = f"the blocked dimension {dim} cannot merge with the rest of axes {work.axes}"
+        yield dim not in work.axes or self.unblocked.length == 1, Reason.LAYOUT.format(self.first_input), detail
+
+    def softmax_plan(self) -> Plan:
+        work, (size, dim), (batch, axis) = self.work, self.blocks[0], self.unblocked
+        extent = work.dims[dim]
+        strides = {name: desc.strides[dim] * (desc.dims[dim] == extent) for name, desc in work.tensors.items()}
+        padded = Dim(extent + -extent % size, strides)
+        geometry = Geometry(batch, (padded,)) if dim in work.axes else Geometry((*batch, padded), axis)
+        tiler = Tiler(work, geometry, self.device, Blocking(size, extent))
+        return softmax_plan(tiler, tiler.rows() if dim in work.axes else tiler.columns())
+
+
+class Ref(Implementation):
+    """NumPy, for every layout."""
+
+    name = "ref:any"
+
+    def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
+        layouts = Layouts(work.dims, work.axes, tuple(work.tensors.items()), work.outputs)
+        constants = Reference(work.program, work.inputs, work.output, layouts)
+        yield work.plan((Launch(KernelSpec(reference, constants, work.real, parameters=())),), {})

@@ -1,0 +1,115 @@
+"""The kernel families of the GPU engines: which layouts each takes, and how it is tiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+from primlet.core.plan import MAX_ACCESS_BYTES, Plan
+from primlet.kernels.gpu.tiling import Tiling
+from primlet.pd.boxes import boxes_of
+from primlet.pd.gpu.elementwise import elementwise_plan
+from primlet.pd.gpu.plans import row_plan
+from primlet.pd.gpu.tilings import Tiler
+from primlet.pd.gpu.tuning import tuning_for
+from primlet.pd.implementation import Checks
+from primlet.pd.passes import Pass
+from primlet.pd.rows import RowStrategy
+from primlet.verbose.reasons import Reason
+
+_COMPILERS = {"sycl": "dpex", "cuda": "cuda"}
+
+
+class GpuStrategy(RowStrategy):
+    strategy: ClassVar[str]
+    is_tuned: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return f"{_COMPILERS[self.device.engine]}:{self.strategy}"
+
+    def tiling(self, tiler: Tiler) -> Tiling:
+        """For the main pass, if it has rows."""
+        return tiler.best()
+
+    def checks(self) -> Checks:
+        yield from super().checks()
+        for plan in self.plans(aligned=False):
+            # A number takes at most 8 bytes with its padding, and a pointer 16 with its offset.
+            needed = 8 + sum(8 if dtype else 16 for _, dtype in plan.launches[0].kernel.parameters)
+            room = self.device.max_argument_bytes
+            detail = f"their strides need {needed} bytes of arguments, over {room}; split the chain"
+            yield needed <= room, Reason.POST_OPS, detail
+
+    def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
+        tuning = tuning_for(self.device)
+        if work.program.is_elementwise:
+            for box in boxes_of(work):
+                starts_aligned = not any(offset % MAX_ACCESS_BYTES for _, offset in box.work.sources.values())
+                is_general = work.is_minor or not self.is_tuned
+                yield elementwise_plan(box, tuning, aligned=aligned and starts_aligned, is_general=is_general)
+        else:
+            tiler = Tiler(work, tuning, aligned)
+            yield row_plan(tiler, self.tiling(tiler) if work is self.work or not self.is_tuned else tiler.best())
+
+
+class _OneAxis(GpuStrategy):
+    def strategy_checks(self) -> Checks:
+        yield from self.check_one_axis(self.geometry)
+
+
+class _ContiguousAxis(_OneAxis):
+    def strategy_checks(self) -> Checks:
+        yield from super().strategy_checks()
+        yield from self.check_contiguous_axis()
+
+
+class Rows(_ContiguousAxis):
+    """The row stays in the registers of a few lanes, a sub-group, a work-group or a cluster."""
+
+    strategy = "rows"
+
+    def strategy_checks(self) -> Checks:
+        yield from super().strategy_checks()
+        length, longest = self.geometry.length, Tiler(self.work, tuning_for(self.device), True).longest_resident_row
+        yield length <= longest, Reason.SHAPE, f"a row has {length} elements but registers hold {longest}"
+
+    def tiling(self, tiler: Tiler) -> Tiling:
+        return tiler.resident_rows()
+
+
+class Long(_ContiguousAxis):
+    """Steps along a row of any length. A few long rows are split over many work-groups."""
+
+    strategy = "long"
+
+    def tiling(self, tiler: Tiler) -> Tiling:
+        return tiler.streamed_rows()
+
+
+class Columns(_OneAxis):
+    """A strided axis. Neighbouring items take neighbouring columns, so accesses coalesce."""
+
+    strategy = "columns"
+
+    def strategy_checks(self) -> Checks:
+        yield from super().strategy_checks()
+        yield from self.check_contiguous_batch()
+
+    def tiling(self, tiler: Tiler) -> Tiling:
+        return tiler.columns()
+
+
+class Elementwise(GpuStrategy):
+    """Wide packs wherever an operand's strides allow them, and transpositions in registers."""
+
+    strategy = "elementwise"
+
+
+class Ref(GpuStrategy):
+    """One element at a time: any strides and any axes."""
+
+    strategy, is_tuned = "ref:any", False
+
+    def tiling(self, tiler: Tiler) -> Tiling:
+        return tiler.single_elements()

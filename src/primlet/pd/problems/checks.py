@@ -1,0 +1,153 @@
+"""The checks that all problems share. They run before any implementation is tried."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from collections.abc import Mapping
+from math import isnan
+from typing import Any, TypeAlias
+
+from primlet.core.algorithms import PropKind
+from primlet.core.attr import Attr
+from primlet.core.data_types import DataType
+from primlet.core.dropout import DROPOUT_MASK
+from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, is_one_of
+from primlet.core.memory_desc import MemoryDesc
+from primlet.core.post_ops import BinaryOp, EltwiseOp, SumOp, chain_tensors
+from primlet.core.pre_ops import PreOps, pre_op_tensors
+from primlet.kernels.formulas.binary import BINARY
+from primlet.kernels.formulas.eltwise import ELTWISE
+from primlet.verbose import events
+from primlet.verbose.reasons import Reason
+
+Axis: TypeAlias = int | tuple[int, ...]
+
+
+def require(kind: str, holds: object, reason: str, detail: str, error: type[Error] = InvalidArgumentError) -> None:
+    """One check that runs before any implementation is tried."""
+    if not holds:
+        events.creation_refused(kind, reason, events.source_of(sys._getframe(1)))
+        raise error(f"{reason}: {detail}")
+
+
+def checked_forward_kind(kind: str, prop_kind: str) -> PropKind:
+    kinds = PropKind.FORWARD_TRAINING, PropKind.FORWARD_INFERENCE
+    detail = f"it is {prop_kind!r} but must be {' or '.join(kinds)}"
+    require(kind, is_one_of(prop_kind, kinds), Reason.PROP_KIND, detail)
+    return PropKind(prop_kind)
+
+
+def checked_axes(kind: str, axis: Any, rank: int) -> tuple[int, ...]:
+    """Ascending, and none negative."""
+    given = axis if isinstance(axis, tuple) else (axis,)
+    in_range = all(isinstance(each, numbers.Integral) and -rank <= int(each) < rank for each in given)
+    detail = f"it is {axis!r} but must be an integer from {-rank} to {rank - 1}, or a tuple of them"
+    require(kind, in_range, Reason.AXIS, detail)
+    axes = sorted({int(each) % rank for each in given})
+    require(kind, len(axes) == len(given), Reason.AXIS, f"{axis!r} names a dimension twice")
+    return tuple(axes)
+
+
+def check_concrete(kind: str, name: str, desc: MemoryDesc) -> None:
+    require(kind, desc.format_kind != "any", Reason.TAG.format(name), f"{name} needs a layout, not 'any'")
+
+
+def check_alike(kind: str, tensors: Mapping[str, MemoryDesc]) -> None:
+    """The first tensor has a layout, and the others have its extents."""
+    first, *others = tensors.items()
+    check_concrete(kind, *first)
+    for other in others:
+        check_extents(kind, first, other)
+
+
+def check_descriptors(kind: str, tensors: Mapping[str, Any]) -> None:
+    for name, desc in tensors.items():
+        is_present = isinstance(desc, MemoryDesc) and desc.format_kind != "undef"
+        shown = repr(desc) if desc is None or isinstance(desc, MemoryDesc) else f"a {type(desc).__name__}"
+        require(
+            kind, is_present, Reason.MISSING_ARGUMENT, f"{name} is {shown} but must be a MemoryDesc of rank 1 or more"
+        )
+
+
+def check_extents(
+    kind: str, first: tuple[str, MemoryDesc], second: tuple[str, MemoryDesc], broadcasts: bool = False
+) -> None:
+    """`second` has the extents of `first`, or if it `broadcasts`, 1 in place of any."""
+    (name, desc), (other_name, other) = first, second
+    detail = f"{other_name} has shape {other.dims} but must have {name}'s {desc.dims}"
+    detail += ", or 1 in place of any extent" if broadcasts else ""
+    require(kind, desc.rank == other.rank, Reason.RANKS.format(name, other_name, desc.rank, other.rank), detail)
+    for dim, (extent, other_extent) in enumerate(zip(desc.dims, other.dims, strict=True)):
+        fits = extent == other_extent or (broadcasts and other_extent == 1)
+        require(kind, fits, Reason.EXTENTS.format(name, dim, other_name, dim), detail)
+
+
+def check_attr(kind: str, attr: Attr, output: MemoryDesc, scaled: tuple[str, str] = ("src", "dst")) -> None:
+    require(
+        kind, isinstance(attr, Attr), Reason.MISSING_ARGUMENT, f"attr is a {type(attr).__name__} but must be an Attr"
+    )
+    detail = f"there are scales on {attr.scales} but only {scaled[0]!r} and {scaled[1]!r} take them"
+    require(kind, set(attr.scales) <= set(scaled), Reason.SCALES, detail, UnimplementedError)
+    if isinstance(attr.dropout, MemoryDesc):
+        _check_dropout_mask(kind, attr.dropout, output)
+    for op in attr.post_ops:
+        if isinstance(op, EltwiseOp):
+            check_eltwise("primitive", op)
+        elif isinstance(op, BinaryOp):
+            require("primitive", op.alg in BINARY, Reason.ALGORITHM, f"{op.alg!r} is not one of {', '.join(BINARY)}")
+        elif isinstance(op, SumOp):
+            _check_sum(kind, op, output.dtype)
+    for desc in chain_tensors(attr.post_ops).values():
+        check_descriptors("primitive", {"a post-op's operand": desc})
+        check_extents("primitive", ("dst", output), ("bin_po src1", desc), broadcasts=True)
+
+
+def check_eltwise(kind: str, op: EltwiseOp) -> None:
+    known = ", ".join(name for name in ELTWISE if not name.endswith("_use_dst_for_bwd"))
+    require(kind, op.alg in ELTWISE, Reason.ALPHA_BETA, f"the function {op.alg!r} is not one of {known}")
+    function, alpha, beta = ELTWISE[op.alg], op.alpha or 0.0, op.beta or 0.0
+    for name in function.required:
+        require(kind, getattr(op, name) is not None, Reason.ALPHA_BETA, f"{op.alg} uses {name}, so pass {name}=")
+    detail = f"{op.alg} needs {function.rule or 'numbers'}, and got alpha={alpha}, beta={beta}"
+    require(
+        kind,
+        function.obeys_rule(alpha, beta) and not isnan(alpha) and not isnan(beta),
+        Reason.ALPHA_BETA,
+        detail,
+    )
+
+
+def _check_sum(kind: str, op: SumOp, output_type: DataType) -> None:
+    old_type, bytes_types = op.dtype or output_type, (DataType.S8, DataType.U8)
+    detail = f"a sum reads the {output_type} output as {old_type}, which has another width"
+    require(kind, old_type.size == output_type.size, Reason.POST_OPS, detail, UnimplementedError)
+    detail = f"a sum has zero_point={op.zero_point}, which needs s8 or u8, and the output is {old_type}"
+    is_quantised = old_type in bytes_types and output_type in bytes_types
+    require(kind, not op.zero_point or is_quantised, Reason.POST_OPS, detail, UnimplementedError)
+
+
+def _check_dropout_mask(kind: str, mask: MemoryDesc, output: MemoryDesc) -> None:
+    check_extents(kind, ("dst", output), (DROPOUT_MASK, mask))
+    detail = f"{DROPOUT_MASK} is {mask.dtype} but must be u8 or boolean"
+    require(kind, mask.dtype in (DataType.U8, DataType.BOOLEAN), Reason.DROPOUT, detail, UnimplementedError)
+
+
+def check_pre_ops(kind: str, pre_ops: PreOps, src: MemoryDesc, axes: tuple[int, ...]) -> None:
+    for name, desc in pre_op_tensors(pre_ops).items():
+        check_descriptors(kind, {name: desc})
+        check_extents(kind, ("src", src), (name, desc), broadcasts=True)
+    if isinstance(pre_ops.temperature, MemoryDesc):
+        dims = pre_ops.temperature.dims
+        detail = f"it has shape {dims} but must have extent 1 on the axis, which gives one for each row"
+        require(kind, all(dims[axis] == 1 for axis in axes), Reason.PARAMETER.format("temperature"), detail)
+    if pre_ops.mask:
+        detail = (
+            f"it is {pre_ops.mask.dtype} but must be boolean, true where an entry counts; pass an additive one as bias"
+        )
+        require(kind, not pre_ops.mask.dtype.is_float, Reason.PARAMETER.format("mask"), detail)
+    if pre_ops.causal:
+        detail = f"causal needs queries and keys as the last two of {src.dims}, and the last as the axis, not {axes}"
+        require(kind, src.rank > 1 and axes == (src.rank - 1,), Reason.AXIS, detail)
+        detail = f"{src.dims} has over 2^31 - 1 queries or keys"
+        require(kind, max(src.dims[-2:]) < 2**31, Reason.OUT_OF_RANGE.format("causal"), detail, UnimplementedError)

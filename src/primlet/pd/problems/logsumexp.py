@@ -1,0 +1,65 @@
+"""Logsumexp problems. The result has extent 1 on the axes, or lacks them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from primlet.core.algorithms import PropKind
+from primlet.core.attr import Attr
+from primlet.core.memory_desc import MemoryDesc
+from primlet.kernels.formulas.epilogue import Activate
+from primlet.kernels.formulas.logsumexp import Conclude, ShareOut
+from primlet.kernels.formulas.steps import Recipe
+from primlet.kernels.program import Action, Program
+from primlet.pd.passes import Pass
+from primlet.pd.problems import checks
+from primlet.pd.problems.checks import Axis
+from primlet.pd.problems.rows import RowProblem, check_per_row
+
+_KIND = "logsumexp"
+
+
+@dataclass(frozen=True)
+class LogsumexpProblem(RowProblem):
+    kind = _KIND
+
+    @property
+    def in_place_inputs(self) -> tuple[str, ...]:
+        return () if self.is_forward else ("src",)
+
+    def _passes(self) -> Iterator[Pass]:
+        src = self._named("src")
+        if self.is_forward:
+            conclude = Recipe((Conclude() if all(self.dims) else Activate("log", ()),))
+            program = Program(Action.LOGSUMEXP, keeps_infinity=True)
+            yield self._pass(program, src, self._per_row("dst"), self.axes, before=self._logits, after=conclude)
+        else:
+            share = Recipe((ShareOut(),), self._per_row("dst") | self._per_row("diff_dst"))
+            yield self._pass(
+                Program(Action.MAP), src, self._named("diff_src"), after=self._logits + share + self._gradient
+            )
+
+
+def forward_problem(src: MemoryDesc, dst: MemoryDesc, axis: Axis, prop_kind: str, attr: Attr) -> LogsumexpProblem:
+    return _checked(checks.checked_forward_kind(_KIND, prop_kind), {"src": src, "dst": dst}, axis, attr)
+
+
+def backward_problem(
+    diff_src: MemoryDesc, diff_dst: MemoryDesc, src: MemoryDesc, dst: MemoryDesc, axis: Axis, attr: Attr
+) -> LogsumexpProblem:
+    tensors = {"src": src, "dst": dst, "diff_dst": diff_dst, "diff_src": diff_src}
+    return _checked(PropKind.BACKWARD_DATA, tensors, axis, attr)
+
+
+def _checked(prop_kind: PropKind, tensors: dict[str, MemoryDesc], axis: Axis, attr: Attr) -> LogsumexpProblem:
+    checks.check_descriptors(_KIND, tensors)
+    src, *_, output = tensors.values()
+    axes = checks.checked_axes(_KIND, axis, src.rank)
+    checks.check_alike(_KIND, {name: desc for name, desc in tensors.items() if name.endswith("src")})
+    for name, desc in tensors.items():
+        if name.endswith("dst"):
+            check_per_row(_KIND, name, desc, src, axes)
+    checks.check_attr(_KIND, attr, output)
+    checks.check_pre_ops(_KIND, attr.pre_ops, src, axes)
+    return LogsumexpProblem(prop_kind, tuple(tensors.items()), attr, axes)

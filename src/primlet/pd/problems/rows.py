@@ -1,0 +1,61 @@
+"""What the problems share that work on rows along an axis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from primlet.core.format_tags import Format
+from primlet.core.memory_desc import MemoryDesc
+from primlet.kernels.formulas import pre_ops
+from primlet.kernels.formulas.steps import Recipe
+from primlet.pd.problems.checks import require
+from primlet.pd.problems.problem import Problem
+from primlet.verbose.reasons import Reason
+
+
+@dataclass(frozen=True)
+class RowProblem(Problem):
+    axes: tuple[int, ...]
+    """Ascending, and none negative."""
+
+    @property
+    def auxiliary(self) -> str:
+        return f"axis:{self.axes[0]}" if len(self.axes) == 1 else f"axes:{'+'.join(map(str, self.axes))}"
+
+    @property
+    def _logits(self) -> Recipe:
+        return pre_ops.logits(self.resolved_attr.pre_ops, self.dims)
+
+    @property
+    def _gradient(self) -> Recipe:
+        """From the gradient by the logits to that by src."""
+        return pre_ops.gradient(self.resolved_attr.pre_ops, self.dims, "src", self.tensors.get("src"))
+
+    @property
+    def _number_per_row(self) -> MemoryDesc:
+        """In the first input's order, so that dimensions merge as they do there."""
+        order = Format(self.given[0][1].order)
+        return MemoryDesc(with_unit_axes(self.dims, self.axes), self.real, str(order))
+
+    def _per_row(self, name: str) -> dict[str, MemoryDesc]:
+        """An operand that may lack the axes, with extent 1 on them."""
+        desc = self.tensors[name]
+        if desc.rank == len(self.dims):
+            return {name: desc}
+        own = zip(desc.dims, desc.strides)  # one number may stand for all rows
+        dims, strides = zip(*((1, 0) if dim in self.axes else next(own, (1, 0)) for dim in range(len(self.dims))))
+        return {name: MemoryDesc(dims, desc.dtype, strides=strides)}
+
+
+def with_unit_axes(dims: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(1 if dim in axes else extent for dim, extent in enumerate(dims))
+
+
+def without_axes(dims: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(extent for dim, extent in enumerate(dims) if dim not in axes)
+
+
+def check_per_row(kind: str, name: str, desc: MemoryDesc, src: MemoryDesc, axes: tuple[int, ...]) -> None:
+    shapes = without_axes(src.dims, axes) or (1,), with_unit_axes(src.dims, axes)
+    detail = f"{name} has shape {desc.dims} but must have one element for each row: {shapes[0]} or {shapes[1]}"
+    require(kind, desc.dims in shapes, Reason.DESCRIPTORS.format("src", name), detail)

@@ -1,0 +1,32 @@
+"""New arrays of a caller's own kind, for results and workspaces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from primlet.core.arrays.kind import HOST
+from primlet.core.arrays.registry import KINDS
+from primlet.core.errors import EngineError
+from primlet.core.memory_desc import MemoryDesc
+from primlet.engines.memory import Memory
+
+
+def allocator(like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
+    """Only a `Memory` can hold a blocked layout."""
+    kind = KINDS[type(like)]
+    place = kind.describe(like).place
+    if desc.blocks:
+        return partial(Memory, desc, like.engine if isinstance(like, Memory) else place)
+    allocate_unchecked = kind.allocator(like, shape, desc, stream if place != HOST else None)
+
+    def allocate() -> Any:
+        try:
+            return allocate_unchecked()
+        except kind.out_of_memory as error:
+            raise EngineError(
+                f"there is no memory for the result's {desc.size} bytes; free some, or pass out="
+            ) from error
+
+    return allocate

@@ -1,0 +1,175 @@
+"""The eltwise, binary and reorder primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from primlet.core.attr import Attr
+from primlet.core.dropout import Dropout
+from primlet.core.memory_desc import MemoryDesc
+from primlet.core.post_ops import EltwiseOp
+from primlet.engines.engine import Engine
+from primlet.pd.primitive_desc import PrimitiveDesc
+from primlet.pd.problems import elementwise as problems
+from primlet.primitives.primitive import Primitive
+
+
+class EltwiseForward(Primitive):
+    """dst = f(src; alpha, beta), then dropout, the post-ops and one rounding."""
+
+    _kind = "eltwise"
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        src: MemoryDesc,
+        dst: MemoryDesc,
+        alg: str,
+        alpha: float | None = None,
+        beta: float | None = None,
+        *,
+        prop_kind: str = "forward_training",
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation. A `dst` of format `any` takes the layout of `src`."""
+        problem = problems.eltwise_forward_problem(
+            src, dst, EltwiseOp(alg, alpha, beta), prop_kind, Attr() if attr is None else attr
+        )
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    def __call__(
+        self,
+        src: Any,
+        dst: Any,
+        *,
+        dropout: Dropout | None = None,
+        post_op_args: Mapping[int, Any] | None = None,
+        stream: Any = None,
+    ) -> None:
+        """Run on arrays laid out as the descriptors say. `dst` may be `src`."""
+        is_unfused = dropout is None and post_op_args is None
+        self._execute([src, dst], stream, None if is_unfused else {"dropout": dropout, "post_op_args": post_op_args})
+
+
+class EltwiseBackward(Primitive):
+    """diff_src = diff_dst * f'(data), then the post-ops."""
+
+    _kind, _is_forward = "eltwise", False
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        diff_src: MemoryDesc,
+        diff_dst: MemoryDesc,
+        data: MemoryDesc,
+        alg: str,
+        alpha: float | None = None,
+        beta: float | None = None,
+        *,
+        hint_fwd_pd: PrimitiveDesc | None = None,
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation.
+
+        `data` is the forward input, or the forward result for an `alg` that ends in "_use_dst_for_bwd". A gradient of
+        format `any` takes its layout. `hint_fwd_pd` is for code ported from oneDNN; nothing needs it.
+        """
+        problem = problems.eltwise_backward_problem(
+            diff_src, diff_dst, data, EltwiseOp(alg, alpha, beta), Attr() if attr is None else attr
+        )
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    def __call__(
+        self,
+        data: Any,
+        diff_dst: Any,
+        diff_src: Any,
+        *,
+        post_op_args: Mapping[int, Any] | None = None,
+        stream: Any = None,
+    ) -> None:
+        """Run as (x, dy, dx). `diff_src` may be either input."""
+        self._execute(
+            [data, diff_dst, diff_src], stream, None if post_op_args is None else {"post_op_args": post_op_args}
+        )
+
+
+class Binary(Primitive):
+    """dst = op(src0 * src0_scale, src1 * src1_scale), then the post-ops and one rounding."""
+
+    _kind = "binary"
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        src0: MemoryDesc,
+        src1: MemoryDesc,
+        dst: MemoryDesc,
+        alg: str,
+        *,
+        src2: MemoryDesc | None = None,
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation.
+
+        The sources have the rank of `dst`, and an extent of 1 broadcasts. `src2` is the condition of "select". A tensor
+        of format `any` follows `src0`.
+        """
+        problem = problems.binary_problem(src0, src1, dst, alg, src2, Attr() if attr is None else attr)
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    def __call__(
+        self,
+        src0: Any,
+        src1: Any,
+        dst: Any,
+        *,
+        src2: Any = None,
+        src0_scale: float | None = None,
+        src1_scale: float | None = None,
+        post_op_args: Mapping[int, Any] | None = None,
+        stream: Any = None,
+    ) -> None:
+        """Run on arrays laid out as the descriptors say. `dst` may be a source of its own type and layout."""
+        if src0_scale is src1_scale is src2 is post_op_args is None:
+            return self._execute([src0, src1, dst], stream)
+        options = {"src2": src2, "src0_scale": src0_scale, "src1_scale": src1_scale, "post_op_args": post_op_args}
+        return self._execute([src0, src1, dst], stream, options)
+
+
+class Reorder(Primitive):
+    """dst = src * src_scale / dst_scale, in another layout or type, or on another engine."""
+
+    _kind = "reorder"
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        src: MemoryDesc,
+        dst: MemoryDesc,
+        *,
+        dst_engine: Any = None,
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation.
+
+        With `dst_engine`, `src` lies on `engine` and `dst` there. The kernel then runs on `engine`, or on `dst_engine`
+        if `engine` is the cpu, and the data crosses through the host.
+        """
+        source, target = Engine(engine), Engine(engine if dst_engine is None else dst_engine)
+        problem = problems.reorder_problem(
+            src, dst, Attr() if attr is None else attr, problems.crossing_of(source.device, target.device)
+        )
+        return PrimitiveDesc._first(target if source.device.engine == "cpu" else source, problem, impl)
+
+    def __call__(
+        self, src: Any, dst: Any, *, src_scale: float | None = None, dst_scale: float | None = None, stream: Any = None
+    ) -> None:
+        """Run on arrays laid out as the descriptors say."""
+        options = None if src_scale is dst_scale is None else {"src_scale": src_scale, "dst_scale": dst_scale}
+        self._execute([src, dst], stream, options)

@@ -1,0 +1,1 @@
+"""The one-line functions. Each describes its arrays, finds a cached primitive and runs it."""

@@ -1,0 +1,193 @@
+"""Logsumexp and cross-entropy, forward and backward."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from primlet.core.algorithms import PropKind
+from primlet.core.data_types import DataType
+from primlet.core.errors import InvalidArgumentError, is_one_of
+from primlet.core.memory_desc import MemoryDesc
+from primlet.pd.problems import cross_entropy as cross_entropy_problems
+from primlet.pd.problems import logsumexp as logsumexp_problems
+from primlet.pd.problems.checks import Axis, checked_axes
+from primlet.pd.problems.cross_entropy import Loss
+from primlet.pd.problems.problem import Problem
+from primlet.pd.problems.rows import with_unit_axes, without_axes
+from primlet.primitives.extras import checked_flag, extras_of
+from primlet.primitives.functions.softmax import Promoting
+from primlet.primitives.request import Operands, Shape
+from primlet.primitives.shortcuts import run
+
+
+class _PerRow(Promoting):
+    """Its first input is the logits, and its others have one element for each row."""
+
+    def aligned(self, inputs: Sequence[MemoryDesc], dims: Shape) -> list[MemoryDesc]:
+        return list(inputs)
+
+
+class _Logsumexp(_PerRow):
+    def result_shape(self, shapes: Mapping[int | str, Shape], *options: Any) -> Shape:
+        axis, keepdims = options
+        axes = checked_axes("logsumexp", axis, len(shapes[0]) or 1)
+        return (with_unit_axes if keepdims else without_axes)(shapes[0], axes)
+
+    def problem(self, operands: Operands, *options: Any) -> Problem:
+        (src,), direction = operands.inputs, PropKind.FORWARD_INFERENCE
+        return logsumexp_problems.forward_problem(src, operands.output, options[0], direction, operands.attr)
+
+
+class _LogsumexpBackward(_PerRow):
+    def problem(self, operands: Operands, *options: Any) -> Problem:
+        src, dst, diff_dst = operands.inputs
+        diff_dst = diff_dst.broadcast_to(dst.dims) or diff_dst
+        return logsumexp_problems.backward_problem(operands.output, diff_dst, src, dst, options[0], operands.attr)
+
+
+class _Labelled(_PerRow):
+    def list_type(self, place: int, values: Any, model: DataType) -> DataType | None:
+        return None if place == 1 else super().list_type(place, values, model)
+
+
+class _CrossEntropy(_Labelled):
+    def result_shape(self, shapes: Mapping[int | str, Shape], *options: Any) -> Shape:
+        return shapes[1] if is_one_of(options[-1], ["none"]) else ()
+
+    def problem(self, operands: Operands, *options: Any) -> Problem:
+        (src, labels), (axis, *loss), weight = operands.inputs, options, operands.named.get("weight")
+        return cross_entropy_problems.forward_problem(
+            src, labels, operands.output, weight, axis, Loss(*loss), PropKind.FORWARD_INFERENCE, operands.attr
+        )
+
+
+class _CrossEntropyBackward(_Labelled):
+    def problem(self, operands: Operands, *options: Any) -> Problem:
+        (src, labels), (axis, *given), named = operands.inputs, options, operands.named
+        loss, d_loss = Loss(*given), named.get("diff_dst")
+        if d_loss and loss.reduction == "none":
+            d_loss = d_loss.broadcast_to(labels.dims) or d_loss
+        return cross_entropy_problems.backward_problem(
+            operands.output, d_loss, src, labels, named.get("weight"), axis, loss, operands.attr
+        )
+
+
+_LOGSUMEXP, _LOGSUMEXP_BACKWARD = _Logsumexp(), _LogsumexpBackward()
+_CROSS_ENTROPY, _CROSS_ENTROPY_BACKWARD = _CrossEntropy(), _CrossEntropyBackward()
+
+
+def logsumexp(
+    x: Any,
+    axis: Axis = -1,
+    *,
+    keepdims: bool = False,
+    scale: float | None = None,
+    temperature: Any = None,
+    softcap: float | None = None,
+    bias: Any = None,
+    mask: Any = None,
+    causal: bool = False,
+    out: Any = None,
+    dtype: Any = None,
+    engine: Any = None,
+    impl: str | None = None,
+    stream: Any = None,
+) -> Any:
+    """log(sum(exp(z))) along `axis`, in one read of `x`. The pre-ops and the other options are those of `softmax`.
+
+    As in SciPy, a row with +inf gives +inf, and one that is empty or all -inf gives -inf.
+    """
+    settings = _LOGSUMEXP, (axis, checked_flag("keepdims", keepdims)), dtype, engine, impl, stream, type(axis)
+    return run(settings, (x,), out, extras_of(scale, temperature, softcap, bias, mask, causal))
+
+
+def logsumexp_backward(
+    x: Any,
+    result: Any,
+    d_result: Any,
+    axis: Axis = -1,
+    *,
+    scale: float | None = None,
+    temperature: Any = None,
+    softcap: float | None = None,
+    bias: Any = None,
+    mask: Any = None,
+    causal: bool = False,
+    out: Any = None,
+    dtype: Any = None,
+    engine: Any = None,
+    impl: str | None = None,
+    stream: Any = None,
+) -> Any:
+    """The gradient by x: d_result * exp(z - result), through the pre-ops, and exactly 0 where masked.
+
+    `result` may have kept its axes or not, and `d_result` broadcasts to it. Any error in `result` becomes the
+    gradient's relative error, so for 16-bit inputs take it with `dtype="f32"`. `out` may be `x`.
+    """
+    settings = _LOGSUMEXP_BACKWARD, (axis,), dtype, engine, impl, stream, type(axis)
+    return run(settings, (x, result, d_result), out, extras_of(scale, temperature, softcap, bias, mask, causal))
+
+
+def cross_entropy(
+    logits: Any,
+    labels: Any,
+    axis: int = -1,
+    *,
+    weight: Any = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    reduction: str = "mean",
+    scale: float | None = None,
+    temperature: Any = None,
+    softcap: float | None = None,
+    out: Any = None,
+    dtype: Any = None,
+    engine: Any = None,
+    impl: str | None = None,
+    stream: Any = None,
+) -> Any:
+    """The loss for integer `labels`, one for each row along `axis`. The probabilities are never stored.
+
+    `weight`, `ignore_index`, `label_smoothing` and `reduction` ("none", "mean" or "sum") are torch's. Each row that is
+    not ignored gains `z_loss` times its squared logsumexp, before the reduction. A label out of range is an error on
+    the cpu engine, and on the others makes its row's loss NaN. The other options are those of `softmax`.
+    """
+    options = axis, ignore_index, label_smoothing, z_loss, reduction
+    settings = _CROSS_ENTROPY, options, dtype, engine, impl, stream, (type(axis), type(ignore_index))
+    return run(settings, (logits, labels), out, extras_of(scale, temperature, softcap, operands={"weight": weight}))
+
+
+def cross_entropy_backward(
+    logits: Any,
+    labels: Any,
+    d_loss: Any,
+    axis: int = -1,
+    *,
+    weight: Any = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    reduction: str = "mean",
+    scale: float | None = None,
+    temperature: Any = None,
+    softcap: float | None = None,
+    out: Any = None,
+    dtype: Any = None,
+    engine: Any = None,
+    impl: str | None = None,
+    stream: Any = None,
+) -> Any:
+    """The gradient by `logits`, given the loss's own: a number, or an array that broadcasts to the loss.
+
+    An ignored row's gradient is exactly 0. `out` may be `logits`. The options are those of `cross_entropy`.
+    """
+    if d_loss is None:
+        raise InvalidArgumentError("d_loss is None but must be the loss's gradient, such as 1.0")
+    options = axis, ignore_index, label_smoothing, z_loss, reduction
+    settings = _CROSS_ENTROPY_BACKWARD, options, dtype, engine, impl, stream, (type(axis), type(ignore_index))
+    number, array = (d_loss, None) if isinstance(d_loss, numbers.Real) else (None, d_loss)
+    extras = extras_of(scale, temperature, softcap, result_scale=number, operands={"diff_dst": array, "weight": weight})
+    return run(settings, (logits, labels), out, extras)

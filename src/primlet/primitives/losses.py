@@ -1,0 +1,190 @@
+"""The logsumexp and cross-entropy primitives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from primlet.core.attr import Attr
+from primlet.core.memory_desc import MemoryDesc
+from primlet.pd.primitive_desc import PrimitiveDesc
+from primlet.pd.problems import cross_entropy, logsumexp
+from primlet.pd.problems.checks import Axis, check_descriptors
+from primlet.primitives.primitive import Primitive
+
+
+class LogsumexpForward(Primitive):
+    """dst = log(sum(exp(z))) for each row, where z is src after the pre-ops."""
+
+    _kind = "logsumexp"
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        src: MemoryDesc,
+        dst: MemoryDesc,
+        axis: Axis = -1,
+        *,
+        prop_kind: str = "forward_training",
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation. `dst` has extent 1 on the axis, or lacks it."""
+        problem = logsumexp.forward_problem(src, dst, axis, prop_kind, Attr() if attr is None else attr)
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    def __call__(
+        self,
+        src: Any,
+        dst: Any,
+        *,
+        scale: float | None = None,
+        temperature: Any = None,
+        softcap: float | None = None,
+        bias: Any = None,
+        mask: Any = None,
+        stream: Any = None,
+    ) -> None:
+        """Run on arrays laid out as the descriptors say."""
+        options = {"scale": scale, "temperature": temperature, "softcap": softcap, "bias": bias, "mask": mask}
+        self._execute([src, dst], stream, options)
+
+
+class LogsumexpBackward(Primitive):
+    """diff_src = diff_dst * exp(z - dst), through the pre-ops."""
+
+    _kind, _is_forward = "logsumexp", False
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        diff_src: MemoryDesc,
+        diff_dst: MemoryDesc,
+        src: MemoryDesc,
+        dst: MemoryDesc,
+        axis: Axis = -1,
+        *,
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation. A `diff_src` of format `any` takes the layout of `src`."""
+        problem = logsumexp.backward_problem(diff_src, diff_dst, src, dst, axis, Attr() if attr is None else attr)
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    def __call__(
+        self,
+        src: Any,
+        dst: Any,
+        diff_dst: Any,
+        diff_src: Any,
+        *,
+        scale: float | None = None,
+        temperature: Any = None,
+        softcap: float | None = None,
+        bias: Any = None,
+        mask: Any = None,
+        stream: Any = None,
+    ) -> None:
+        """Run as (x, result, d_result, dx). `diff_src` may be `src`."""
+        options = {"scale": scale, "temperature": temperature, "softcap": softcap, "bias": bias, "mask": mask}
+        self._execute([src, dst, diff_dst, diff_src], stream, options)
+
+
+class CrossEntropyForward(Primitive):
+    """dst = the loss of the logits src for integer labels. The options are those of `cross_entropy`."""
+
+    _kind = "cross_entropy"
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        src: MemoryDesc,
+        labels: MemoryDesc,
+        dst: MemoryDesc,
+        axis: int = -1,
+        *,
+        weight: MemoryDesc | None = None,
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        z_loss: float = 0.0,
+        reduction: str = "mean",
+        prop_kind: str = "forward_training",
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation. Without a reduction, `dst` has an element for each row."""
+        loss = cross_entropy.Loss(ignore_index, label_smoothing, z_loss, reduction)
+        problem = cross_entropy.forward_problem(
+            src, labels, dst, weight, axis, loss, prop_kind, Attr() if attr is None else attr
+        )
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    def __call__(
+        self,
+        src: Any,
+        labels: Any,
+        dst: Any,
+        *,
+        weight: Any = None,
+        scale: float | None = None,
+        temperature: Any = None,
+        softcap: float | None = None,
+        stream: Any = None,
+    ) -> None:
+        """Run on arrays laid out as the descriptors say."""
+        options = {"weight": weight, "scale": scale, "temperature": temperature, "softcap": softcap}
+        self._execute([src, labels, dst], stream, options)
+
+
+class CrossEntropyBackward(Primitive):
+    """diff_src = the gradient by the logits, times the source scale. It needs nothing from the forward call."""
+
+    _kind, _is_forward = "cross_entropy", False
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        diff_src: MemoryDesc,
+        diff_dst: MemoryDesc,
+        src: MemoryDesc,
+        labels: MemoryDesc,
+        axis: int = -1,
+        *,
+        weight: MemoryDesc | None = None,
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        z_loss: float = 0.0,
+        reduction: str = "mean",
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation. `diff_dst` has the shape of the loss."""
+        check_descriptors("cross_entropy", {"diff_dst": diff_dst})
+        loss = cross_entropy.Loss(ignore_index, label_smoothing, z_loss, reduction)
+        problem = cross_entropy.backward_problem(
+            diff_src, diff_dst, src, labels, weight, axis, loss, Attr() if attr is None else attr
+        )
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    def __call__(
+        self,
+        src: Any,
+        labels: Any,
+        diff_dst: Any,
+        diff_src: Any,
+        *,
+        weight: Any = None,
+        scale: float | None = None,
+        temperature: Any = None,
+        softcap: float | None = None,
+        src_scale: float | None = None,
+        stream: Any = None,
+    ) -> None:
+        """Run as (logits, labels, d_loss, d_logits). `diff_src` may be `src`."""
+        options = {
+            "weight": weight,
+            "scale": scale,
+            "temperature": temperature,
+            "softcap": softcap,
+            "src_scale": src_scale,
+        }
+        self._execute([src, labels, diff_dst, diff_src], stream, options)
