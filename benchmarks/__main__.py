@@ -17,7 +17,7 @@ def row(timing: Timing) -> str:
     bandwidths = ", ".join(f"{name} {timing.bandwidth(name):.4g}" for name in timing.seconds)
     best_peer = min((timing.seconds[name] for name in timing.peers), default=float("nan"))
     return (
-        f"{timing.case!s:42} {timing.impl_name:12} {1e6 * timing.seconds[OURS]:9.1f} us"
+        f"{timing.case!s:46} {timing.impl_name:12} {1e6 * timing.seconds[OURS]:9.1f} us"
         f" {timing.bandwidth(OURS) / timing.bandwidth(COPY):5.0%} of copy"
         f" {best_peer / timing.seconds[OURS]:5.2f}x best peer   GB/s: {bandwidths}"
     )

@@ -3,74 +3,40 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from math import prod
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from primlet.core.data_types import DataType
-
-RESULT_SCALE, ALPHA, BETA, DST_SCALE = 0.9, 0.8, 0.01, 1 / 255
-"""A quantising case computes relu(ALPHA * RESULT_SCALE * softmax + BETA) / DST_SCALE."""
-
-
-@dataclass(frozen=True)
-class Case:
-    """A softmax over one axis of a row-major tensor."""
-
-    shape: tuple[int, ...]
-    axis: int = -1
-    dtype: str = "f32"
-    backward: bool = False
-    quantise_to: str | None = None
-    portable: bool = False
-    """Whether to plan as if the device had no clusters."""
-    logits: str = "random"
-    """Or "half -inf", or "denormal" for those whose results are."""
-
-    @property
-    def tensor_bytes(self) -> int:
-        return prod(self.shape) * DataType.of(self.dtype).size
-
-    @property
-    def bytes_moved(self) -> int:
-        """Each operand counted once."""
-        result_bytes = prod(self.shape) * DataType.of(self.quantise_to or self.dtype).size
-        return self.tensor_bytes * (2 if self.backward else 1) + result_bytes
-
-    def __str__(self) -> str:
-        words = [
-            "backward" if self.backward else "forward",
-            self.dtype + (f" to {self.quantise_to}" if self.quantise_to else ""),
-            "x".join(map(str, self.shape)),
-            "" if self.axis == -1 else f"axis {self.axis}",
-            "(portable)" if self.portable else "",
-            "" if self.logits == "random" else self.logits,
-        ]
-        return " ".join(filter(None, words))
+from benchmarks.operations.binary import Binary
+from benchmarks.operations.case import Case
+from benchmarks.operations.eltwise import Eltwise
+from benchmarks.operations.reorder import Reorder
+from benchmarks.operations.softmax import Softmax
 
 
-def rows(lengths: Iterable[int], elements: int) -> list[Case]:
+def rows(lengths: Iterable[int], elements: int) -> list[Softmax]:
     """About `elements` elements, in rows of each length."""
-    return [Case((-(-elements // length), length)) for length in lengths]
+    return [Softmax((-(-elements // length), length)) for length in lengths]
 
 
-def varied(cases: Iterable[Case], dtypes: Iterable[str], directions: Iterable[bool] = (False, True)) -> list[Case]:
+def varied(
+    cases: Iterable[Softmax], dtypes: Iterable[str], directions: Iterable[bool] = (False, True)
+) -> list[Softmax]:
     variants = itertools.product(directions, dtypes, cases)
     return [replace(case, dtype=dtype, backward=backward) for backward, dtype, case in variants]
 
 
-def _laid_out(dims: str, tag: str, axis: int, dtype: str) -> Case:
+def _laid_out(dims: str, tag: str, axis: int, dtype: str) -> Softmax:
     """The row-major tensor that has the same bytes as `dims` in format `tag`."""
     extents, order = [int(extent) for extent in dims.split("x")], [ord(letter) - ord("a") for letter in tag]
     position = order.index(axis)
-    return Case(tuple(extents[dim] for dim in order), -1 if position == len(order) - 1 else position, dtype)
+    return Softmax(tuple(extents[dim] for dim in order), -1 if position == len(order) - 1 else position, dtype)
 
 
 # The problems of two of oneDNN's benchdnn lists, `shapes_nlp` and `option_set_fwks_key_gpu`.
 NLP = [
-    Case((240, 20)),
+    Softmax((240, 20)),
     *(
-        Case((128 * length, length))
+        Softmax((128 * length, length))
         for length in (20, 21, 29, 35, *range(37, 45), 48, 49, 50, 53, 57, 58, 61, 64, 66, 67)
     ),
 ]
@@ -78,12 +44,12 @@ FRAMEWORKS = [
     *(_laid_out(dims, "acb", axis, "f32") for dims in ("2x3x15000", "4x3x15000") for axis in (0, 2)),
     _laid_out("16x5x15000", "acb", 1, "f32"),
     _laid_out("4x3x640x1024", "acdb", 1, "f32"),
-    *(Case(shape) for shape in ((1024, 1001), (1, 2), (256, 1001), (5000, 2))),
-    *(Case(shape, dtype="f16") for shape in ((128, 1000), (5000, 2), (5000, 8), (16, 1000, 91), (1, 1000, 91))),
-    *(Case((1, 8, queries, keys), dtype="f16") for queries in (64, 256, 1024, 4096) for keys in (queries, 77)),
-    *(Case(shape, dtype="f16") for shape in ((1, 12, 128, 128), (64, 16, 384, 384))),
+    *(Softmax(shape) for shape in ((1024, 1001), (1, 2), (256, 1001), (5000, 2))),
+    *(Softmax(shape, dtype="f16") for shape in ((128, 1000), (5000, 2), (5000, 8), (16, 1000, 91), (1, 1000, 91))),
+    *(Softmax((1, 8, queries, keys), dtype="f16") for queries in (64, 256, 1024, 4096) for keys in (queries, 77)),
+    *(Softmax(shape, dtype="f16") for shape in ((1, 12, 128, 128), (64, 16, 384, 384))),
 ]
-SEGMENTATION = Case((16, 21, 512, 512), axis=1)
+SEGMENTATION = Softmax((16, 21, 512, 512), axis=1)
 VOCABULARIES = (32000, 50257, 128256, 262144)
 
 _PAST_CPU_CACHES = 1 << 24
@@ -96,21 +62,63 @@ _CPU_SHAPES = [
     *dict.fromkeys(replace(case, dtype="f32") for case in FRAMEWORKS[:-1:2]),
     *rows((2, 3, 10, 16, 128, 197, 384, 1024, 4096), 1 << 20),
     *rows((32000, 128256, 262144), 1 << 22),
-    Case((1, 262144)),
-    Case((2, 21, 256, 256), axis=1),
-    Case((1, 150, 128, 128), axis=1),
-    Case((1024, 1024), axis=0),
-    Case((32768, 100), axis=0),
+    Softmax((1, 262144)),
+    Softmax((2, 21, 256, 256), axis=1),
+    Softmax((1, 150, 128, 128), axis=1),
+    Softmax((1024, 1024), axis=0),
+    Softmax((32768, 100), axis=0),
 ]
 """A sample of every kind, for the cpu engine's geometric means."""
 
-SUITES: dict[str, list[Case]] = {
+FUNCTIONS = [
+    *map(Eltwise, ("relu", "tanh", "logistic", "exp", "log", "sqrt", "abs", "square", "round")),
+    *map(Eltwise, ("mish", "gelu_erf", "gelu_tanh")),
+    *(Eltwise(name, 1.0) for name in ("elu", "soft_relu", "swish")),
+    *(Eltwise(name, 1 / 6, 0.5) for name in ("linear", "hardsigmoid", "hardswish")),
+    Eltwise("clip_v2", 0.0, 6.0),
+    *(Eltwise("pow", 1.0, beta) for beta in (0.5, 2.7)),
+    Eltwise("threshold", 0.5, -1.0),
+    *(Eltwise("powi", n) for n in (3, -2)),
+]
+_GRADIENTS = [
+    *(case for case in FUNCTIONS if case.function != "round"),
+    *(Eltwise(f"{name}_use_dst_for_bwd") for name in ("tanh", "logistic", "exp")),
+]
+_CONVERSIONS = (("f32", "bf16"), ("bf16", "f32"), ("f32", "f16"), ("f16", "f32"), ("f32", "s8"), ("s8", "f32"))
+
+
+def _elementwise_suites(prefix: str, elements: int, dtypes: Sequence[str]) -> dict[str, Sequence[Case]]:
+    matrix = (elements // 4096, 4096)
+    images = [(elements // (channels * side * side), channels, side, side) for channels, side in ((64, 112), (256, 56))]
+    broadcasts = [
+        ("add", matrix, (1, 4096)),
+        ("mul", matrix, (matrix[0], 1)),
+        ("div", matrix, (matrix[0], 1)),
+        ("max", matrix, (1, 1)),
+        ("add", images[1], (1, 256, 1, 1)),
+        ("add", matrix, matrix),
+    ]
+    suites: dict[str, Sequence[Case]] = {
+        "eltwise": [replace(case, shape=matrix, dtype=dtype) for dtype in dtypes for case in FUNCTIONS],
+        "eltwise-backward": [
+            replace(case, shape=matrix, dtype=dtype, backward=True) for dtype in dtypes for case in _GRADIENTS
+        ],
+        "binary": [Binary(*each, dtype) for dtype in dtypes for each in broadcasts],
+        "reorder": [
+            *(Reorder(matrix, *types) for types in _CONVERSIONS),
+            *(Reorder(shape, dtype, dtype, to_channels_last=True) for dtype in dtypes for shape in images),
+        ],
+    }
+    return {prefix + name: cases for name, cases in suites.items()}
+
+
+SUITES: dict[str, Sequence[Case]] = {
     "rows": rows((64, 128, 197, 256, 512, 1000, 1024, 2048, 4096), _PAST_CPU_CACHES),
     "others": [
         *varied(rows((64, 1024, 4096), _PAST_CPU_CACHES), ["f32"], [True]),
         *rows((10, 50257), _PAST_CPU_CACHES),
-        Case((4, 21, 512, 512), axis=1),
-        Case((16384, 1024), quantise_to="u8"),
+        Softmax((4, 21, 512, 512), axis=1),
+        Softmax((16384, 1024), quantise_to="u8"),
     ],
     "gpu-rows": varied(rows((128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768), _PAST_GPU_CACHES), _GPU_TYPES),
     "gpu-odd": varied(
@@ -125,7 +133,7 @@ SUITES: dict[str, list[Case]] = {
         for case in varied(rows((128, 1024, 4096), 2 * _PAST_GPU_CACHES), _GPU_TYPES, [False])
         for result_type in ("u8", "f8_e4m3")
     ],
-    "one-row": varied([Case((1, 128256))], _GPU_TYPES),
+    "one-row": varied([Softmax((1, 128256))], _GPU_TYPES),
     "cpu-forward": varied(_CPU_SHAPES, _CPU_TYPES, [False]),
     "cpu-backward": varied(_CPU_SHAPES, _CPU_TYPES, [True]),
     "cpu-quantise": [replace(case, quantise_to="u8") for case in _CPU_SHAPES],
@@ -137,4 +145,6 @@ SUITES: dict[str, list[Case]] = {
     ],
     "nlp": NLP,
     "frameworks": FRAMEWORKS,
+    **_elementwise_suites("cpu-", _PAST_CPU_CACHES, _CPU_TYPES),
+    **_elementwise_suites("gpu-", _PAST_GPU_CACHES, _GPU_TYPES),
 }

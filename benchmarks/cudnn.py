@@ -9,8 +9,6 @@ from ctypes import byref, c_float, c_void_p
 from math import prod
 from typing import Any
 
-from benchmarks.cases import Case
-
 # From cudnn_graph.h and cudnn_ops.h, version 9.
 _TYPES = {"f32": 0, "f16": 2, "bf16": 9}
 _NCHW, _ACCURATE, _INSTANCE, _CHANNEL = 0, 1, 0, 1
@@ -31,15 +29,13 @@ def _check(status: int) -> None:
         raise NotImplementedError(f"cuDNN answered {status}")
 
 
-def softmax(case: Case) -> Callable[..., None]:
+def softmax(shape: tuple[int, ...], axis: int, dtype: str, *, backward: bool) -> Callable[..., None]:
     """Takes (*inputs, output), and runs on the default stream."""
-    if case.quantise_to:
-        raise NotImplementedError("cuDNN's softmax has no post-ops")
-    (library, handle), axis, layout = _library(), case.axis % len(case.shape), c_void_p()
-    outer, inner = prod(case.shape[:axis]), prod(case.shape[axis + 1 :])
+    (library, handle), layout = _library(), c_void_p()
+    outer, inner = prod(shape[:axis]), prod(shape[axis + 1 :])
     _check(library.cudnnCreateTensorDescriptor(byref(layout)))
-    _check(library.cudnnSetTensor4dDescriptor(layout, _NCHW, _TYPES[case.dtype], outer, case.shape[axis], inner, 1))
-    function = library.cudnnSoftmaxBackward if case.backward else library.cudnnSoftmaxForward
+    _check(library.cudnnSetTensor4dDescriptor(layout, _NCHW, _TYPES[dtype], outer, shape[axis], inner, 1))
+    function = library.cudnnSoftmaxBackward if backward else library.cudnnSoftmaxForward
     mode, one, zero = _INSTANCE if inner == 1 else _CHANNEL, byref(c_float(1)), byref(c_float(0))
 
     def run(*tensors: Any) -> None:

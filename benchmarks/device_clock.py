@@ -10,9 +10,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import primlet as pl
-from benchmarks import cudnn, expressions
-from benchmarks.cases import Case
-from benchmarks.workload import COPY, OURS, Timing, check, our_call, sample
+from benchmarks.operations.case import Case
+from benchmarks.workload import COPY, OURS, Timing, check
 
 ROTATION_BYTES, MOST_SETS = 512 << 20, 64
 """Calls take turns over sets of tensors, ten times an H100's L2 cache in all unless the tensors are small."""
@@ -26,22 +25,19 @@ def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Co
 
     torch.cuda.set_device(engine.name)
     sets = tensor_sets(case)
-    ours, impl_name = our_call(case, engine, sets[0][:-1], sets[0][-1])
-    copies = itertools.cycle([torch.empty_like(each[0]) if case.quantise_to else each[-1] for each in sets])
-    expression = expressions.in_torch(case)
-    torch.compiler.reset()
-    compiled = torch.compile(expression, dynamic=False)
-    contenders: dict[str, Callable[..., Any]] = {
-        OURS: ours,
-        COPY: lambda first, *others: next(copies).copy_(first),
-        "torch": lambda *tensors: expression(*tensors[:-1]),
-        "torch.compile": lambda *tensors: compiled(*tensors[:-1]),
-    }
-    with contextlib.suppress(NotImplementedError):
-        run_cudnn = cudnn.softmax(case)
-        run_cudnn(*sets[0])
-        contenders["cuDNN"] = run_cudnn
-    contenders = {name: run for name, run in contenders.items() if name not in without}
+    ours, impl_name = case.ours(engine, sets[0])
+    copies = itertools.cycle([torch.empty_like(each[0]) for each in sets])
+    contenders: dict[str, Callable[..., Any]] = {OURS: ours, COPY: lambda first, *others: next(copies).copy_(first)}
+    for name, prepare in {
+        "torch": case.in_torch,
+        "torch.compile": case.in_compiled_torch,
+        "cuDNN": case.in_cudnn,
+    }.items():
+        if name not in without:
+            with contextlib.suppress(NotImplementedError):
+                run = prepare()
+                run(*sets[0])  # cuDNN declines only now
+                contenders[name] = run
     for name in contenders.keys() - {COPY}:
         check_result(case, name, contenders[name], sets[0])
     return Timing(case, impl_name, interleaved(contenders, sets, rounds, pace))
@@ -52,22 +48,18 @@ def tensor_sets(case: Case) -> list[list[Any]]:
     import torch
 
     def new_set() -> list[Any]:
-        x = 4 * torch.randn(case.shape, device="cuda")
-        inputs = [x.softmax(case.axis), torch.randn_like(x)] if case.backward else [x]
-        output = torch.empty_like(x, dtype=expressions.torch_type(case.quantise_to or case.dtype))
-        return [*(each.to(expressions.torch_type(case.dtype)) for each in inputs), output]
+        drawn, output = case.random_inputs(torch, lambda shape: torch.randn(shape, device="cuda")), case.tensors[-1]
+        order = output.order or tuple(range(len(output.shape)))
+        inputs = [array.to(each.torch_type) for array, each in zip(drawn, case.tensors)]
+        return [*inputs, torch.empty_permuted(output.shape, order, dtype=output.torch_type, device="cuda")]
 
     return [new_set() for _ in range(min(MOST_SETS, max(2, -(-ROTATION_BYTES // case.bytes_moved))))]
 
 
 def check_result(case: Case, name: str, run: Callable[..., Any], tensors: list[Any]) -> None:
-    import torch
-
-    tensors[-1].view(torch.uint8).fill_(0xFF)  # NaN in every float type
+    tensors[-1].untyped_storage().fill_(0xFF)  # NaN in every float type
     result = run(*tensors)
-    *inputs, result = (
-        sample(case, each.float()) for each in (*tensors[:-1], tensors[-1] if result is None else result)
-    )
+    *inputs, result = (case.sample(each.float()) for each in (*tensors[:-1], tensors[-1] if result is None else result))
     check(case, name, [each.cpu().numpy() for each in inputs], result.cpu().numpy())
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib.util
 import os
 import random
@@ -15,9 +14,9 @@ from typing import Any
 import numpy as np
 
 import primlet as pl
-from benchmarks import expressions, onednn
-from benchmarks.cases import Case
-from benchmarks.workload import COPY, OURS, Contender, Timing, check, our_call, random_inputs, sample
+from benchmarks import onednn
+from benchmarks.operations.case import Case
+from benchmarks.workload import COPY, OURS, Contender, Timing, check
 from primlet.core.data_types import DataType
 
 BATCH_SECONDS = 0.02
@@ -27,7 +26,9 @@ SPIN_SECONDS = 0.03
 
 def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
     """`pace` shortens each turn, and the pause before it, by that factor. The peers `without` stay out."""
-    inputs = [_aligned(array) for array in random_inputs(case)]
+    generator = np.random.default_rng(0)
+    drawn = case.random_inputs(np, lambda shape: generator.standard_normal(shape, np.float32))
+    inputs = [_aligned(array.astype(DataType.of(each.dtype).numpy)) for array, each in zip(drawn, case.tensors)]
     ours, impl_name = _ours(case, engine, inputs)
     contenders = {OURS: ours, COPY: _copy(engine, inputs[0])}
     for name, (module, prepare) in PEERS.items():
@@ -38,7 +39,7 @@ def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Co
         contender.run()
         contender.wait()
         if contender.result:
-            check(case, name, [sample(case, each) for each in inputs], sample(case, contender.result()))
+            check(case, name, [case.sample(each) for each in inputs], case.sample(contender.result()))
     return Timing(case, impl_name, interleaved(contenders, rounds, pace))
 
 
@@ -75,7 +76,9 @@ def _aligned(array: Any) -> Any:
 
 
 def _host_output(case: Case) -> Any:
-    return _aligned(np.zeros(case.shape, DataType.of(case.quantise_to or case.dtype).numpy))
+    shape, dtype, order = case.tensors[-1]
+    order = order or tuple(range(len(shape)))
+    return _aligned(np.zeros([shape[dim] for dim in order], DataType.of(dtype).numpy)).transpose(np.argsort(order))
 
 
 def _on_engine(engine: pl.Engine, array: Any) -> Any:
@@ -88,7 +91,7 @@ def _on_engine(engine: pl.Engine, array: Any) -> Any:
 
 def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, str]:
     *operands, output = (_on_engine(engine, array) for array in (*inputs, _host_output(case)))
-    call, impl_name = our_call(case, engine, operands, output)
+    call, impl_name = case.ours(engine, [*operands, output])
     result = output.numpy if isinstance(output, pl.Memory) else lambda: output
     return Contender(lambda: call(*operands, output), result, engine.wait), impl_name
 
@@ -113,7 +116,7 @@ def _onednn(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
     if engine.device.kind != "cpu" or not onednn.LIBRARY.exists():
         raise NotImplementedError
     output = _host_output(case)
-    return Contender(onednn.softmax(case, inputs, output), lambda: output)
+    return Contender(case.in_onednn(*inputs, output), lambda: output)
 
 
 def _torch(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
@@ -122,41 +125,36 @@ def _torch(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
     device = "cpu" if engine.device.kind == "cpu" else "xpu"
     if device == "xpu" and not torch.xpu.is_available():
         raise NotImplementedError
-    dtype, expression = expressions.torch_type(case.dtype), expressions.in_torch(case)
-    tensors = [torch.from_numpy(array.view(np.uint8)).view(dtype).to(device) for array in inputs]
-    run, output = lambda: expression(*tensors), torch.empty_like(tensors[0])
-    if not case.quantise_to:  # like the others, it writes to an output that exists
-        kernel = torch._softmax_backward_data if case.backward else torch._softmax
-        arguments = (*tensors[::-1], case.axis, dtype if case.backward else False)
-        options = {"grad_input" if case.backward else "out": output}
-        run = lambda: kernel(*arguments, **options)  # noqa: E731
-    return Contender(run, lambda: run().float().cpu().numpy(), getattr(torch, device).synchronize)
+    call = case.in_torch()
+    tensors = [
+        torch.from_numpy(array.view(f"u{array.itemsize}")).view(each.torch_type).to(device)
+        for array, each in zip([*inputs, _host_output(case)], case.tensors)
+    ]
+    return Contender(
+        lambda: call(*tensors), lambda: call(*tensors).float().cpu().numpy(), getattr(torch, device).synchronize
+    )
 
 
 def _onnxruntime(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
-    if engine.name != "cpu" or case.backward or case.quantise_to or case.dtype == "bf16":
+    if engine.name != "cpu":
         raise NotImplementedError
-    from benchmarks import onnx_runtime
-
     output = _host_output(case)
-    return Contender(onnx_runtime.softmax(case, inputs[0], output, pl.get_num_threads()), lambda: output)
+    return Contender(case.in_onnxruntime(*inputs, output), lambda: output)
 
 
 def _scipy(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
-    if engine.name != "cpu" or case.backward or case.quantise_to or case.dtype != "f32":
+    if engine.name != "cpu":
         raise NotImplementedError
-    from scipy import special
-
-    run = functools.partial(special.softmax, inputs[0], case.axis)
-    return Contender(run, run)
+    expression = case.in_scipy()
+    return Contender(lambda: expression(*inputs), lambda: expression(*inputs))
 
 
 def _dpnp(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
-    if engine.device.engine != "sycl" or case.dtype == "bf16" or case.quantise_to not in (None, "u8"):
+    if engine.device.engine != "sycl":
         raise NotImplementedError
     import dpnp
 
-    arrays, expression = [dpnp.asarray(array, sycl_queue=_queue(engine)) for array in inputs], expressions.in_dpnp(case)
+    expression, arrays = case.in_dpnp(), [dpnp.asarray(array, sycl_queue=_queue(engine)) for array in inputs]
     return Contender(lambda: expression(*arrays), lambda: expression(*arrays).asnumpy(), arrays[0].sycl_queue.wait)
 
 

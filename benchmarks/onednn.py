@@ -1,4 +1,7 @@
-"""oneDNN's softmax on NumPy arrays, through its C API. `ONEDNN_LIBRARY` names the library if pip's is not wanted."""
+"""oneDNN's primitives on NumPy arrays, through its C API. `ONEDNN_LIBRARY` names the library if pip's is not wanted.
+
+Each function returns a call that is prepared in full. The handles are small, and are left for the process's exit.
+"""
 
 from __future__ import annotations
 
@@ -6,21 +9,22 @@ import ctypes
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.cases import ALPHA, BETA, DST_SCALE, RESULT_SCALE, Case
+import primlet as pl
 
 LIBRARY = Path(os.environ.get("ONEDNN_LIBRARY") or Path(sys.prefix, "lib", "libdnnl.so"))
 
 # From dnnl_types.h, version 3.
 _TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int8": 5, "uint8": 6, "float8_e4m3fn": 10}
-_CPU, _IN_ORDER, _TRAINING, _SOFTMAX, _RELU, _LINEAR, _UNIMPLEMENTED = 1, 1, 64, 0x30000, 0x20, 0x26, 3
-_SRC, _DST, _DIFF_SRC, _DIFF_DST = 1, 17, 129, 145
+_CPU, _IN_ORDER, _TRAINING, _SOFTMAX, _UNIMPLEMENTED = 1, 1, 64, 0x30000, 3
+_ELTWISE_AND_BINARY = (*range(0x20, 0x35), *range(0x100, 0x107), *range(0x1FFF0, 0x1FFFC))
+_SRC, _SRC_1, _DST, _DIFF_SRC, _DIFF_DST = 1, 2, 17, 129, 145
 _SCALES = 4096
 
 
@@ -54,29 +58,67 @@ def _describe(array: Any) -> c_void_p:
     return _new("memory_desc_create_with_strides", array.ndim, dims, _TYPES[array.dtype.name], strides)
 
 
-def _quantising_attr() -> c_void_p:
-    attr, chain = _new("primitive_attr_create"), _new("post_ops_create")
-    _call("post_ops_append_eltwise", chain, _LINEAR, c_float(ALPHA), c_float(BETA))
-    _call("post_ops_append_eltwise", chain, _RELU, c_float(0), c_float(0))
+@functools.cache
+def _engine() -> c_void_p:
+    return _new("engine_create", _CPU, c_size_t(0))
+
+
+def _algorithm(name: str) -> int:
+    _library().dnnl_alg_kind2str.restype = ctypes.c_char_p
+    for number in _ELTWISE_AND_BINARY:
+        if _library().dnnl_alg_kind2str(number).decode() == name:
+            return number
+    raise NotImplementedError(f"oneDNN has no {name}")
+
+
+def _pd(primitive: str, *arguments: Any, attr: c_void_p | None = None) -> c_void_p:
+    described = (_describe(each) if isinstance(each, np.ndarray) else each for each in arguments)
+    return _new(f"{primitive}_primitive_desc_create", _engine(), *described, attr)
+
+
+def softmax(
+    x: Any, y: Any, axis: int, post_ops: Sequence[pl.EltwiseOp] = (), scales: Sequence[float] = ()
+) -> Callable[[], Any]:
+    """`scales` are those of the source and the destination."""
+    attr, chain, arrays = _new("primitive_attr_create"), _new("post_ops_create"), {_SRC: x, _DST: y}
+    for op in post_ops:
+        parameters = c_float(op.alpha or 0), c_float(op.beta or 0)
+        _call("post_ops_append_eltwise", chain, _algorithm(f"eltwise_{op.alg}"), *parameters)
     _call("primitive_attr_set_post_ops", attr, chain)
-    for role in (_SRC, _DST):
+    for role, scale in zip((_SRC, _DST), scales):
         _call("primitive_attr_set_scales_mask", attr, role, 0)
-    return attr
+        arrays[_SCALES | role] = np.float32([scale])
+    return _bound(_pd("softmax_forward", _TRAINING, _SOFTMAX, x, y, axis, attr=attr), arrays)
 
 
-def softmax(case: Case, inputs: list[Any], output: Any) -> Callable[[], Any]:
-    """A call that is prepared in full. The handles are small, and are left for the process's exit to free."""
-    engine, axis = _new("engine_create", _CPU, c_size_t(0)), case.axis % len(case.shape)
-    source, result = _describe(inputs[0]), _describe(output)
-    attr = _quantising_attr() if case.quantise_to else None
-    pd = _new("softmax_forward_primitive_desc_create", engine, _TRAINING, _SOFTMAX, source, result, axis, attr)
-    arrays = {_SRC: inputs[0], _DST: output}
-    if case.backward:
-        pd = _new("softmax_backward_primitive_desc_create", engine, _SOFTMAX, result, source, source, axis, pd, None)
-        arrays = {_DST: inputs[0], _DIFF_DST: inputs[1], _DIFF_SRC: output}
-    if case.quantise_to:
-        arrays |= {_SCALES | _SRC: np.float32([RESULT_SCALE]), _SCALES | _DST: np.float32([DST_SCALE])}
+def softmax_backward(y: Any, dy: Any, dx: Any, axis: int) -> Callable[[], Any]:
+    forward = _pd("softmax_forward", _TRAINING, _SOFTMAX, y, y, axis)
+    return _bound(_pd("softmax_backward", _SOFTMAX, dx, dy, y, axis, forward), {_DST: y, _DIFF_DST: dy, _DIFF_SRC: dx})
 
+
+def eltwise(x: Any, y: Any, name: str, alpha: float, beta: float) -> Callable[[], Any]:
+    pd = _pd("eltwise_forward", _TRAINING, _algorithm(f"eltwise_{name}"), x, y, c_float(alpha), c_float(beta))
+    return _bound(pd, {_SRC: x, _DST: y})
+
+
+def eltwise_backward(data: Any, dy: Any, dx: Any, name: str, alpha: float, beta: float) -> Callable[[], Any]:
+    algorithm, parameters = _algorithm(f"eltwise_{name}"), (c_float(alpha), c_float(beta))
+    forward = _pd("eltwise_forward", _TRAINING, algorithm, data, data, *parameters)
+    pd = _pd("eltwise_backward", algorithm, dx, dy, data, *parameters, forward)
+    return _bound(pd, {_DST if name.endswith("_use_dst_for_bwd") else _SRC: data, _DIFF_DST: dy, _DIFF_SRC: dx})
+
+
+def binary(a: Any, b: Any, result: Any, name: str) -> Callable[[], Any]:
+    return _bound(_pd("binary", _algorithm(f"binary_{name}"), a, b, result), {_SRC: a, _SRC_1: b, _DST: result})
+
+
+def reorder(x: Any, y: Any) -> Callable[[], Any]:
+    pd = _new("reorder_primitive_desc_create", _describe(x), _engine(), _describe(y), _engine(), None)
+    return _bound(pd, {_SRC: x, _DST: y})
+
+
+def _bound(pd: c_void_p, arrays: dict[int, Any]) -> Callable[[], Any]:
+    engine = _engine()
     memories = [
         _Argument(role, _new("memory_create", _describe(array), engine, c_void_p(array.ctypes.data)))
         for role, array in arrays.items()

@@ -1,0 +1,104 @@
+"""What the clocks need to know of an operation."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from math import prod
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import primlet as pl
+from primlet.core.data_types import DataType
+
+Normal = Callable[[tuple[int, ...]], Any]
+"""Draws f32 from the standard normal distribution, in a given shape."""
+
+Run = Callable[..., Any]
+"""Takes (*inputs, output). A peer's returns the result, which is in the output wherever the peer allows that."""
+
+
+class Tensor(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    order: tuple[int, ...] = ()
+    """The dimensions from outermost to innermost in memory, if it is not row-major. Only outputs have one."""
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * DataType.of(self.dtype).size
+
+    @property
+    def torch_type(self) -> Any:
+        import torch
+
+        return getattr(torch, DataType.of(self.dtype).numpy.name)
+
+
+class Case(ABC):
+    """One problem, named by its `str`. A peer's method raises NotImplementedError if the peer cannot solve it."""
+
+    @property
+    @abstractmethod
+    def tensors(self) -> list[Tensor]:
+        """The inputs, and then the output. The copy that it is compared with is of the first."""
+
+    @abstractmethod
+    def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
+        """primlet's call for arrays like `operands`, and its implementation's name."""
+
+    @abstractmethod
+    def expected(self, *inputs: Any) -> tuple[Any, Any]:
+        """From samples of the inputs in float64, the result and the magnitudes that its errors are relative to."""
+
+    def random_inputs(self, library: ModuleType, normal: Normal) -> list[Any]:
+        """Arrays of `library`, which is NumPy or torch. The clock converts them to the tensors' types."""
+        return [4 * normal(each.shape) for each in self.tensors[:-1]]
+
+    def sample(self, array: Any) -> Any:
+        """The part of an operand that is checked."""
+        return array[[0, -1]]
+
+    @property
+    def bytes_moved(self) -> int:
+        """Each operand counted once."""
+        return sum(each.nbytes for each in self.tensors)
+
+    def in_torch(self) -> Run:
+        raise NotImplementedError
+
+    def in_compiled_torch(self) -> Run:
+        raise NotImplementedError
+
+    def in_cudnn(self) -> Run:
+        raise NotImplementedError
+
+    def in_dpnp(self) -> Callable[..., Any]:
+        """Takes the inputs and returns the result."""
+        raise NotImplementedError
+
+    def in_scipy(self) -> Callable[..., Any]:
+        """Takes the inputs and returns the result."""
+        raise NotImplementedError
+
+    def in_onednn(self, *operands: Any) -> Callable[[], Any]:
+        """Bound to the inputs and the output."""
+        raise NotImplementedError
+
+    def in_onnxruntime(self, *operands: Any) -> Callable[[], Any]:
+        """Bound to the inputs and the output."""
+        raise NotImplementedError
+
+
+def one_liner(function: Callable[..., Any], operands: list[Any], *arguments: Any, **options: Any) -> tuple[Run, str]:
+    """`Case.ours` for a function that takes the inputs, then `arguments` and `options`, and writes to `out`."""
+
+    def call(through: Callable[..., Any], *tensors: Any) -> Any:
+        return through(*tensors[:-1], *arguments, out=tensors[-1], **options)
+
+    return functools.partial(call, function), call(functools.partial(pl.explain, function), *operands).impl_name
+
+
+def spelled(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
