@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from benchmarks.operations.attention import Attention
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.case import Case
+from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.eltwise import Eltwise
 from benchmarks.operations.reorder import Reorder
 from benchmarks.operations.softmax import Softmax
@@ -84,6 +86,7 @@ _GRADIENTS = [
     *(case for case in FUNCTIONS if case.function != "round"),
     *(Eltwise(f"{name}_use_dst_for_bwd") for name in ("tanh", "logistic", "exp")),
 ]
+_MASKS = ("none", "padding", "causal", "padding and causal")
 _CONVERSIONS = (("f32", "bf16"), ("bf16", "f32"), ("f32", "f16"), ("f16", "f32"), ("f32", "s8"), ("s8", "f32"))
 
 
@@ -142,6 +145,14 @@ SUITES: dict[str, Sequence[Case]] = {
         replace(case, logits=logits)
         for case in rows((40, 1024, 32000), 1 << 20)
         for logits in ("random", "half -inf", "denormal")
+    ],
+    "cpu-models": [
+        *(Attention((2, 8, 1024, 1024), "f32", each) for each in _MASKS),
+        CrossEntropy((256, 128256), "f32"),
+    ],
+    "gpu-models": [
+        *(Attention((8, 32, 1024, 1024), "bf16", each) for each in _MASKS),
+        CrossEntropy((4096, 128256), "bf16"),
     ],
     "nlp": NLP,
     "frameworks": FRAMEWORKS,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import os
 import random
@@ -18,6 +19,7 @@ from benchmarks import onednn
 from benchmarks.operations.case import Case
 from benchmarks.workload import COPY, OURS, Contender, Timing, check
 from primlet.core.data_types import DataType
+from primlet.engines.memory import host_values
 
 BATCH_SECONDS = 0.02
 SPIN_SECONDS = 0.03
@@ -92,7 +94,11 @@ def _on_engine(engine: pl.Engine, array: Any) -> Any:
 def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, str]:
     *operands, output = (_on_engine(engine, array) for array in (*inputs, _host_output(case)))
     call, impl_name = case.ours(engine, [*operands, output])
-    result = output.numpy if isinstance(output, pl.Memory) else lambda: output
+
+    def result() -> Any:
+        returned = call(*operands, output)
+        return host_values(output if returned is None else returned)
+
     return Contender(lambda: call(*operands, output), result, engine.wait), impl_name
 
 
@@ -119,13 +125,13 @@ def _onednn(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
     return Contender(case.in_onednn(*inputs, output), lambda: output)
 
 
-def _torch(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+def _torch(case: Case, engine: pl.Engine, inputs: list[Any], *, compiled: bool = False) -> Contender:
     import torch
 
     device = "cpu" if engine.device.kind == "cpu" else "xpu"
     if device == "xpu" and not torch.xpu.is_available():
         raise NotImplementedError
-    call = case.in_torch()
+    call = case.in_compiled_torch() if compiled else case.in_torch()
     tensors = [
         torch.from_numpy(array.view(f"u{array.itemsize}")).view(each.torch_type).to(device)
         for array, each in zip([*inputs, _host_output(case)], case.tensors)
@@ -166,6 +172,7 @@ def _queue(engine: pl.Engine) -> Any:
 
 PEERS: dict[str, tuple[str | None, Callable[[Case, pl.Engine, list[Any]], Contender]]] = {
     "torch": ("torch", _torch),  # first, so that oneDNN shares its OpenMP runtime
+    "torch.compile": ("torch", functools.partial(_torch, compiled=True)),
     "oneDNN": (None, _onednn),
     "onnxruntime": ("onnxruntime", _onnxruntime),
     "SciPy": ("scipy", _scipy),

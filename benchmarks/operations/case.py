@@ -100,5 +100,12 @@ def one_liner(function: Callable[..., Any], operands: list[Any], *arguments: Any
     return functools.partial(call, function), call(functools.partial(pl.explain, function), *operands).impl_name
 
 
+def compiled_in_torch(function: Callable[..., Any]) -> Callable[..., Any]:
+    import torch
+
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
+
+
 def spelled(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))

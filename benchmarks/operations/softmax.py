@@ -13,7 +13,7 @@ import numpy as np
 
 import primlet as pl
 from benchmarks import cudnn, onednn
-from benchmarks.operations.case import Case, Normal, Run, Tensor, spelled
+from benchmarks.operations.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
 from primlet.engines.engine import runtime_of
 
 RESULT_SCALE, ALPHA, BETA, DST_SCALE = 0.9, 0.8, 0.01, 1 / 255
@@ -101,8 +101,9 @@ class Softmax(Case):
     def in_compiled_torch(self) -> Run:
         import torch
 
-        torch.compiler.reset()
-        compiled = torch.compile(self._torch_expression(), dynamic=False)
+        if not torch.cuda.is_available():
+            raise NotImplementedError("on a CPU it has nothing to fuse, and compiles for seconds")
+        compiled = compiled_in_torch(self._torch_expression())
         return lambda *operands: compiled(*operands[:-1])
 
     def _torch_expression(self) -> Callable[..., Any]:

@@ -1,0 +1,71 @@
+"""Cross-entropy, forward and then backward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import primlet as pl
+from benchmarks.operations.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
+
+
+@dataclass(frozen=True)
+class CrossEntropy(Case):
+    """The mean loss and its gradient. Every contender allocates the gradient, as autograd does."""
+
+    shape: tuple[int, int]
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"cross-entropy and gradient {self.dtype} {spelled(self.shape)}"
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [Tensor(self.shape, self.dtype), Tensor(self.shape[:1], "s64"), Tensor(self.shape, self.dtype)]
+
+    @property
+    def bytes_moved(self) -> int:
+        """Each direction reads the logits."""
+        return super().bytes_moved + self.tensors[0].nbytes
+
+    def random_inputs(self, library: ModuleType, normal: Normal) -> list[Any]:
+        return [2 * normal(self.shape), abs(normal(self.shape[:1])) * 1e6 % (self.shape[1] - 1)]
+
+    def expected(self, *inputs: Any) -> tuple[Any, Any]:
+        logits, labels = inputs
+        weights = np.exp(logits - logits.max(-1, keepdims=True))
+        probabilities, is_label = weights / weights.sum(-1, keepdims=True), np.arange(self.shape[1]) == labels[:, None]
+        return (probabilities - is_label) / self.shape[0], (probabilities + is_label) / self.shape[0]
+
+    def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
+        def run(logits: Any, labels: Any, _: Any) -> Any:
+            pl.cross_entropy(logits, labels)
+            return pl.cross_entropy_backward(logits, labels, 1.0)
+
+        return run, str(pl.explain(pl.cross_entropy_backward, *operands[:2], 1.0).impl_name)
+
+    def in_torch(self) -> Run:
+        return _gradient_of(_torch_loss)
+
+    def in_compiled_torch(self) -> Run:
+        return _gradient_of(compiled_in_torch(_torch_loss))
+
+
+def _torch_loss(logits: Any, labels: Any) -> Any:
+    import torch
+
+    return torch.nn.functional.cross_entropy(logits, labels)
+
+
+def _gradient_of(loss: Callable[[Any, Any], Any]) -> Run:
+    import torch
+
+    def run(logits: Any, labels: Any, _: Any) -> Any:
+        logits = logits.detach().requires_grad_()
+        return torch.autograd.grad(loss(logits, labels), logits)[0]
+
+    return run
