@@ -1,0 +1,1 @@
+"""The `primlet` command. Nothing here is public but the command itself."""

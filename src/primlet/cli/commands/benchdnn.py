@@ -1,0 +1,47 @@
+"""Check or time softmax and eltwise cases, with the options and lists of oneDNN's benchdnn.
+
+The exit status is 1 if any case fails, is unimplemented or has invalid arguments.
+
+  primlet benchdnn --softmax --sdt=f32,bf16 --axis=0,1 96x1000
+  primlet benchdnn --eltwise --engine=gpu --batch=inputs/eltwise/test_eltwise_ci
+"""
+
+from __future__ import annotations
+
+import argparse
+from collections import Counter
+from contextlib import closing
+
+import primlet as pl
+from primlet.cli import terminal
+from primlet.cli.reading.options import help_text
+from primlet.cli.reading.plan import plan_of
+from primlet.cli.running.jobs import FAILURES, State, outcomes_of
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s {--softmax,--eltwise} [OPTION | PROBLEM]..."
+    parser.epilog = help_text()
+    parser.set_defaults(words=[])
+
+
+def run(arguments: argparse.Namespace) -> int:
+    jobs, process_count = plan_of(arguments.words)
+    if any("P" in job.mode for job in jobs):
+        if process_count > 1:
+            raise pl.InvalidArgumentError(f"--jobs={process_count} would disturb the times of --mode=P; leave it out")
+        terminal.say("Output template: perf,engine,implementation,command,min_ms,median_ms")
+    counts = Counter[State]()
+    with closing(outcomes_of(jobs, process_count)) as outcomes, terminal.progress(len(jobs), "cases") as advance:
+        for job, outcome in zip(jobs, outcomes):
+            counts[outcome.state] += 1
+            reason = f" ({outcome.reason})" if outcome.reason else ""
+            terminal.say(
+                f"{job.index}:{outcome.state.name}{reason} ({outcome.milliseconds:.0f} ms) __REPRO: {job.command}"
+            )
+            for note in outcome.notes:
+                terminal.say(note)
+            advance()
+    counts[State.FAILED] = sum(counts[state] for state in FAILURES)
+    terminal.say(" ".join([f"tests:{len(jobs)}", *(f"{state}:{counts[state]}" for state in State)]))
+    return 1 if counts[State.FAILED] else 0

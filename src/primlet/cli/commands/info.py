@@ -1,0 +1,58 @@
+"""List the engines, their devices, the versions in use and the disk cache, and say why an engine is missing."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+
+import primlet as pl
+from primlet.cli import terminal
+from primlet.cli.commands import cache
+
+_PACKAGES = (
+    *("numpy", "ml_dtypes", "llvmlite", "numba", "numba-dpex", "dpctl", "dpnp", "intel-opencl-rt"),
+    *("numba-cuda", "cuda-bindings", "torch"),
+)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no options."""
+
+
+def run(arguments: argparse.Namespace) -> int:
+    terminal.say(f"primlet {metadata.version('primlet')} on Python {platform.python_version()}, {platform.platform()}")
+    terminal.say(", ".join(_versions()))
+    terminal.say()
+    rows = [(engine.name, "ready", _described(engine.device)) for engine in pl.list_engines()]
+    terminal.show_table(("engine", "state", "device"), [*rows, *_missing()])
+    terminal.say()
+    cache.show_usage()
+    return 0
+
+
+def _versions() -> Iterator[str]:
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            yield f"{package} {metadata.version(package)}"
+
+
+def _described(device: pl.DeviceInfo) -> str:
+    if device.engine == "cpu":
+        return f"{device.name}, {pl.get_num_threads()} threads"
+    sizes = "/".join(map(str, device.sub_group_sizes))
+    return f"{device.name}, {device.compute_units} compute units, sub-groups of {sizes}" + ", no f64" * (
+        not device.has_f64
+    )
+
+
+def _missing() -> Iterator[tuple[str, str, str]]:
+    for names in (("sycl", "sycl:gpu"), ("cuda",)):
+        for name in names:
+            try:
+                pl.Engine(name)
+            except pl.EngineError as error:
+                yield name, "missing", str(error)
+                break

@@ -1,0 +1,124 @@
+"""Run the softmax and eltwise problems of a verbose log here, and compare the times.
+
+The log may be oneDNN's or primlet's, among any other output. The exit status is 1 if a line cannot be read or a
+problem cannot run; the rest is still reported.
+
+  ONEDNN_VERBOSE=1 ./program > log
+  primlet replay log
+"""
+
+from __future__ import annotations
+
+import argparse
+from typing import NamedTuple
+
+import primlet as pl
+from primlet.cli import terminal
+from primlet.cli.case import Case, Tensor
+from primlet.cli.reading import fields
+from primlet.cli.reading.logs import Log, Usage, read_log
+from primlet.cli.running.descriptors import accepting
+from primlet.cli.running.engines import engine_named, gpus
+from primlet.cli.running.workload import Workload
+from primlet.verbose.formats import format_dims
+
+_MOST_ERRORS_SHOWN = 10
+
+
+class _Replayed(NamedTuple):
+    usage: Usage
+    problem: str
+    milliseconds: float | None = None
+    """For all its calls. None if it cannot run."""
+    runner: str = "-"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", metavar="LOG", help="a file, or - for standard input")
+    parser.add_argument("--engine", help="cpu, gpu, sycl, cuda and so on; by default a GPU for the log's gpu lines")
+    parser.add_argument(
+        "--max-ms-per-prb", type=fields.whole, default=100, metavar="MS", help="how long to repeat each problem (100)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    chosen = engine_named(arguments.engine) if arguments.engine else None
+    log = read_log(arguments.log)
+    for error in log.errors[:_MOST_ERRORS_SHOWN]:
+        terminal.complain(error)
+    if len(log.errors) > _MOST_ERRORS_SHOWN:
+        terminal.complain(f"{len(log.errors) - _MOST_ERRORS_SHOWN} more lines cannot be read")
+    if not log.problems and not log.other_calls:
+        raise pl.InvalidArgumentError(
+            f"{arguments.log} holds no execution; record it with ONEDNN_VERBOSE=1 or PRIMLET_VERBOSE=1"
+        )
+
+    engines = {kind: chosen or _engine_like(kind) for kind in dict.fromkeys(kind for kind, _ in log.problems)}
+    results = []
+    with terminal.progress(len(log.problems), "problems") as advance:
+        for (kind, case), usage in sorted(log.problems.items(), key=lambda entry: -entry[1].milliseconds):
+            results.append(_replayed(case, usage, engines[kind], arguments.max_ms_per_prb))
+            advance()
+    _report(log, results)
+    return 1 if log.errors or any(each.milliseconds is None for each in results) else 0
+
+
+def _engine_like(device_kind: str) -> pl.Engine:
+    found = gpus() if device_kind == "gpu" else [pl.Engine("cpu")]
+    if not found:
+        terminal.complain("there is no GPU here, so the log's gpu lines run on the cpu engine")
+    return found[0] if found else pl.Engine("cpu")
+
+
+def _replayed(case: Case, usage: Usage, engine: pl.Engine, budget_ms: int) -> _Replayed:
+    try:
+        pd = next(accepting(case, engine))
+        timing = Workload(case, pd).timed(budget_ms)
+    except (pl.Error, MemoryError) as error:
+        return _Replayed(usage, f"{_described(case)} (not run: {' '.join(str(error).split())})")
+    return _Replayed(usage, _described(case), usage.calls * timing.median, f"{engine.name} {pd.impl_name}")
+
+
+def _report(log: Log, results: list[_Replayed]) -> None:
+    ran = [(each.usage, each.milliseconds) for each in results if each.milliseconds is not None]
+    rows = [(*_figures(each.usage, each.milliseconds), each.runner, each.problem) for each in results]
+    if ran:
+        total = Usage(sum(usage.calls for usage, _ in ran), sum(usage.milliseconds for usage, _ in ran))
+        rows.append((*_figures(total, sum(milliseconds for _, milliseconds in ran)), "", "total of those that ran"))
+    if rows:
+        terminal.show_table(("calls", "logged ms", "our ms", "speed-up", "ran on", "problem"), rows, numeric=4)
+    else:
+        terminal.say("The log holds no softmax or eltwise call.")
+    if log.other_calls:
+        kinds = ", ".join(f"{kind} {count}" for kind, count in log.other_calls.most_common())
+        terminal.say(
+            f"Other primitives: {log.other_calls.total()} calls, {log.other_milliseconds:.3f} ms logged ({kinds})"
+        )
+
+
+def _figures(usage: Usage, ours: float | None) -> tuple[str, ...]:
+    speed_up = f"{usage.milliseconds / ours:.2f}x" if ours and usage.milliseconds else "-"
+    return str(usage.calls), f"{usage.milliseconds:.3f}", "-" if ours is None else f"{ours:.3f}", speed_up
+
+
+def _described(case: Case) -> str:
+    parameters = {"axis": "+".join(map(str, case.axes)), "alpha": f"{case.alpha:g}", "beta": f"{case.beta:g}"}
+    steps = [
+        *(step.name for step in case.pre_ops),
+        *(f"{scale.argument}_scale" for scale in case.scales),
+        *["dropout"] * bool(case.dropout),
+        *(step.name for step in case.post_ops),
+    ]
+    words = [
+        case.alg,
+        case.prop_kind.removeprefix("forward_").removesuffix("_data"),
+        format_dims(case.dims),
+        ">".join(dict.fromkeys(map(_described_tensor, (case.inputs[0], case.output)))),
+        *(f"{name}:{value}" for name, value in parameters.items() if value and (name == "axis" or value != "0")),
+        *(f"+{name}" for name in steps),
+    ]
+    return " ".join(words)
+
+
+def _described_tensor(tensor: Tensor) -> str:
+    return f"{tensor.dtype}:{format_dims(tensor.strides) or tensor.tag}"

@@ -1,0 +1,1 @@
+"""From command lines, batch files and verbose logs to cases."""

@@ -1,0 +1,206 @@
+"""The values that benchdnn's options and oneDNN's verbose lines are made of. Each parser takes any text."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from primlet.cli.case import BINARY_ALGS, ELTWISE_ALGS, EVERY_DIM, USE_DST, Dropout, Scale, Step, Tensor, tag_at_rank
+from primlet.cli.reading.files import quoted
+from primlet.core.errors import InvalidArgumentError
+from primlet.core.format_tags import ALIASES, MAX_RANK, parse_tag
+
+Value = TypeVar("Value")
+
+ABSENT_TYPES = ("f4_e2m1", "f4_e3m0", "e8m0", "s4", "u4")
+"""oneDNN has these and primlet does not."""
+
+_TYPES = ("f64", "f32", "bf16", "f16", "f8_e5m2", "f8_e4m3", "s32", "s8", "u8", *ABSENT_TYPES)
+_MASKS = {
+    "common": 0,
+    "per_dim_0": 1,
+    "per_oc": 2,
+    "per_dim_1": 2,
+    "per_dim_01": 3,
+    "per_dim_2": 4,
+    "per_dim_3": 8,
+    "per_tensor": EVERY_DIM,
+}
+_ELTWISE_NAMES = {alg.replace(USE_DST, "_dst"): alg for alg in ELTWISE_ALGS} | {"srelu": "soft_relu"}
+_SOFTMAX_NAMES = {
+    "softmax": "softmax_accurate",
+    "logsoftmax": "softmax_log",
+    "softmax_inf_as_zero": "softmax_accurate_inf_as_zero",
+}
+_WHOLE = "[0-9]{1,20}"
+
+
+def refusal(text: str, expected: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"{quoted(text)} is not {expected}")
+
+
+def named(values: Mapping[str, Value]) -> Callable[[str], Value]:
+    def parse(text: str) -> Value:
+        if text not in values:
+            raise refusal(text, f"one of {', '.join(values)}")
+        return values[text]
+
+    return parse
+
+
+def one_of(names: Iterable[str]) -> Callable[[str], str]:
+    return named({name: name for name in names})
+
+
+data_type = one_of(_TYPES)
+direction = named({"FWD_D": "forward_training", "FWD_I": "forward_inference", "BWD_D": "backward_data"})
+accumulation_mode = one_of(("strict", "relaxed", "any", "f32", "s32", "f16"))
+
+
+def boolean(text: str) -> bool:
+    return named({"true": True, "false": False, "1": True, "0": False})(text.lower())
+
+
+def whole(text: str) -> int:
+    if not re.fullmatch(_WHOLE, text):
+        raise refusal(text, "a whole number of 0 or more, with at most 20 digits")
+    return int(text)
+
+
+def integer(text: str) -> int:
+    return -whole(text[1:]) if text.startswith("-") else whole(text)
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if math.isnan(value):
+        raise refusal(text, "a number")
+    return value
+
+
+def single(text: str) -> float:
+    """A number as oneDNN holds it, in f32."""
+    with np.errstate(over="ignore"):
+        return float(np.float32(number(text)))
+
+
+def fraction(text: str) -> float:
+    if not 0 <= number(text) <= 1:
+        raise refusal(text, "a number from 0 to 1")
+    return number(text)
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise refusal(text, f"a regular expression: {error}") from None
+
+
+def extents(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(f"{_WHOLE}(x{_WHOLE})*", text):
+        raise refusal(text, "a shape such as 2x19x17")
+    return tuple(map(int, text.split("x")))
+
+
+def tag(text: str) -> str:
+    """A tag in benchdnn's form, with an alias spelled out."""
+    text = ALIASES.get(text, text)
+    if text != "any":
+        match = re.fullmatch("([a-lA-Lx]+)([0-9]+[a-l])*", text)
+        if not match:
+            raise refusal(text, "a tag such as abx, axb, nhwc, aBx16b or any")
+        parse_tag(tag_at_rank(text, MAX_RANK), MAX_RANK if "x" in text else len(match[1]))
+    return text
+
+
+def mask(text: str) -> int:
+    return whole(text) if text[:1].isdigit() else named(_MASKS)(text.lower())
+
+
+def softmax_alg(text: str) -> str:
+    return named(_SOFTMAX_NAMES | {alg: alg for alg in _SOFTMAX_NAMES.values()})(text.lower())
+
+
+def eltwise_alg(text: str) -> str:
+    return named(_ELTWISE_NAMES)(_short_eltwise_name(text))
+
+
+def _short_eltwise_name(text: str) -> str:
+    return text.lower().removeprefix("eltwise_").replace(USE_DST, "_dst")
+
+
+def parts(text: str, form: str, *defaults: str | None, separator: str = ":") -> list[str]:
+    """One part for each default, which fills in for it at the end. A part whose default is None is required."""
+    given = text.split(separator)
+    missing = defaults[len(given) :]
+    if len(given) > len(defaults) or None in missing:
+        raise refusal(text, f"of the form {form}")
+    return given + [str(default) for default in missing]
+
+
+def items(text: str) -> list[str]:
+    """What `+` joins. The sign of an exponent, as in 1e+06, joins nothing."""
+    return re.split(r"\+(?![0-9.])", text) if text else []
+
+
+def scales(text: str) -> tuple[Scale, ...]:
+    argument = named({"src": "src", "src0": "src", "src1": "src1", "dst": "dst"})
+    given = (parts(item, "ARG:MASK:VALUE", None, None, "1") for item in items(text))
+    return tuple(
+        {argument(name): Scale(argument(name), mask(dims), single(value)) for name, dims, value in given}.values()
+    )
+
+
+def post_ops(text: str) -> tuple[Step, ...]:
+    return tuple(map(post_op, items(text)))
+
+
+def post_op(text: str) -> Step:
+    name = text.partition(":")[0].lower().removeprefix("binary_")
+    if name == "select":
+        form = "select:DT[.MASK[.TAG]][:MASK[.TAG]]"
+        _, other, condition = parts(text, form, None, None, "per_tensor")
+        return Step(
+            name,
+            tensors=(
+                _operand(*parts(other, form, None, "common", "any", separator=".")),
+                _operand("s8", *parts(condition, form, None, "any", separator=".")),
+            ),
+        )
+    if name in BINARY_ALGS:
+        return Step(name, tensors=(_operand(*parts(text, f"{name}:DT[:MASK[:TAG]]", None, None, "common", "any")[1:]),))
+    if name == "prelu":
+        return Step(name, tensors=(_operand("f32", parts(text, "prelu[:MASK]", None, "common")[1], "any"),))
+    if name == "sum":
+        _, scale, zero_point, dtype = parts(text, "sum[:SCALE[:ZERO_POINT[:DT]]]", None, "1", "0", "undef")
+        return Step(name, (single(scale), integer(zero_point)), () if dtype == "undef" else (Tensor(data_type(dtype)),))
+    if _short_eltwise_name(name) not in _ELTWISE_NAMES:
+        raise refusal(name, f"a post-op: {', '.join((*_ELTWISE_NAMES, *BINARY_ALGS, 'sum', 'prelu'))}")
+    _, alpha, beta = parts(text, f"{name}[:ALPHA[:BETA]]", None, "0", "0")
+    return Step(eltwise_alg(name), (single(alpha), single(beta)))
+
+
+def _operand(dtype: str, dims: str, layout: str) -> Tensor:
+    return Tensor(data_type(dtype), tag(layout), mask(dims))
+
+
+def dropout(text: str) -> Dropout | None:
+    if not text:
+        return None
+    form = "P[:KEY[:TAG[:OFFSET[:HOST_SCALARS]]]]"
+    p, seed, layout, offset, host_scalars = parts(text, form, None, "0", "any", "0", "false")
+    fraction(p), boolean(host_scalars)  # our scalars are always on the host
+    return Dropout(single(p), integer(seed), layout if layout == "undef" else tag(layout), integer(offset))
+
+
+def fpmath(text: str) -> tuple[str, bool]:
+    mode, for_integers = parts(text, "MODE[:true]", None, "false")
+    return one_of(("strict", "bf16", "f16", "tf32", "any"))(mode), boolean(for_integers)

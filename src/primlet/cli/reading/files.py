@@ -1,0 +1,50 @@
+"""Text files as people save them, and errors that say where."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+from primlet.core.errors import InvalidArgumentError
+
+STANDARD_INPUT = "-"
+_BYTE_ORDER_MARK = "\ufeff"
+_LONGEST_QUOTE = 80
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@contextmanager
+def located(place: Place | None) -> Iterator[None]:
+    """Errors inside the block begin with `place`. None stands for the command line."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{place}: {error}" if place else str(error)) from None
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def numbered_lines(path: str) -> Iterator[tuple[Place, str]]:
+    """Each line with its ending as "\\n", if it has one. UTF-16 is what Windows PowerShell's `>` writes."""
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as source:
+            buffered = io.BufferedReader(source)  # type: ignore[type-var]
+            is_utf16 = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            with io.TextIOWrapper(buffered, "utf-16" if is_utf16 else "utf-8", errors="replace") as text:
+                for number, line in enumerate(text, start=1):
+                    yield Place(path, number), line.replace(_BYTE_ORDER_MARK, "")  # joined files have several
+    except OSError as error:
+        raise InvalidArgumentError(f"cannot read {path}: {error.strerror}") from None

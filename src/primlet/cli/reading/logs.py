@@ -1,0 +1,172 @@
+"""The executions in a verbose log, oneDNN's or ours."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from primlet.cli.case import BINARY_ALGS, Case, Dropout, Scale, Step, Tensor
+from primlet.cli.reading import fields
+from primlet.cli.reading.batch import DRIVERS
+from primlet.cli.reading.files import numbered_lines
+from primlet.core.errors import InvalidArgumentError
+from primlet.verbose.formats import Info
+
+# Anything may precede it, such as a logger's prefix. Before oneDNN 3.3 the lines had no "primitive" field.
+_EXECUTION = re.compile(r"(?:onednn|primlet)_verbose,(?:v[01],)?(?:[0-9.]+,)?(?:primitive,)?exec,")
+# Version 0 joins the name and the type with "_", and the oldest lines have no strides.
+_TENSOR = re.compile(
+    r"(?P<name>diff_dst|diff_src|diff|data|src|dst)[:_](?P<dtype>\w+):\w*:(?P<kind>\w+):(?P<tag>\w*)"
+    r"(?::(?P<strides>[-x0-9]*))?:(?:f.*)?"
+)
+_PROP_KINDS = fields.one_of(("forward_training", "forward_inference", "backward_data"))
+_PRE_OPS = fields.one_of(("scale", "temperature", "softcap", "bias", "mask", "causal"))
+_UNLOGGED_SCALE, _UNLOGGED_PROBABILITY = 0.5, 0.1
+
+
+class Logged(NamedTuple):
+    """A distinct problem."""
+
+    device_kind: str
+    case: Case
+
+
+@dataclass
+class Usage:
+    calls: int = 0
+    milliseconds: float = 0.0
+
+
+@dataclass
+class Log:
+    problems: dict[Logged, Usage] = field(default_factory=dict)
+    other_calls: Counter[str] = field(default_factory=Counter)
+    """By the kind of primitive."""
+    other_milliseconds: float = 0.0
+    errors: list[str] = field(default_factory=list)
+    """For each execution that could not be read, its place and the cause."""
+
+
+def read_log(path: str) -> Log:
+    log, usages = Log(), dict[Info, Usage]()
+    for place, line in numbered_lines(path):
+        for text in _EXECUTION.split(line)[1:]:
+            try:
+                info, milliseconds = _split(text)
+                if info.primitive not in DRIVERS:
+                    log.other_calls[info.primitive] += 1
+                    log.other_milliseconds += milliseconds
+                    continue
+                if info not in usages:
+                    usages[info] = log.problems.setdefault(
+                        Logged(info.engine.partition(":")[0], case_of(info)), Usage()
+                    )
+                usages[info].calls += 1
+                usages[info].milliseconds += milliseconds
+            except InvalidArgumentError as error:
+                log.errors.append(f"{place}: {error}")
+    return log
+
+
+def _split(text: str) -> tuple[Info, float]:
+    values, count = text.strip().split(","), len(Info._fields)
+    if len(values) == count and text.endswith("\n"):  # with no line ending, its shape may be cut short
+        values.append("0")
+    if len(values) <= count or not values[-1]:
+        raise InvalidArgumentError(
+            f"the line stops in field {len(values)} of the {count + 1} after 'exec'; is it cut off?"
+        )
+    milliseconds = fields.number(values[-1])
+    if not 0 <= milliseconds < math.inf:
+        raise fields.refusal(values[-1], "a time in milliseconds")
+    return Info(*values[:count]), milliseconds
+
+
+def case_of(info: Info) -> Case:
+    prop_kind, auxiliary, attributes = _PROP_KINDS(info.prop_kind), _keyed(info.auxiliary), _keyed(info.attributes)
+    is_softmax = info.primitive == "softmax"
+    axes = auxiliary.get("axis", auxiliary.get("axes"))
+    if "alg" not in auxiliary or (is_softmax and axes is None):
+        raise fields.refusal(info.auxiliary, "of the form alg:NAME" + " axis:N" * is_softmax)
+    *inputs, output = _tensors(info, is_forward=prop_kind != "backward_data")
+    return Case(
+        kind=info.primitive,
+        prop_kind=prop_kind,
+        alg=auxiliary["alg"].removeprefix("eltwise_"),
+        dims=fields.extents(info.problem_desc),
+        inputs=tuple(inputs),
+        output=output,
+        axes=tuple(map(fields.whole, axes.split("+"))) if axes else (),
+        alpha=fields.single(auxiliary.get("alpha", "0")),
+        beta=fields.single(auxiliary.get("beta", "0")),
+        pre_ops=tuple(map(_pre_op, fields.items(attributes.get("attr-pre-ops", "")))),
+        scales=tuple(map(_scale, fields.items(attributes.get("attr-scales", "")))),
+        dropout=_dropout(attributes["attr-dropout"]) if "attr-dropout" in attributes else None,
+        post_ops=tuple(map(_post_op, fields.items(attributes.get("attr-post-ops", "")))),
+        accumulation_mode=fields.accumulation_mode(attributes.get("attr-acc-mode", "strict")),
+    )
+
+
+def _keyed(text: str) -> dict[str, str]:
+    return {name: value for name, _, value in (entry.partition(":") for entry in text.split())}
+
+
+def _tensors(info: Info, *, is_forward: bool) -> list[Tensor]:
+    """In the order of execution."""
+    logged = {}
+    for text in info.memory_descriptors.split():
+        if not (match := _TENSOR.fullmatch(text)):
+            raise fields.refusal(text, "a memory descriptor such as src:f32::blocked:ab::f0")
+        if match["kind"] != "undef":
+            logged[match["name"]] = _tensor(match["dtype"], match["tag"], match["strides"])
+    if info.primitive == "softmax":
+        names = ("src", "dst") if is_forward else ("dst", "diff_dst", "src")
+    else:
+        names = ("data", "data") if is_forward else ("data", "diff", "diff")
+    if not logged.keys() >= set(names):
+        raise fields.refusal(info.memory_descriptors, f"a list that describes {', '.join(dict.fromkeys(names))}")
+    tensors = [logged[name] for name in names]
+    if info.primitive == "eltwise":  # its output is not logged, and cannot repeat elements as an input can
+        tensors[-1] = tensors[-1]._replace(strides=())
+    return tensors
+
+
+def _tensor(dtype: str, tag: str, strides: str | None) -> Tensor:
+    is_strided = strides and tag.islower()  # a descriptor takes blocks or strides, not both
+    return Tensor(
+        dtype, fields.tag(tag), strides=tuple(map(fields.integer, str(strides).split("x"))) if is_strided else ()
+    )
+
+
+def _scale(text: str) -> Scale:
+    name, mask, *_ = (*text.split(":"), "0")
+    return Scale(name.removesuffix("0"), fields.whole(mask), _UNLOGGED_SCALE)
+
+
+def _pre_op(text: str) -> Step:
+    name, *operand = text.split(":")
+    return Step(_PRE_OPS(name), tensors=(_operand(*operand),) if operand else ())
+
+
+def _post_op(text: str) -> Step:
+    name, *values = text.split(":")
+    kind, _, alg = name.partition("_")
+    if kind == "eltwise":  # ours has functions that benchdnn lacks
+        return Step(alg, tuple(map(fields.single, (*values, "0", "0")[:2])))
+    if kind == "binary" and alg in BINARY_ALGS:
+        return Step(alg, tensors=(_operand(*values), Tensor("s8")) if alg == "select" else (_operand(*values),))
+    return fields.post_op(text)
+
+
+def _operand(dtype: str = "", mask: str = "", tag: str = "", strides: str = "", *_: str) -> Tensor:
+    tag = tag if tag[:1].isalpha() else "abx"  # one that spans at most one dimension has none
+    return _tensor(dtype, tag, strides if "x" in strides else "")._replace(mask=fields.whole(mask))
+
+
+def _dropout(text: str) -> Dropout:
+    tag = text.partition(":")[0]
+    has_mask = tag not in ("", "undef", "s32", "s64")
+    return Dropout(_UNLOGGED_PROBABILITY, mask_tag=fields.tag(tag) if has_mask else "undef")

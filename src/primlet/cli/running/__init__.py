@@ -1,0 +1,1 @@
+"""From a case to a primitive, its operands and its time."""

@@ -1,0 +1,74 @@
+"""The reference, against published values and other libraries."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+from primlet.cli.case import ELTWISE_ALGS, USE_DST, Dropout
+from primlet.cli.checking import philox
+from primlet.cli.checking.activations import activation, derivative
+from primlet.cli.checking.reference import reference
+from primlet.cli.checking.rounding import rounded
+from primlet.cli.reading.plan import plan_of
+
+POINTS = np.array([-7.3, -2.1, -0.9, -0.2, 0.3, 0.6, 1.1, 2.7, 6.2])
+ALPHA, BETA = 0.25, 0.5
+
+
+def case(words):
+    return plan_of(words.split()).jobs[0].case
+
+
+def test_onednns_published_row():
+    words = "--softmax --ddt=u8 --attr-scales=src:common:8+dst:common:0.25 --attr-post-ops=linear:0.5:2 1x4"
+    values = reference(case(words), [np.array([1.0, 2, 3, 4]).reshape(1, 4, 1)], {}, None)
+    assert rounded(values, "u8").ravel().tolist() == [9, 9, 12, 18]
+
+
+@pytest.mark.parametrize(
+    ("alg", "peer"), [("SOFTMAX", scipy.special.softmax), ("LOGSOFTMAX", scipy.special.log_softmax)]
+)
+def test_softmax_agrees_with_scipy_and_its_gradient_with_a_difference_quotient(alg, peer):
+    x, dy, direction = np.random.default_rng(0).normal(size=(3, 2, 5, 3))
+    y = reference(case(f"--softmax --alg={alg} --sdt=f64 2x5x3"), [x], {}, None)
+    np.testing.assert_allclose(y, peer(x, axis=1), rtol=1e-14)
+    dx = reference(case(f"--softmax --alg={alg} --sdt=f64 --dir=BWD_D 2x5x3"), [y, dy], {}, None)
+    quotient = (peer(x + 1e-6 * direction, axis=1) - peer(x - 1e-6 * direction, axis=1)) / 2e-6
+    np.testing.assert_allclose(np.sum(dx * direction), np.sum(dy * quotient), rtol=1e-7)
+
+
+@pytest.mark.parametrize("alg", [alg for alg in ELTWISE_ALGS if alg != "round"])
+def test_each_derivative_agrees_with_a_difference_quotient(alg):
+    s = np.abs(POINTS) if alg.startswith(("sqrt", "log", "pow")) else POINTS
+    quotient = (activation(alg, s + 1e-6, ALPHA, BETA) - activation(alg, s - 1e-6, ALPHA, BETA)) / 2e-6
+    data = activation(alg, s, ALPHA, BETA) if alg.endswith(USE_DST) else s
+    np.testing.assert_allclose(derivative(alg, data, ALPHA, BETA), quotient, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values", "stored"),
+    [
+        ("s8", [2.5, 3.5, -300, np.nan], [2, 4, -128, 0]),
+        ("s32", [3e9, -np.inf], [2147483520, -(2**31)]),
+        ("f16", [65519, 65520], [65504, np.inf]),
+        ("f8_e4m3", [464, 465], [448, np.nan]),
+    ],
+)
+def test_rounding(dtype, values, stored):
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(rounded(np.array(values), dtype), stored)
+
+
+@pytest.mark.parametrize(
+    ("counter", "key", "words"),
+    [
+        ([0] * 4, [0] * 2, [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]),
+        ([2**32 - 1] * 4, [2**32 - 1] * 2, [0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD]),
+    ],
+)
+def test_philox_gives_the_known_answers(counter, key, words):
+    assert philox.philox(counter, key) == words
+
+
+def test_dropout_keeps_an_element_whose_word_is_above_the_probability():
+    assert philox.kept(Dropout(0.65), np.arange(4)).tolist() == [False, True, True, False]

@@ -1,0 +1,130 @@
+"""`primlet replay` from end to end."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import primlet as pl
+from primlet.cli.running.workload import Timing, Workload
+from tests.support import onednn
+from tests.support.processes import run_script
+
+
+def line(dims, milliseconds, dtype="f32", engine="cpu"):
+    descs = f"src:{dtype}::blocked:ab::f0 dst:f32:a:blocked:ab::f0"
+    info = f"{engine},softmax,jit:avx2,forward_inference,{descs},,alg:softmax_accurate axis:1,{dims}"
+    return f"onednn_verbose,v1,primitive,exec,{info},{milliseconds}\n"
+
+
+@pytest.fixture
+def replay(primlet, tmp_path):
+    def run(text, options="--max-ms-per-prb=0"):
+        (tmp_path / "log").write_text(text)
+        return primlet(f"replay {options} log")
+
+    return run
+
+
+def test_calls_and_both_times_are_printed_largest_first(replay, monkeypatch):
+    monkeypatch.setattr(Workload, "timed", lambda workload, budget_ms: Timing(0.25, 0.5))
+    other = "onednn_verbose,v1,primitive,exec,cpu,matmul,brg:avx2,undef,src:f32::blocked:ab::f0,,,8x9:9x8,7\n"
+    done = replay(line("4x20", 2) + line("8x20", 1) * 3 + other * 2)
+    assert [" ".join(each.split()) for each in done.lines] == [
+        "calls logged ms our ms speed-up ran on problem",
+        "3 3.000 1.500 2.00x cpu jit:rows softmax_accurate inference 8x20 f32:ab axis:1",
+        "1 2.000 0.500 4.00x cpu jit:rows softmax_accurate inference 4x20 f32:ab axis:1",
+        "4 5.000 2.000 2.50x total of those that ran",
+        "Other primitives: 2 calls, 14.000 ms logged (matmul 2)",
+    ]
+    assert (done.status, done.err) == (0, "")
+
+
+def test_our_own_log_replays_the_same_problems(replay):
+    log = run_script(
+        """
+        import numpy as np, primlet as pl
+        x = np.random.default_rng(0).random((2, 6, 20), np.float32)
+        chain = [pl.BinaryOp("mul", x[:1]), pl.BinaryOp("select", x, condition=x > 0.5), pl.PreluOp(x[:1, :, :1])]
+        pl.softmax(x[:, ::2, ::-1], axis=1, dtype="u8", dst_scale=0.01)
+        pl.softmax(x, axis=(1, 2), post_ops=[*chain, pl.SumOp(2.0)], out=x.copy())
+        pl.softmax(x, scale=2, temperature=x[..., :1], softcap=9, bias=x[:1], mask=x > 0.5, causal=True)
+        pl.log_softmax(x, dropout=pl.Dropout(0.5, 1, mask_out=np.empty(x.shape, np.uint8)))
+        pl.softmax_backward(x, x.copy(), x=x.copy(), softcap=9)
+        pl.eltwise(x.T, "swish", alpha=1.5, post_ops=[pl.EltwiseOp("powi", 2)])
+        pl.eltwise_backward(x, x.copy(), "exp_use_dst_for_bwd")
+        pl.powi(x, 3)
+        """,
+        PRIMLET_VERBOSE="1",
+    )
+    with pl.tracing("profile_exec"):
+        done = replay(log)
+
+    def problems(text):
+        return set(re.findall(",exec,(.*),", text))
+
+    assert done.status == 0, done.out + done.err
+    assert len(problems(log)) == 8
+    assert problems(done.out) == problems(log)
+
+
+def test_a_log_from_onednn_itself(replay):
+    onednn.tags()  # which skips or fails here if oneDNN is absent
+    script = """
+        import sys
+        sys.path.append(sys.argv[1])
+        import numpy as np, primlet as pl
+        from tests.support import onednn
+        x = np.ones((2, 6, 20), np.float32)
+        for _ in range(3):
+            onednn.softmax(x[..., :9], np.uint8, 1, src_scale=2, post_ops=[pl.BinaryOp("add", x[:1, :, :9].copy())])
+        onednn.softmax_backward(x, x, 2)
+        onednn.reordered(x, "acb")
+        """
+    done = replay(run_script(script, str(Path(__file__).parents[3]), ONEDNN_VERBOSE="2", PRIMLET_VERBOSE="0"))
+    assert done.status == 0, done.out + done.err
+    assert re.search(r"^ +3 .* training 2x6x9 f32:120x20x1>u8:abc axis:1 \+src_scale \+add$", done.out, re.MULTILINE)
+    assert re.search(r"^ +1 .* backward 2x6x20 f32:abc axis:2$", done.out, re.MULTILINE)
+    assert done.out.endswith("(reorder 1)\n")
+
+
+def test_what_cannot_be_read_or_run_is_reported_beside_the_rest(replay):
+    done = replay(line("4x20", 3) + line("4x20", 2, "f4_e2m1") + line("10000000x10000000", 1) + line("4x20", 1)[:70])
+    assert done.status == 1
+    assert re.fullmatch(r"primlet: log:4: .* is it cut off\?\n", done.err)
+    assert "jit:rows" in done.lines[1]
+    assert "not run: unsupported datatype" in done.lines[2]
+    assert "not run: it needs" in done.lines[3]
+
+
+def test_gpu_lines_run_on_the_cpu_without_a_gpu_and_it_says_so(replay, monkeypatch):
+    monkeypatch.setattr(pl, "list_engines", lambda: [pl.Engine("cpu")])
+    done = replay(line("4x20", 1, engine="gpu:0"))
+    assert "there is no GPU here" in done.err
+    assert "cpu jit:rows" in done.out
+
+
+def test_the_engine_can_be_chosen(replay, engine):
+    assert f" {engine.name} " in replay(line("4x20", 1), f"--engine={engine.name} --max-ms-per-prb=0").lines[1]
+
+
+def test_a_logs_text_is_never_markup(replay):
+    done = replay(
+        line("4x20", 1).replace("softmax_accurate", "[/b]\x1b[7m") + line("4", 1).replace(",softmax,", ",[i]\a,")
+    )
+    assert r"[/b]\x1b[7m inference" in done.out
+    assert r"([i]\x07 1)" in done.out
+    assert "\x1b" not in done.out + done.err
+
+
+def test_a_missing_log_and_one_without_executions_are_refused(primlet, replay):
+    assert primlet("replay absent") == (2, "", "primlet: cannot read absent: No such file or directory\n")
+    assert "record it with ONEDNN_VERBOSE=1" in replay("loss 0.5\n").err
+
+
+def test_the_log_can_come_through_a_pipe():
+    command = [sys.executable, "-m", "primlet", "replay", "--max-ms-per-prb=0", "-"]
+    done = subprocess.run(command, input=line("4x20", 1), capture_output=True, text=True, check=True, timeout=100)
+    assert "4x20" in done.stdout

@@ -1,0 +1,124 @@
+"""Reading verbose logs."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from primlet.cli.case import Case, Scale, Step, Tensor
+from primlet.cli.reading.logs import Logged, Usage, read_log
+from tests.support.saved_files import SAVED_FORMS
+
+PLAIN = (
+    "cpu,softmax,jit:avx2,forward_training,src:f32::blocked:ab::f0 dst:f32:a:blocked:ab::f0,,alg:softmax_log axis:1,8x9"
+)
+FUSED = (
+    "gpu:1,softmax,ref:any,forward_inference,src:f16::blocked:ab:16x1:f0 dst:u8:ap:blocked:aB8b::f0,"
+    "attr-scratchpad:user attr-scales:src0:0:f32+dst:0:f32 attr-post-ops:binary_add:f32:2+eltwise_clip:0:1e+06"
+    "+binary_mul:s8:3:ba attr-novel:1,alg:softmax_accurate axis:0 novel:2,8x9"
+)
+GRADIENT = (
+    "cpu,eltwise,ref:any,backward_data,data:f32::blocked:ba::f0 diff:f32:a:blocked:ab::f0,,"
+    "alg:eltwise_relu alpha:0.25 beta:0,96x100"
+)
+REORDER = "cpu,reorder,simple:any,undef,src:f32::blocked:abcd::f0 dst:f32:p:blocked:aBcd16b::f0,,,2x19x4x3"
+CLEAN = f"""epoch 1, loss 0.5
+onednn_verbose,v1,info,cpu,runtime:OpenMP,nthr:2
+onednn_verbose,v1,primitive,create:cache_miss,{PLAIN},7
+onednn_verbose,v1,primitive,exec:check,primitive,unused primitive execution argument (1),a.cpp:1
+onednn_verbose,v1,graph,exec,cpu,100002,sdp,a;b,,in0_f32:0:strided:undef:1x2,fpm:strict,dnnl_backend,3
+onednn_verbose,v1,primitive,exec,{PLAIN},0.5
+onednn_verbose,v1,primitive,exec,{REORDER},4
+onednn_verbose,v1,primitive,exec,{FUSED},1e-02
+onednn_verbose,v1,primitive,exec,{GRADIENT},2
+"""
+PLAIN_CASE = Case(
+    "softmax", "forward_training", "softmax_log", (8, 9), (Tensor("f32", "ab"),), Tensor("f32", "ab"), axes=(1,)
+)
+
+
+@pytest.fixture
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(content):
+        (tmp_path / "log").write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_log("log")
+
+    return run
+
+
+def test_only_executions_count_and_other_primitives_are_no_errors(read):
+    log = read(CLEAN)
+    assert list(log.problems.values()) == [Usage(1, 0.5), Usage(1, 0.01), Usage(1, 2)]
+    assert (log.other_calls, log.other_milliseconds, log.errors) == ({"reorder": 1}, 4, [])
+
+
+def test_layouts_and_attributes_are_kept_and_unknown_ones_ignored(read):
+    _, (kind, fused), (_, gradient) = read(CLEAN).problems
+    assert (kind, *fused.inputs, fused.output) == ("gpu", Tensor("f16", "ab", strides=(16, 1)), Tensor("u8", "aB8b"))
+    assert fused.scales == (Scale("src", 0, 0.5), Scale("dst", 0, 0.5))
+    assert fused.post_ops == (
+        Step("add", tensors=(Tensor("f32", "abx", 2),)),
+        Step("clip", (0, 1e6)),
+        Step("mul", tensors=(Tensor("s8", "ba", 3),)),
+    )
+    assert (gradient.alg, gradient.alpha, [each.tag for each in gradient.tensors]) == ("relu", 0.25, ["ba", "ab", "ab"])
+
+
+def test_every_spelling_of_a_line_is_the_same_problem(read):
+    version_0 = PLAIN.replace("src:", "src_").replace("dst:", "dst_")
+    lines = [
+        f"primlet_verbose,v1,primitive,exec,{PLAIN},1",
+        f"onednn_verbose,v1,1798219073562.349121,primitive,exec,{PLAIN.replace('jit:avx2', 'ref:any')},1",
+        f"[rank 0] INFO onednn_verbose,v1,primitive,exec,{PLAIN},1",
+        f"onednn_verbose,primitive,exec,{version_0},1",
+        f"onednn_verbose,exec,{version_0.replace('::f0', ':f0')},1",
+        f"onednn_verbose,v1,primitive,exec,{PLAIN}",
+    ]
+    assert read("\n".join(lines) + "\n").problems == {Logged("cpu", PLAIN_CASE): Usage(6, 5)}
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_every_saved_form_gives_the_clean_files_result(read, form):
+    assert read(SAVED_FORMS[form](CLEAN)) == read(CLEAN)
+
+
+def test_a_line_cut_anywhere_before_its_time_is_an_error_and_never_another_problem(read):
+    for length in range(len(FUSED) + 2):
+        log = read(f"{CLEAN}onednn_verbose,v1,primitive,exec,{(FUSED + ',')[:length]}")
+        (error,) = log.errors
+        assert error.startswith("log:10: ")
+        assert error.endswith("is it cut off?")
+        assert log.problems == read(CLEAN).problems
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("8x9", "8x*", "is not a shape"),
+        (",0.5", ",fast", "'fast' is not a number"),
+        (",0.5", ",-1", "is not a time"),
+        (" axis:1", "", "is not of the form alg:NAME axis:N"),
+        (" dst:f32:a:blocked:ab::f0", "", "describes src, dst"),
+        ("src:f32::blocked:ab::f0", "src", "is not a memory descriptor"),
+        (",,", ",attr-post-ops:dw:k3s1p1,", "'dw' is not a post-op"),
+    ],
+)
+def test_a_damaged_line_is_an_error_with_its_file_line_and_cause(read, old, new, cause):
+    (error,) = read(f"\nonednn_verbose,v1,primitive,exec,{PLAIN},0.5\n".replace(old, new)).errors
+    assert error.startswith("log:2: ")
+    assert cause in error
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from([PLAIN, FUSED, GRADIENT]),
+    st.lists(
+        st.tuples(st.integers(0, 300), st.integers(0, 9), st.text(":,+x-_ 019a", max_size=3) | st.text(max_size=2))
+    ),
+)
+def test_any_damage_to_a_line_is_read_or_reported(read, info, edits):
+    for start, length, text in edits[:3]:
+        info = info[:start] + text + info[start + length :]
+    log = read(f"onednn_verbose,v1,primitive,exec,{info},1\n")
+    assert len(log.problems) + log.other_calls.total() + len(log.errors) == 1
