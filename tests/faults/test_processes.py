@@ -36,6 +36,31 @@ queue_work()
     assert child == "True" if engine.device.engine == "cpu" else "fork" in child and "spawn" in child
 
 
+@pytest.mark.engines("cpu")
+def test_a_child_forked_while_other_threads_compile_can_compile_too(engine):
+    script = """
+def create():
+    for length in range(1, 1 << 20):
+        if is_over.is_set():
+            return
+        pl.softmax(np.zeros((3, length), np.float32))
+
+is_over, statuses = threading.Event(), []
+threads = [threading.Thread(target=create) for _ in range(2)]
+sys.setswitchinterval(1e-5)
+for thread in threads:
+    thread.start()
+for _ in range(12):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        os._exit(not is_right(64))
+    statuses.append(os.waitpid(child, 0)[1])
+is_over.set()
+print(set(statuses), is_right(64))
+"""
+    assert run_script(PRELUDE + script, engine.name, PRIMLET_CACHE_LIMIT_MB="0") == "{0} True\n"
+
+
 def test_a_spawned_worker_runs_on_an_engine_that_its_parent_uses(engine):
     script = """
 import multiprocessing

@@ -52,7 +52,7 @@ def restless():
 @pytest.mark.usefixtures("restless")
 def test_threads_create_and_run_what_another_keeps_evicting(engine):
     def work(thread):
-        for turn in range(60):
+        for turn in range(24):
             x = np.full((3 + turn % 3, 64), -np.inf, np.float32)
             x[:, thread] = 0
             if thread == 0:

@@ -44,7 +44,7 @@ class cached_property(Generic[_Result]):
     def __get__(self, instance: Any, owner: type | None = None) -> _Result:
         if instance is None:
             return self  # type: ignore[return-value]
-        value: _Result = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
         return value
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Iterator
-from functools import cached_property
 from typing import Any, TypeAlias
 
 from primlet.core.attr import AttrMask
 from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import Rejection
+from primlet.core.once import cached_property
 from primlet.core.plan import Plan
 from primlet.pd.passes import Pass
 from primlet.pd.problems.problem import Problem

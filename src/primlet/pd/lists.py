@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from primlet.core.once import once
 from primlet.pd.implementation import Implementation
 
 
+@once()
 def implementations(kind: str, engine: str) -> tuple[type[Implementation], ...]:
     if engine == "cpu":
         from primlet.pd.cpu.lists import IMPLEMENTATIONS

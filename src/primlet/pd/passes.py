@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.once import cached_property
 from primlet.core.plan import Launch, Parameter, Plan, Source
 from primlet.kernels.formulas.steps import is_counter
 from primlet.kernels.program import Program

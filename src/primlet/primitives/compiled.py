@@ -9,10 +9,10 @@ import time
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 from primlet.core.errors import InvalidArgumentError
+from primlet.core.once import cached_property
 from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Executable
 from primlet.pd.primitive_desc import PrimitiveDesc

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
 
 from primlet.core.format_tags import Block
+from primlet.core.once import cached_property
 from primlet.core.plan import KernelSpec, Launch, Plan
 from primlet.kernels.ref.blocks import Layouts
 from primlet.kernels.ref.kernels import Reference, reference

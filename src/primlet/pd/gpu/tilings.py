@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import gcd
 
 from primlet.core.data_types import DataType
+from primlet.core.once import cached_property
 from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.kernels.formulas.dropout import Drop
 from primlet.kernels.gpu.operands import Access

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from math import inf
 
 from primlet.core.algorithms import PropKind
@@ -14,6 +13,7 @@ from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError, UnimplementedError, is_one_of
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.once import cached_property
 from primlet.core.plan import Source
 from primlet.core.post_ops import real_number
 from primlet.kernels.formulas import cross_entropy as steps

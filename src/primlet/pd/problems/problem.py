@@ -6,7 +6,6 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import ClassVar
 
 from primlet.core.algorithms import PropKind
@@ -17,6 +16,7 @@ from primlet.core.device_info import DeviceInfo
 from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.format_tags import LETTERS
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.once import cached_property
 from primlet.core.plan import WORKSPACE, Parameter, Source
 from primlet.core.pre_ops import pre_op_scalars
 from primlet.core.vector_ops import CACHE_LINE
