@@ -111,3 +111,11 @@ class LogitGradient:
         if self.terms.is_smoothed:
             pull = math.fma(at.read("class pull"), at.read("weight") if self.terms.is_weighted else 1.0, pull)
         return math.where(slope == 0.0, 0.0, probability * slope) - pull  # an ignored row may hold anything
+
+
+@dataclass(frozen=True)
+class ZeroIgnored:
+    """For after the pre-ops whose slope comes from the row itself, and so may be NaN."""
+
+    def __call__(self, math: Math, at: Element, gradient: Value) -> Value:
+        return math.where(at.integer("labels") == at.call["ignore_index"], 0.0, gradient)

@@ -138,6 +138,8 @@ class CrossEntropyProblem(RowProblem):
 
         used |= self._named("slope") | self._per_row("labels") | {steps.CLASS: self._along_classes(DataType.U8, 1)}
         after = Recipe((steps.LogitGradient(terms),), used) + self._gradient
+        if self.attr.pre_ops.softcap or "temperature" in self.tensors:
+            after += Recipe((steps.ZeroIgnored(),), {}, {"ignore_index": self.loss.ignore_index})
         src, diff_src = self._named("src"), self._named("diff_src")
         yield self._pass(Program(Action.SOFTMAX), src, diff_src, self.axes, before=self._logits, after=after)
 
