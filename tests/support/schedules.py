@@ -1,9 +1,11 @@
 """Shapes that reach each of an engine's kernels. They are found by dispatch, so they follow any tuning."""
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
 
 import primlet as pl
+from tests.support.devices import configured_as
 from tests.support.runner import EVERY, check, descriptor, plan_of, require_types
 
 SCHEDULES = ("rows", "long-streamed", "long-split", "columns-resident", "columns-streamed", "columns-split", "ref")
@@ -32,6 +34,12 @@ def dense_descriptor(engine, impl, shape, mode, dtype="f32"):
 
 
 @functools.cache
+def _with_one_compute_unit(engine):
+    """A whole GPU would split all but a huge tensor's rows, to keep busy."""
+    return configured_as(engine, replace(engine.device, compute_units=1))
+
+
+@functools.cache
 def site_of(engine, schedule, mode, dtype="f32"):
     """Rows have odd lengths, the last work-group is partly empty, and a kernel that loops takes three steps or more."""
     require_types(engine, dtype)
@@ -41,6 +49,8 @@ def site_of(engine, schedule, mode, dtype="f32"):
     impl = f":{strategy}"
     if variant in ("", "resident"):
         return Site(engine, impl, _HOST_SHAPES[schedule])
+    if variant == "streamed" and engine.device.kind == "gpu":
+        engine = _with_one_compute_unit(engine)
 
     def shape():
         return (2, length, 4 * count) if strategy == "columns" else (count, length)
