@@ -29,6 +29,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "full: runs only with --full")
     config.addinivalue_line("markers", "engines(*families): the `engine` fixture takes only these families")
     config.addinivalue_line("markers", "every_isa: `engine` also takes the cpu at each weaker instruction set")
+    config.addinivalue_line("markers", "full_on_gpus: `engine` takes sycl and cuda only with --full, to spare compiles")
     if "PRIMLET_CACHE_DIR" not in os.environ:  # xdist's workers inherit it
         os.environ["PRIMLET_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="primlet-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -67,7 +68,15 @@ def _runs_at_every_isa(metafunc):
     return metafunc.definition.get_closest_marker("every_isa") is not None
 
 
+def _waits_for_full(item):
+    if item.get_closest_marker("full_on_gpus"):
+        engine = item.callspec.params["engine"]
+        if isinstance(engine, pl.Engine) and engine.device.engine != "cpu":
+            return True
+    return item.get_closest_marker("full") is not None
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=[item for item in items if _waits_for_full(item)])
+        items[:] = [item for item in items if not _waits_for_full(item)]

@@ -30,17 +30,18 @@ class Oracle:
         self.u, self.tiny, self.largest = (self.wide(each) for each in (info.eps, info.smallest_normal, info.max))
         self.floor = 64 * self.tiny  # 2^-120 in f32
 
-    def forward(self, x, axis, alg):
+    def forward(self, x, axis, alg, slack=0):
+        """`slack` is what the pre-ops add inside the bracket."""
         x = exactly(x, self.wide)
         shifted = x - x.max(axis, keepdims=True)
         total = _sum(np.exp(shifted), axis)
         if alg == LOG:
             result = shifted - np.log(total)
-            return self._around(result, (64 + 2 * abs(result)) * self.u)
+            return self._around(result, (64 + 2 * abs(result) + slack) * self.u)
         result = np.exp(shifted) / total
         if alg == INF_AS_ZERO:
             result = np.where((x == -np.inf).all(axis, keepdims=True), 0, result)
-        low, high, allows_nan = self._around(result, (64 + 2 * abs(shifted)) * self.u * result)
+        low, high, allows_nan = self._around(result, (64 + 2 * abs(shifted) + slack) * self.u * result)
         underflows = (result < self.floor) & (x > -np.inf)
         return Interval(
             np.where(underflows, 0, low), np.where(underflows, np.maximum(high, self.floor), high), allows_nan

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from tests.support import oracle
+from tests.support import oracle, row_oracle
+from tests.support.row_calls import labels_for
 from tests.support.samples import noise
 
 pytestmark = pytest.mark.engines("cuda")
@@ -144,6 +145,21 @@ def test_a_captured_graph_replays_on_new_data(torch, values, is_logging, caplog)
         x.copy_(torch.from_numpy(data))
         graph.replay()
         assert_softmax(y.cpu().numpy(), data)
+
+
+@pytest.mark.parametrize("values", [X, noise((3, 128256)), LONG], ids=["rows", "vocabulary", "scratch memory"])
+def test_a_captured_training_step_replays_on_new_logits_and_labels(torch, values):
+    x, graph = torch.zeros(values.shape, device="cuda"), torch.cuda.CUDAGraph()
+    labels = torch.zeros(len(values), dtype=torch.int64, device="cuda")
+    with torch.cuda.graph(graph):
+        loss = pl.cross_entropy(x, labels)
+        pl.cross_entropy_backward(x, labels, 1.0, out=x)
+    for data, classes in (values, labels_for(values)), (-values, labels_for(values) // 2):
+        x.copy_(torch.from_numpy(data))
+        labels.copy_(torch.from_numpy(classes))
+        graph.replay()
+        row_oracle.assert_result(loss.cpu().numpy(), pl.cross_entropy, data, classes)
+        row_oracle.assert_result(x.cpu().numpy(), pl.cross_entropy_backward, data, classes, 1.0)
 
 
 def test_a_thread_without_a_context_can_call(torch):

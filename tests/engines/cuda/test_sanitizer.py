@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from tests.support import oracle
+from tests.support import oracle, row_oracle
+from tests.support.row_calls import ATTENTION, backward_call, labels_for, pre_ops_for
 from tests.support.runner import descriptor
-from tests.support.samples import BACKWARD, FORWARD
+from tests.support.samples import BACKWARD, FORWARD, noise
 from tests.support.schedules import SCHEDULES, site_of
 
 pytestmark = pytest.mark.engines("cuda")
@@ -27,7 +28,7 @@ def at_end_of_allocation(engine, array, offset):
 @pytest.mark.parametrize("mode", [FORWARD, BACKWARD], ids=str)
 @pytest.mark.parametrize("family", [*SCHEDULES, *ROW_SHAPES])
 def test_exact_allocations(engine, family, mode):
-    _, impl, shape = (
+    engine, impl, shape = (
         (engine, ":rows", ROW_SHAPES[family]) if family in ROW_SHAPES else site_of(engine, family, mode, "bf16")
     )
     inputs = mode.inputs(shape, 1, "bf16")
@@ -41,11 +42,66 @@ def test_exact_allocations(engine, family, mode):
         oracle.assert_within(output.numpy(), interval, pd.impl_name)
 
 
+def attention(x):
+    return pl.softmax, [x], pre_ops_for(x, ATTENTION)
+
+
+def attention_backward(x):
+    pre_ops = pre_ops_for(x, ATTENTION)
+    function, *inputs = backward_call(pl.softmax, x, **pre_ops)
+    return function, inputs, pre_ops | {"diff_bias": np.zeros_like(x[:1])}
+
+
+def logsumexp(x):
+    return pl.logsumexp, [x], pre_ops_for(x)
+
+
+def loss(x):
+    """A label far out of range would show as a stray read of the logits or of the weights."""
+    labels = labels_for(x)
+    labels[1] = 2**33
+    options = {"weight": 1 + abs(noise(x.shape[-1])), "label_smoothing": 0.1, "reduction": "none"}
+    return pl.cross_entropy, [x, labels], options
+
+
+def loss_backward(x):
+    _, inputs, options = loss(x)
+    return pl.cross_entropy_backward, [*inputs, noise(len(x))], options
+
+
+@pytest.mark.parametrize("call", [attention, attention_backward, logsumexp, loss, loss_backward])
+@pytest.mark.parametrize(
+    "shape",
+    [(9, 1001), *(pytest.param(each, marks=pytest.mark.full) for each in [(301, 21), (3, 50257), (3, 600_001)])],
+    ids=str,
+)
+def test_exact_allocations_for_fused_rows(engine, shape, call):
+    function, inputs, options = call(noise(shape, "bf16"))
+    types = dict.fromkeys(("out", "diff_bias"), inputs[0].dtype)
+    intervals = row_oracle.expected(function, *inputs, types=types, **options)
+    options |= {name: np.full(each.low.shape, -7, types[name]) for name, each in intervals.items()}
+    placed = {name: at_end_of_allocation(engine, each, 0) for name, each in options.items() if np.ndim(each)}
+    function(*(at_end_of_allocation(engine, each, 0) for each in inputs), **options | placed)
+    for name, interval in intervals.items():
+        oracle.assert_within(placed[name].numpy(), interval, name)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer_finds_nothing(engine, tool):
     sanitizer = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not on the PATH")
-    tests = [sys.executable, "-m", "pytest", "-q", f"{__file__}::test_exact_allocations", "--engine", engine.name]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        __file__,
+        "-k",
+        "exact_allocations",
+        "--full",
+        "--engine",
+        engine.name,
+    ]
     options = ["--tool", tool, "--target-processes", "application-only", "--error-exitcode", "9"]
     finished = subprocess.run([sanitizer, *options, *tests], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout[-4000:]
