@@ -6,6 +6,7 @@ import argparse
 import random
 import re
 import time
+import timeit
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,7 @@ _GROWN = {
     "more columns": ((1000, 16384), (1000, 163840), 0),
     "longer columns": ((16384, 1000), (163840, 1000), 0),
 }
-"""The smaller of each pair is 64 MB, so that a processor's last cache does not flatter it."""
+"""The smaller of each pair is 64 MB. A large last cache still favours it, so NumPy's copy is timed too."""
 
 
 class Pass(NamedTuple):
@@ -62,7 +63,12 @@ def one_call(engine: pl.Engine, shape: tuple[int, ...], axis: int) -> tuple[floa
         seconds.append(time.perf_counter() - started)
     extra_bytes = _status_bytes("VmHWM") - before
     _require_uniform(y, axis)
-    return min(seconds), extra_bytes
+    return min(seconds), max(extra_bytes, 0)
+
+
+def copy_seconds(count: int) -> float:
+    x, y = np.ones((2, count), np.float32)
+    return min(timeit.repeat(lambda: np.copyto(y, x), number=1, repeat=5))
 
 
 def _zeros(shape: tuple[int, ...], engine: pl.Engine) -> pl.Memory:
@@ -97,6 +103,7 @@ def main() -> None:
         for calls, seconds, resident_bytes in many_calls(engine):
             print(f"{calls:9} calls {seconds:7.1f} s {resident_bytes / 2**20:8.1f} MB resident", flush=True)
         return
+    print(f"{'a NumPy copy':15} {copy_seconds(160_000_000) / copy_seconds(16_000_000):4.1f} times")
     for name, (*shapes, axis) in _GROWN.items():
         (small, small_bytes), (large, large_bytes) = (one_call(engine, shape, axis) for shape in shapes)
         print(

@@ -71,6 +71,7 @@ def test_the_reference_needs_no_more_memory_for_a_larger_tensor(shape):
 
 
 @pytest.mark.full
+@pytest.mark.engines("cpu")
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_memory_levels_off_over_a_million_calls_on_ten_thousand_shapes(engine, pytestconfig):
     script = """
