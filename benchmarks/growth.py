@@ -25,7 +25,7 @@ _GROWN = {
     "more columns": ((1000, 16384), (1000, 163840), 0),
     "longer columns": ((16384, 1000), (163840, 1000), 0),
 }
-"""The smaller of each pair is 64 MB. A large last cache still favours it, so NumPy's copy is timed too."""
+"""The smaller of each pair is 64 MB, which is more than most processors' last cache holds."""
 
 
 class Pass(NamedTuple):
