@@ -14,6 +14,8 @@ from primlet.core.data_types import DataType
 from primlet.core.ops import Math, Value
 
 CACHE_LINE = 64
+STREAM_BYTES = 16
+"""NumPy aligns its arrays to no more, and wider streaming stores are barely faster."""
 
 SHARE_FIELDS = ("first_unit", "stop_unit", "member", "members", "scratch", "team_scratch")
 """What a kernel's `call` holds besides its parameters, in the order of `Share` in native/team.h.
@@ -66,6 +68,13 @@ class VectorOps(Math, Protocol):
         """Adjacent elements, as `dtype.carrier`."""
 
     def store(self, address: Value, value: Value) -> None: ...
+
+    def stream(self, address: Value, value: Value) -> None:
+        """Store past the caches, without first reading the line. The address is a multiple of `STREAM_BYTES`, as is the
+        value's size."""
+
+    def finish_streams(self) -> None:
+        """Other threads may not see what was streamed before this."""
 
     def prefetch(self, address: Value, level: int) -> None:
         """Ask for a line in the first or second cache. It is a hint, so any address will do."""

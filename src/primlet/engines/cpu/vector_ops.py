@@ -10,11 +10,11 @@ from llvmlite import ir
 from primlet.core.data_types import DataType
 from primlet.core.ops import Value
 from primlet.core.plan import KernelSpec
-from primlet.core.vector_ops import SHARE_FIELDS
+from primlet.core.vector_ops import SHARE_FIELDS, STREAM_BYTES
 from primlet.engines.codegen.memory import WORD
 from primlet.engines.codegen.values import Traced, llvm_type
 from primlet.engines.cpu.isa import Isa
-from primlet.engines.cpu.vector_math import VectorMath, vector_type
+from primlet.engines.cpu.vector_math import VectorMath, lanes_of, vector_type
 
 _INDEX = DataType.S64
 _BYTES = ir.IntType(8).as_pointer()
@@ -87,6 +87,16 @@ class TracedVectorOps(VectorMath):
 
     def store(self, address: Traced, value: Traced) -> None:
         self.builder.store(value.node, self._pointer(address, value.node.type.as_pointer()), align=1)
+
+    def stream(self, address: Traced, value: Traced) -> None:
+        for index, piece in enumerate(self.split(value, lanes_of(value) * value.dtype.size // STREAM_BYTES)):
+            pointer = self._pointer(address + index * STREAM_BYTES, piece.node.type.as_pointer())
+            store = self.builder.store(piece.node, pointer, align=STREAM_BYTES)
+            store.set_metadata("nontemporal", self.builder.module.add_metadata([WORD(1)]))
+
+    def finish_streams(self) -> None:
+        if self._isa.architecture == "x86_64":  # elsewhere they are ordered like any other store
+            self.call("llvm.x86.sse.sfence", ir.VoidType(), [])
 
     def prefetch(self, address: Traced, level: int) -> None:
         for_reading, locality, as_data = WORD(0), WORD(4 - level), WORD(1)

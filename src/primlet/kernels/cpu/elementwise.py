@@ -7,10 +7,11 @@ neighbours lie in the other direction, is loaded in that direction and transpose
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from primlet.core.ops import Call, Value
-from primlet.core.vector_ops import CACHE_LINE, VectorOps
+from primlet.core.vector_ops import CACHE_LINE, STREAM_BYTES, VectorOps
 from primlet.kernels.cpu.layout import Operand
 from primlet.kernels.cpu.strip import Strip, extent_of
 from primlet.kernels.formulas.conversions import narrow, widen
@@ -30,6 +31,8 @@ class Elementwise:
     height: int = 1
     """How many lines are done at once."""
     crossed: tuple[str, ...] = ()
+    streams: bool = False
+    """Whether the output goes past the caches, where its address allows that."""
 
 
 def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None]:
@@ -60,14 +63,28 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
         for line, stored in done:
             line.store(output.name, stored)
 
+    def store_wide(strip: Strip, done: Sequence[tuple[Strip, Value]]) -> None:
+        address = strip.addresses[output.name]
+        through_caches: AbstractContextManager[None] = nullcontext()
+        if constants.streams:
+            streams = address % STREAM_BYTES == 0
+            for operand in constants.inputs:  # in place, the line has been read anyway
+                streams &= address != strip.addresses[operand.name]
+            with ops.when(streams):
+                ops.stream(address, done[0][1])
+            through_caches = ops.when(~streams)
+        with through_caches:
+            strip.prefetch([output])
+            store(done)
+
     def run_lines(left: Strip, height: int, start: Value, stop: Value) -> None:
         # The last vector steps back over the one before. It is loaded first and stored last, so this can run in place.
         last, wide = results(left.moved(along, stop - lanes, lanes), height), lanes * constants.unroll
         if constants.unroll > 1:
             with ops.loop(start, stop - wide, wide) as position:
                 strip = left.moved(along, position, wide)
-                strip.prefetch([*constants.inputs, output])
-                store(results(strip, height))
+                strip.prefetch(constants.inputs)
+                store_wide(strip, results(strip, height))
             start = stop - 1 - (stop - 1 - start) % wide
         with ops.loop(start, stop - lanes, lanes) as position:
             store(results(left.moved(along, position, lanes), height))
@@ -92,6 +109,8 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
                 with ops.loop(top, stop, height) as line:
                     run_lines(plane.moved(down, line), height, *span)
                 top = stop
+        if constants.streams:
+            ops.finish_streams()
 
     return kernel
 

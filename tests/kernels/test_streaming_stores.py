@@ -1,0 +1,43 @@
+"""The CPU's elementwise kernel stores a large output past the caches, if its address allows that."""
+
+import numpy as np
+import pytest
+
+import primlet as pl
+from primlet.pd.cpu.strips import LEAST_STREAMED_BYTES
+from tests.support.runner import plan_of
+
+pytestmark = pytest.mark.engines("cpu")
+GUARD = 77
+
+
+def streams(engine, elements, attr=None):
+    desc = pl.MemoryDesc((elements,), "f32")
+    return plan_of(pl.Binary.pd(engine, desc, desc, desc, alg="add", attr=attr)).launches[0].kernel.constants.streams
+
+
+def test_only_a_large_output_that_is_not_read_is_streamed(engine):
+    least = LEAST_STREAMED_BYTES // 4
+    assert streams(engine, least)
+    assert not streams(engine, least - 1)
+    assert not streams(engine, least, pl.Attr(post_ops=[pl.SumOp(1.0)]))
+
+
+@pytest.mark.every_isa
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_rows_at_every_alignment_are_written_and_nothing_between_them(engine, dtype):
+    length = 9001
+    rows = LEAST_STREAMED_BYTES // np.dtype(dtype).itemsize // length + 1
+    column, row = np.arange(rows, dtype=dtype)[:, None], (np.arange(length) % 61).astype(dtype)
+    x, block = np.broadcast_to(column, (rows, length)), np.full((rows, length + 2), GUARD, dtype)
+    pl.binary(x, row, "max", out=block[:, 1:-1], engine=engine, impl="jit")
+    bits = f"u{block.itemsize}"  # which orders these numbers as their own type does, and faster
+    assert (block.view(bits)[:, 1:-1] == np.maximum(column.view(bits), row.view(bits))).all()
+    assert (block[:, [0, -1]] == GUARD).all()
+
+
+def test_a_large_tensor_in_place(engine):
+    x = np.arange(LEAST_STREAMED_BYTES // 4 + 5, dtype=np.float32)
+    expected = 2 * x
+    pl.eltwise(x, "linear", alpha=2, beta=0, out=x, engine=engine, impl="jit")
+    assert (x == expected).all()
