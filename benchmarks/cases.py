@@ -73,7 +73,7 @@ _CPU_SHAPES = [
 """A sample of every kind, for the cpu engine's geometric means."""
 
 FUNCTIONS = [
-    *map(Eltwise, ("relu", "tanh", "logistic", "exp", "log", "sqrt", "abs", "square", "round")),
+    *map(Eltwise, ("relu", "tanh", "logistic", "exp", "log", "sqrt", "abs", "square")),
     *map(Eltwise, ("mish", "gelu_erf", "gelu_tanh")),
     *(Eltwise(name, 1.0) for name in ("elu", "soft_relu", "swish")),
     *(Eltwise(name, 1 / 6, 0.5) for name in ("linear", "hardsigmoid", "hardswish")),
@@ -82,11 +82,8 @@ FUNCTIONS = [
     Eltwise("threshold", 0.5, -1.0),
     *(Eltwise("powi", n) for n in (3, -2)),
 ]
-_GRADIENTS = [
-    *(case for case in FUNCTIONS if case.function != "round"),
-    *(Eltwise(f"{name}_use_dst_for_bwd") for name in ("tanh", "logistic", "exp")),
-]
 _MASKS = ("none", "padding", "causal", "padding and causal")
+_GRADIENTS = [*FUNCTIONS, *(Eltwise(f"{name}_use_dst_for_bwd") for name in ("tanh", "logistic", "exp"))]
 _CONVERSIONS = (("f32", "bf16"), ("bf16", "f32"), ("f32", "f16"), ("f16", "f32"), ("f32", "s8"), ("s8", "f32"))
 
 
@@ -102,7 +99,10 @@ def _elementwise_suites(prefix: str, elements: int, dtypes: Sequence[str]) -> di
         ("add", matrix, matrix),
     ]
     suites: dict[str, Sequence[Case]] = {
-        "eltwise": [replace(case, shape=matrix, dtype=dtype) for dtype in dtypes for case in FUNCTIONS],
+        "eltwise": [
+            *(replace(case, shape=matrix, dtype=dtype) for dtype in dtypes for case in FUNCTIONS),
+            Eltwise("round", shape=matrix),  # which takes no narrower type
+        ],
         "eltwise-backward": [
             replace(case, shape=matrix, dtype=dtype, backward=True) for dtype in dtypes for case in _GRADIENTS
         ],

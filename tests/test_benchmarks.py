@@ -1,0 +1,39 @@
+"""Each kind of benchmark runs at a small size, where it checks every contender's result."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import primlet as pl
+from benchmarks import host_clock
+from benchmarks.cases import SUITES
+from benchmarks.operations.binary import Binary
+from benchmarks.operations.reorder import Reorder
+from benchmarks.operations.softmax import Softmax
+from benchmarks.workload import OURS, check
+from tests.support.optional import import_peer
+
+ELTWISE = [case for case in (*SUITES["cpu-eltwise"], *SUITES["cpu-eltwise-backward"]) if case.dtype == "f32"]
+CASES = [
+    *(replace(case, shape=(3, 200)) for case in ELTWISE),
+    Binary("div", (3, 200), (3, 1), "bf16"),
+    Reorder((3, 200), "f32", "s8"),
+    Reorder((2, 5, 6, 7), "f32", "f32", to_channels_last=True),
+    Softmax((3, 200), quantise_to="u8"),
+    Softmax((3, 20, 10), axis=1, backward=True),
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_case_is_timed(case):
+    import_peer("torch")
+    timing = host_clock.measure(case, pl.Engine("cpu"), rounds=1, pace=1000, without=())
+    assert timing.impl_name.startswith("jit")
+    assert timing.bandwidth(OURS) > 0
+
+
+def test_a_wrong_result_stops_the_benchmark():
+    a, b = np.ones((2, 4)), np.ones((2, 1))
+    with pytest.raises(RuntimeError, match="torch is wrong for add f32 2x4 with 2x1"):
+        check(Binary("add", a.shape, b.shape), "torch", [a, b], a + b + 0.001)
