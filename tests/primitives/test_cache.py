@@ -127,3 +127,15 @@ def test_the_first_variable_that_is_set_gives_the_capacity(
     for library, value in {"PRIMLET": primlet, "ONEDNN": onednn, "DNNL": dnnl}.items():
         monkeypatch.setenv(f"{library}_PRIMITIVE_CACHE_CAPACITY", value)
     assert (type(primitive_cache)().capacity, len(recwarn)) == (capacity, warning_count)
+
+
+def test_parameters_that_differ_only_in_the_sign_of_zero_get_primitives_of_their_own():
+    x = -np.ones(3, "f4")
+    for v in 0.0, -0.0, 0, np.float32(-0.0):
+        fused = pl.eltwise(x, "abs", post_ops=[pl.EltwiseOp("threshold", 2, v)])
+        assert np.signbit([pl.threshold(x, 0, v), fused]).tolist() == [[np.signbit(v)] * 3] * 2
+
+
+def test_a_threshold_may_fill_with_nan_and_is_cached_all_the_same():
+    np.testing.assert_array_equal(pl.threshold([-1.0, 1.0], 0, np.nan), [np.nan, 1])
+    assert len({pl.EltwiseOp("threshold", 0, float("nan")) for _ in range(2)}) == 1

@@ -44,14 +44,17 @@ class EltwiseOp:
     """v = f(v; alpha, beta), where `alg` names f. A function that uses `alpha` or `beta` requires it, except relu."""
 
     alg: str
-    alpha: float | None = None
-    beta: float | None = None
+    alpha: float | None = field(default=None, compare=False)
+    beta: float | None = field(default=None, compare=False)
+    _exactly: str = field(init=False, repr=False)
+    """What compares in their place: as floats, -0.0 would equal 0.0, and NaN would not equal itself."""
 
     def __post_init__(self) -> None:
         vars(self)["alg"] = short_name(self.alg, "eltwise_")
         for name in ("alpha", "beta"):
             if vars(self)[name] is not None:
                 vars(self)[name] = real_number(name, vars(self)[name])
+        vars(self)["_exactly"] = f"{self.alpha} {self.beta}"
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ class Eltwise:
     """Whether `backward` takes the forward result in place of `s`."""
     rule: str = ""
     obeys_rule: Callable[[float, float], bool] = lambda alpha, beta: True
+    takes_nan: bool = False
+    """Whether a parameter may be NaN, because it is only compared or copied."""
     fixes: Callable[[float, float], Mapping[str, float]] = lambda alpha, beta: {}
     """The parameters to compile in. They reach both formulas as Python numbers, and the others as values."""
 
@@ -220,7 +222,7 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where((s > alpha) & (s < beta), g, 0.0)
 
 
-@_eltwise()
+@_eltwise(takes_nan=True)
 def threshold(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where(s <= alpha, beta, s)
 
@@ -230,7 +232,7 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where(s <= alpha, 0.0, g)
 
 
-@_eltwise()
+@_eltwise(takes_nan=True)
 def threshold_strict(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where(s > alpha, s, beta)
 

@@ -58,7 +58,8 @@ class AddOld:
 
 
 def activation(op: EltwiseOp, prefix: str = "", gradient: str | None = None) -> Recipe:
-    function, given = ELTWISE[op.alg], {"alpha": op.alpha or 0.0, "beta": op.beta or 0.0}
+    function = ELTWISE[op.alg]
+    given = {name: 0.0 if value is None else value for name, value in (("alpha", op.alpha), ("beta", op.beta))}
     fixed = function.fixes(*given.values())
     numbers = {prefix + name: given[name] for name in function.parameters if name not in fixed}
     parameters = tuple(fixed.get(name, prefix + name) for name in function.parameters)

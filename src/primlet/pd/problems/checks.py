@@ -112,7 +112,7 @@ def check_eltwise(kind: str, op: EltwiseOp) -> None:
     detail = f"{op.alg} needs {function.rule or 'numbers'}, and got alpha={alpha}, beta={beta}"
     require(
         kind,
-        function.obeys_rule(alpha, beta) and not isnan(alpha) and not isnan(beta),
+        function.obeys_rule(alpha, beta) and (function.takes_nan or not (isnan(alpha) or isnan(beta))),
         Reason.ALPHA_BETA,
         detail,
     )

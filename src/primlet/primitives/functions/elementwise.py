@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import copysign
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,12 @@ class _Reorder(Operation):
 
 _ELTWISE, _ELTWISE_BACKWARD, _REORDER = _Eltwise(), _EltwiseBackward(), _Reorder()
 _BINARY, _BINARY_LIKE_SECOND = _Binary(model_place=0), _Binary(model_place=1)
+_FLOATS = float, np.floating
+
+
+def _signs(alpha: Any, beta: Any) -> tuple[float, float]:
+    """As a key, -0.0 equals 0.0."""
+    return isinstance(alpha, _FLOATS) and copysign(1, alpha), isinstance(beta, _FLOATS) and copysign(1, beta)
 
 
 def eltwise(
@@ -112,7 +119,7 @@ def eltwise(
     A function that uses `alpha` or `beta` requires it, except relu. Integers take only relu, linear and clip. `out` may
     be `x`, and the last five options are those of `softmax`.
     """
-    settings = _ELTWISE, (alg, alpha, beta), dtype, engine, impl, stream, None
+    settings = _ELTWISE, (alg, alpha, beta), dtype, engine, impl, stream, _signs(alpha, beta)
     return run(settings, (x,), out, extras_of(dropout=dropout, post_ops=post_ops))
 
 
@@ -133,7 +140,8 @@ def eltwise_backward(
 
     `dy` broadcasts to the shape of `x`, and `out` may be either.
     """
-    return run((_ELTWISE_BACKWARD, (alg, alpha, beta), dtype, engine, impl, stream, None), (x, dy), out, NO_EXTRAS)
+    settings = _ELTWISE_BACKWARD, (alg, alpha, beta), dtype, engine, impl, stream, _signs(alpha, beta)
+    return run(settings, (x, dy), out, NO_EXTRAS)
 
 
 def threshold(
