@@ -30,16 +30,24 @@ def _check(status: int) -> None:
 
 
 def softmax(shape: tuple[int, ...], axis: int, dtype: str, *, backward: bool) -> Callable[..., None]:
-    """Takes (*inputs, output), and runs on the default stream."""
-    (library, handle), layout = _library(), c_void_p()
+    """The accurate softmax along one axis, as `nchw_softmax` gives it."""
     outer, inner = prod(shape[:axis]), prod(shape[axis + 1 :])
+    mode = _INSTANCE if inner == 1 else _CHANNEL
+    return nchw_softmax((outer, shape[axis], inner, 1), dtype, _ACCURATE, mode, 1, 0, backward=backward)
+
+
+def nchw_softmax(
+    shape: tuple[int, ...], dtype: str, algorithm: int, mode: int, alpha: float, beta: float, *, backward: bool
+) -> Callable[..., None]:
+    """Takes contiguous (*inputs, output), and runs on the default stream."""
+    (library, handle), layout = _library(), c_void_p()
     _check(library.cudnnCreateTensorDescriptor(byref(layout)))
-    _check(library.cudnnSetTensor4dDescriptor(layout, _NCHW, _TYPES[dtype], outer, shape[axis], inner, 1))
+    _check(library.cudnnSetTensor4dDescriptor(layout, _NCHW, _TYPES[dtype], *shape))
     function = library.cudnnSoftmaxBackward if backward else library.cudnnSoftmaxForward
-    mode, one, zero = _INSTANCE if inner == 1 else _CHANNEL, byref(c_float(1)), byref(c_float(0))
+    head, blend = (handle, int(algorithm), int(mode), byref(c_float(alpha))), byref(c_float(beta))
 
     def run(*tensors: Any) -> None:
         *inputs, output = ((layout, c_void_p(tensor.data_ptr())) for tensor in tensors)
-        _check(function(handle, _ACCURATE, mode, one, *(each for pair in inputs for each in pair), zero, *output))
+        _check(function(*head, *(each for pair in inputs for each in pair), blend, *output))
 
     return run

@@ -127,7 +127,7 @@ class Request(NamedTuple):
         """The problem of an adopted request, and where it runs. Nothing is allocated or compiled."""
         operation, infos, count = self.operation, [describe(array) for array in self.arrays], len(self.inputs)
         keys: list[int | str] = [*range(count), *self.extras.arrays]
-        shape = operation.result_shape(dict(zip(keys, map(_shape_of, self.arrays))), *self.options)
+        shape = operation.result_shape(dict(zip(keys, map(shape_of, self.arrays))), *self.options)
         dims = shape or (1,)
         inputs = operation.aligned([info.desc for info in infos[:count]], dims)
         dtype = self._result_type(inputs)
@@ -142,24 +142,26 @@ class Request(NamedTuple):
         attr = self.extras.attr({name: with_rank(desc, inputs[0].rank) for name, desc in named.items()})
         places = [info.place for info in infos]
         problem = operation.problem(Operands(inputs, named, output, attr, places), *self.options)
-        return Posed(self._engine(dict(zip(problem.tensors, places))), problem, shape)
+        engine = engine_for(self.engine, dict(zip(problem.tensors, places)), may_cross=operation.crosses_engines)
+        return Posed(engine, problem, shape)
 
     def _result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
         """A `dtype` that names no type is refused even where `out` overrides it."""
         dtype = self.operation.result_type(inputs) if self.dtype is None else DataType.of(self.dtype)
         return dtype if self.out is None else describe(self.out).desc.dtype
 
-    def _engine(self, places: dict[str, Hashable]) -> Engine:
-        """The engine that was asked for, else the one that holds the data."""
-        devices = [place for place in places.values() if place != HOST]
-        if self.engine is None:
-            if devices and HOST in places.values() and not self.operation.crosses_engines:
-                where = ", ".join(f"{name} on {runtime_of(place).name}" for name, place in places.items())
-                raise bad_argument(Reason.ENGINE, f"the operands are {where}; put them together, or pass engine=")
-            return Engine(devices[0] if devices else HOST)
-        own = Engine(devices[0]) if devices and isinstance(self.engine, str) else None
-        # A name such as "sycl" covers every queue on such a device, so the data's own is the one meant.
-        return own if own and f"{own.name}:".startswith(f"{self.engine}:") else Engine(self.engine)
+
+def engine_for(asked: Any, places: Mapping[str, Hashable], *, may_cross: bool = False) -> Engine:
+    """The engine that was asked for, else the one that holds the data."""
+    devices = [place for place in places.values() if place != HOST]
+    if asked is None:
+        if devices and HOST in places.values() and not may_cross:
+            where = ", ".join(f"{name} on {runtime_of(place).name}" for name, place in places.items())
+            raise bad_argument(Reason.ENGINE, f"the operands are {where}; put them together, or pass engine=")
+        return Engine(devices[0] if devices else HOST)
+    own = Engine(devices[0]) if devices and isinstance(asked, str) else None
+    # A name such as "sycl" covers every queue on such a device, so the data's own is the one meant.
+    return own if own and f"{own.name}:".startswith(f"{asked}:") else Engine(asked)
 
 
 def with_rank(desc: MemoryDesc, rank: int) -> MemoryDesc:
@@ -171,7 +173,7 @@ def _is_typed(value: Any) -> bool:
     return is_array(value) or isinstance(value, np.generic)
 
 
-def _shape_of(array: Any) -> Shape:
+def shape_of(array: Any) -> Shape:
     return array.desc.dims if isinstance(array, Memory) else tuple(array.shape)
 
 

@@ -1,0 +1,120 @@
+"""What MIOpen's and cuDNN's softmax have in common: output = alpha * result + beta * output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from primlet.compat._front import Call, Operand, run
+from primlet.core.algorithms import PropKind, SoftmaxAlg
+from primlet.core.attr import Attr
+from primlet.core.data_types import DataType
+from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError
+from primlet.core.post_ops import SumOp, real_number
+from primlet.pd.problems.problem import Problem
+from primlet.pd.problems.softmax import backward_problem, forward_problem
+from primlet.primitives.checks import checked_scale
+
+_Member = TypeVar("_Member", bound=IntEnum)
+
+
+class SoftmaxAlgorithm(IntEnum):
+    """FAST does not subtract the maximum, so f32 inputs above about 88.7 overflow. Its gradient is ACCURATE's."""
+
+    FAST = 0
+    ACCURATE = 1
+    LOG = 2
+
+
+class SoftmaxMode(IntEnum):
+    """On an (N, C, H, W) tensor, INSTANCE has a row for each n, and CHANNEL one for each (n, h, w)."""
+
+    INSTANCE = 0
+    CHANNEL = 1
+
+
+_ALGS = dict(zip(SoftmaxAlgorithm, (SoftmaxAlg.FAST, SoftmaxAlg.ACCURATE, SoftmaxAlg.LOG)))
+
+
+class BlendedSoftmax:
+    """One library's softmax. `check` makes its checks on the tensors, and the two classes are its error kinds."""
+
+    def __init__(
+        self,
+        check: Callable[[Sequence[Operand]], None],
+        invalid: type[InvalidArgumentError],
+        unimplemented: type[UnimplementedError],
+    ) -> None:
+        self._check, self._invalid, self._unimplemented = check, invalid, unimplemented
+        self._calls = {len(names): Call(names, self._translate) for names in (("x", "y"), ("y", "dy", "dx"))}
+
+    def run(
+        self, algorithm: Any, mode: Any, alpha: Any, beta: Any, arrays: tuple[Any, ...], engine: Any, stream: Any
+    ) -> None:
+        """`arrays` are (x, y), or (y, dy, dx)."""
+        call = self._calls[len(arrays)]
+        try:
+            for array in arrays:
+                if array is None:
+                    missing = next(name for name, each in zip(call.names, arrays) if each is None)
+                    raise InvalidArgumentError(f"{missing} is None but must be an array or a Memory")
+            if type(alpha) is not float:
+                alpha = real_number("alpha", alpha)
+            if type(beta) is not float:
+                beta = real_number("beta", beta)
+            is_scaled = alpha != 1.0
+            run((call, (algorithm, mode, is_scaled, beta), engine, stream), arrays, alpha if is_scaled else None)
+        except (InvalidArgumentError, UnimplementedError) as error:
+            raise self._as_upstream(error) from None
+
+    def _translate(
+        self, operands: Sequence[Operand], algorithm: Any, mode: Any, is_scaled: bool, beta: float
+    ) -> Problem:
+        alg, mode = _ALGS[_member("algorithm", algorithm, SoftmaxAlgorithm)], _member("mode", mode, SoftmaxMode)
+        self._check(operands)
+        *inputs, output = (operand.desc for operand in operands)
+        real = DataType.F64 if output.dtype is DataType.F64 else DataType.F32
+        beta = float(real.numpy.type(checked_scale("beta", beta, real)))  # what rounds to 0 must not read the output
+        attr = Attr(scales=["src"] * is_scaled, post_ops=[SumOp(beta)] if beta else [])
+        axis = 1 if mode is SoftmaxMode.CHANNEL else tuple(range(1, output.rank))
+        if len(inputs) == 1:
+            return forward_problem(inputs[0], output, axis, alg, PropKind.FORWARD_INFERENCE, attr)
+        y, dy = inputs
+        return backward_problem(output, dy, y, axis, alg, attr)
+
+    def _as_upstream(self, error: Error) -> Error:
+        if isinstance(error, UnimplementedError):
+            return self._unimplemented(str(error), error.rejections)
+        return self._invalid(str(error))
+
+
+def check_same(operands: Sequence[Operand], fact: Callable[[Operand], object], message: str) -> None:
+    if len(set(map(fact, operands))) > 1:
+        raise InvalidArgumentError(f"{message} {_listing(operands, fact)}")
+
+
+def check_gradient_layout(operands: Sequence[Operand]) -> None:
+    """For tensors of one shape and type. Frameworks give any stride to an extent of 1, so those do not count."""
+    *inputs, _ = operands
+    if not inputs[0].desc.same_layout(inputs[-1].desc):
+        strides = _listing(inputs, lambda each: each.desc.strides)
+        raise InvalidArgumentError(f"y and dy must have the same strides, but {strides}; copy one of them")
+
+
+def check_type(operand: Operand, allowed: Sequence[DataType]) -> None:
+    if operand.desc.dtype not in allowed:
+        raise UnimplementedError(f"{operand.name} is {operand.desc.dtype} but must be one of {', '.join(allowed)}")
+
+
+def _member(name: str, value: Any, enum: type[_Member]) -> _Member:
+    try:
+        return enum(value)
+    except ValueError:
+        members = ", ".join(f"{member.name} ({member.value})" for member in enum)
+        raise InvalidArgumentError(f"{name} is {value!r} but must be a {enum.__name__}: {members}") from None
+
+
+def _listing(operands: Sequence[Operand], fact: Callable[[Operand], object]) -> str:
+    """Such as "x has f32, y has f16"."""
+    return ", ".join(f"{operand.name} has {fact(operand)}" for operand in operands)

@@ -1,0 +1,27 @@
+"""MIGraphX's device softmax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from primlet.core.errors import InvalidArgumentError
+from primlet.primitives.functions import softmax as functions
+
+__all__ = ["MigraphxError", "softmax"]
+
+
+class MigraphxError(InvalidArgumentError, RuntimeError):
+    """A failed check. As in MIGraphX, it is a `RuntimeError`."""
+
+
+def softmax(result: Any, arg: Any, axis: int = 1, *, engine: Any = None, stream: Any = None) -> Any:
+    """Write the softmax of `arg` along `axis` to `result`, and return that. Each is addressed by its own strides.
+
+    If `result` is None, it is a new dense array in the dimension order of `arg`, so a packed layout is kept.
+    """
+    if isinstance(axis, tuple):
+        raise MigraphxError(f"axis is {axis!r} but must be one integer; pl.softmax takes several")
+    try:
+        return functions.softmax(arg, axis, out=result, engine=engine, stream=stream)
+    except InvalidArgumentError as error:
+        raise MigraphxError(str(error)) from None
