@@ -1,0 +1,17 @@
+"""primlet's functions for torch: with autograd, torch.compile, autocast, vmap and process groups."""
+
+from primlet.torch.functions import cross_entropy, eltwise, log_softmax, logsumexp, powi, softmax, threshold
+from primlet.torch.modules import CrossEntropyLoss, LogSoftmax, Softmax
+
+__all__ = [
+    "CrossEntropyLoss",
+    "LogSoftmax",
+    "Softmax",
+    "cross_entropy",
+    "eltwise",
+    "log_softmax",
+    "logsumexp",
+    "powi",
+    "softmax",
+    "threshold",
+]

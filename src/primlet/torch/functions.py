@@ -1,0 +1,174 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from primlet.core.errors import InvalidArgumentError
+from primlet.torch import arguments
+from primlet.torch.arguments import Dims, axes_of, either, pre_ops_of, result_type
+from primlet.torch.ops import cross_entropy as cross_entropy_ops
+from primlet.torch.ops import eltwise as eltwise_ops
+from primlet.torch.ops import logsumexp as logsumexp_ops
+from primlet.torch.ops import softmax as softmax_ops
+from primlet.torch.ops.loss import Loss, with_axis
+from primlet.torch.ops.pre_ops import PreOps, real_type
+from primlet.torch.sharded import cross_entropy as sharded_cross_entropy
+from primlet.torch.sharded import rows as sharded_rows
+from primlet.torch.sharded.groups import name_of
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
+
+def softmax(
+    x: Tensor,
+    axis: Dims = None,
+    *,
+    dim: Dims = None,
+    scale: float | None = None,
+    temperature: Tensor | float | None = None,
+    softcap: float | None = None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    causal: bool = False,
+    inf_as_zero: bool = False,
+    dtype: torch.dtype | None = None,
+    group: ProcessGroup | None = None,
+) -> Tensor:
+    """`primlet.softmax`, differentiable by `x`, `bias` and a tensor `temperature`.
+
+    `dim` is another name for `axis`, which by default is the last. With `group`, the axis is split over its ranks:
+    `x`, `bias`, `mask` and the result are this rank's shards, and everything else is the same on all.
+    """
+    pre_ops = pre_ops_of(scale, temperature, softcap, bias, mask, causal)
+    return _softmax(x, either(axis, dim), False, inf_as_zero, dtype, group, pre_ops)
+
+
+def log_softmax(
+    x: Tensor,
+    axis: Dims = None,
+    *,
+    dim: Dims = None,
+    scale: float | None = None,
+    temperature: Tensor | float | None = None,
+    softcap: float | None = None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    causal: bool = False,
+    dtype: torch.dtype | None = None,
+    group: ProcessGroup | None = None,
+) -> Tensor:
+    """`primlet.log_softmax`, differentiable. The options are those of `softmax`."""
+    pre_ops = pre_ops_of(scale, temperature, softcap, bias, mask, causal)
+    return _softmax(x, either(axis, dim), True, False, dtype, group, pre_ops)
+
+
+def _softmax(
+    x: Tensor,
+    axis: Dims,
+    is_log: bool,
+    inf_as_zero: bool,
+    dtype: torch.dtype | None,
+    group: ProcessGroup | None,
+    pre_ops: PreOps,
+) -> Tensor:
+    options = axes_of(x, axis), is_log, inf_as_zero, result_type(x, dtype)
+    if group is None:
+        return softmax_ops.FORWARD(x, *options, *pre_ops)
+    return sharded_rows.SOFTMAX(x, *options, name_of(group, pre_ops), *pre_ops)
+
+
+def logsumexp(
+    x: Tensor,
+    axis: Dims = None,
+    *,
+    dim: Dims = None,
+    keepdims: bool = False,
+    keepdim: bool = False,
+    scale: float | None = None,
+    temperature: Tensor | float | None = None,
+    softcap: float | None = None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    causal: bool = False,
+    dtype: torch.dtype | None = None,
+    group: ProcessGroup | None = None,
+) -> Tensor:
+    """`primlet.logsumexp`, differentiable. `keepdim` is another name for `keepdims`; see `softmax` for the rest.
+
+    With `group`, every rank gets the whole result, and must pass back the same gradient for it.
+    """
+    axes, dtype = axes_of(x, either(axis, dim)), result_type(x, dtype)
+    pre_ops, real = pre_ops_of(scale, temperature, softcap, bias, mask, causal), real_type(x.dtype, dtype)
+    if group is None:
+        result = logsumexp_ops.FORWARD(x, axes, real, *pre_ops)
+    else:
+        result = sharded_rows.LOGSUMEXP(x, axes, real, name_of(group, pre_ops), *pre_ops)
+    result = result if keepdims or keepdim else result.squeeze(axes)
+    return result if dtype == real else result.to(dtype)
+
+
+def cross_entropy(
+    logits: Tensor,
+    labels: Tensor,
+    axis: int | None = None,
+    *,
+    dim: int | None = None,
+    weight: Tensor | None = None,
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    reduction: str = "mean",
+    scale: float | None = None,
+    temperature: Tensor | float | None = None,
+    softcap: float | None = None,
+    dtype: torch.dtype | None = None,
+    inplace_backward: bool = False,
+    group: ProcessGroup | None = None,
+    shard_start: int | None = None,
+) -> Tensor:
+    """`primlet.cross_entropy`, differentiable by `logits` and a tensor `temperature`. The labels are class indices.
+
+    Without `axis` or `dim`, the classes lie on the last axis, or as in torch on axis 1 if the labels' shape says so.
+    A shape that fits both is an error.
+
+    `inplace_backward` lets the backward pass overwrite the logits with their gradient, so do not read them after it.
+    If another part of the graph has saved them, autograd raises an error.
+
+    With `group`, `logits` holds the classes from `shard_start` on, by default along the last axis. The labels, `weight`
+    and the loss cover all classes and are the same on every rank, as the loss's gradient must be.
+    """
+    axis = arguments.class_axis(logits, labels, either(axis, dim), is_sharded=group is not None)
+    arguments.check_loss(weight, reduction)
+    loss, pre_ops = Loss(weight, ignore_index, label_smoothing, z_loss), pre_ops_of(scale, temperature, softcap)
+    dtype, inplace = result_type(logits, dtype, is_loss=True), bool(inplace_backward) and arguments.may_give_up(logits)
+    if group is None and shard_start is None:
+        return cross_entropy_ops.FORWARD(logits, labels, axis, reduction, dtype, inplace, *loss, *pre_ops)
+
+    if group is None or shard_start is None:
+        raise InvalidArgumentError(
+            "group= and shard_start=, this rank's first class, go together; pass both or neither"
+        )
+    options = axis, real_type(logits.dtype, dtype), inplace, name_of(group, pre_ops), shard_start, *loss, *pre_ops
+    losses, _, _ = sharded_cross_entropy.FORWARD(logits, with_axis(labels, logits, axis), *options)
+    return loss.reduced(losses.reshape(labels.shape), labels, reduction).to(dtype)
+
+
+def eltwise(x: Tensor, alg: str, *, alpha: float | None = None, beta: float | None = None) -> Tensor:
+    """`primlet.eltwise`, differentiable once. An `alg` that ends in "_use_dst_for_bwd" saves its result, not `x`."""
+    arguments.check_tensor("x", x)
+    return eltwise_ops.FORWARD(x, alg, alpha, beta)
+
+
+def threshold(x: Tensor, t: float, v: float) -> Tensor:
+    """`v` where x <= `t`, and x elsewhere; differentiable once."""
+    return eltwise(x, "threshold", alpha=t, beta=v)
+
+
+def powi(x: Tensor, n: int) -> Tensor:
+    """x to the integer power `n`; differentiable once."""
+    return eltwise(x, "powi", alpha=n)

@@ -1,0 +1,119 @@
+"""Cross-entropy. Nothing passes from the forward call to the backward one but its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from primlet.primitives.functions import losses as plain
+from primlet.torch.ops import logsumexp
+from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
+from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
+from primlet.torch.ops.loss import Loss, along, split_options, with_axis
+from primlet.torch.ops.operator import Gradients, Needs, Operator, is_gradient_transformed, is_ordinary
+from primlet.torch.ops.pre_ops import SCHEMA, PreOps, real_type
+
+
+def _result(x: Tensor, labels: Tensor, axis: int, reduction: str, dtype: torch.dtype, *_: Any) -> Tensor:
+    return x.new_empty(labels.shape if reduction == "none" else (), dtype=dtype)
+
+
+def _keywords(reduction: str, options: Sequence[Any]) -> dict[str, Any]:
+    loss, pre_ops = split_options(options)
+    return {"reduction": reduction, **loss._asdict(), **pre_ops.scaling}
+
+
+def _forward(
+    x: Tensor, labels: Tensor, axis: int, reduction: str, dtype: torch.dtype, inplace: bool, *options: Any
+) -> Any:
+    out = _result(x, labels, axis, reduction, dtype)
+    return plain.cross_entropy(x, labels, axis, out=out, **_keywords(reduction, options))
+
+
+def backward_result(x: Tensor, labels: Tensor, d_loss: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(x, dtype=(x if x.is_floating_point() else d_loss).dtype)
+
+
+def _backward(
+    x: Tensor, labels: Tensor, d_loss: Tensor, axis: int, reduction: str, *options: Any, out: Tensor | None = None
+) -> Any:
+    out = backward_result(x, labels, d_loss) if out is None else out
+    return plain.cross_entropy_backward(x, labels, d_loss, axis, out=out, **_keywords(reduction, options))
+
+
+def may_overwrite(needs: Needs, x: Tensor, d_loss: Tensor) -> bool:
+    """A temperature's gradient reads the logits last, and those that overlap themselves cannot hold a gradient."""
+    if "temperatures" in needs or is_gradient_transformed() or not is_ordinary(x, d_loss):
+        return False
+    span = 1
+    for stride, extent in sorted(zip(x.stride(), x.shape)):
+        if extent > 1 and stride < span:
+            return False
+        span += stride * (extent - 1)
+    return True
+
+
+def _gradient(
+    needs: Needs, d_loss: Tensor, x: Tensor, labels: Tensor, axis: int, reduction: str, inplace: bool, *options: Any
+) -> Gradients:
+    loss, pre_ops = split_options(options)
+    if is_gradient_transformed():
+        dz = _logit_gradient(x, labels, d_loss, axis, reduction, loss, pre_ops)
+        return pre_ops.gradients(needs, dz, x, [axis], None)
+    if inplace and may_overwrite(needs, x, d_loss):
+        return {"x": _backward(x, labels, d_loss, axis, reduction, *options, out=x.detach())}
+    dx = BACKWARD(x, labels, d_loss, axis, reduction, *options)
+    return {"x": dx} | pre_ops.temperature_gradient(needs, dx, x, [axis])
+
+
+def _logit_gradient(
+    x: Tensor, labels: Tensor, d_loss: Tensor, axis: int, reduction: str, loss: Loss, pre_ops: PreOps
+) -> Tensor:
+    real, classes = real_type(x.dtype, d_loss.dtype), x.shape[axis]
+    d_losses, labels = with_axis(d_loss.to(real).expand(labels.shape), x, axis), with_axis(labels, x, axis)
+    if reduction == "mean":
+        d_losses = d_losses / loss.label_weights(labels, real).sum()
+    x = x.where(loss.counts(labels), 0)  # an ignored row may hold anything
+    total = logsumexp.FORWARD(x, [axis], real, *pre_ops)
+    slope, class_pull, label_pull = loss.factors(d_losses, labels, total, classes)
+    pull = label_pull.where(along(torch.arange(classes, device=x.device), axis) == labels, 0.0)
+    pull = pull + (class_pull if loss.weight is None else class_pull * along(loss.weight, axis))
+    return logsumexp.logit_gradient(x, total, slope, pre_ops) - pull
+
+
+def _batched(size: int, dims: Sequence[Any], x: Tensor, labels: Tensor, *arguments: Any) -> Any:
+    axis, reduction, dtype, _, *options = arguments
+    x, labels = batch_first(x, dims[0], size), batch_first(labels, dims[1], size)
+    loss, pre_ops = split_options(with_batched_pre_ops(options, dims, x.ndim - 1))
+    real, weight_dim = real_type(x.dtype, dtype), dims[-len(options)]
+    if loss.weight is not None and weight_dim is not None:  # a kernel takes one set of weights
+        given = pre_ops.temperatures
+        temperatures = [None] * size if given is None else given.expand(size, *given.shape[1:]).unbind()
+        samples = zip(x, labels, loss.weight.unbind(weight_dim), temperatures)
+        losses = [
+            FORWARD(row, label, axis, reduction, dtype, False, weight, *loss[1:], *pre_ops._replace(temperatures=each))
+            for row, label, weight, each in samples
+        ]
+        return torch.stack(losses)
+    row_losses = FORWARD(x, labels, axis, "none", real, False, *loss, *pre_ops)
+    return loss.reduced(row_losses, labels, reduction, kept=1).to(dtype)
+
+
+FORWARD: Operator[Tensor] = Operator(
+    "cross_entropy(Tensor x, Tensor labels, int axis, str reduction, ScalarType dtype, bool inplace, "
+    f"{LOSS_SCHEMA}, {SCHEMA}) -> Tensor",
+    _forward,
+    _result,
+    keep=lambda needs, result, x, labels, axis, reduction, dtype, *options: (x, labels, axis, reduction, *options),
+    gradient=_gradient,
+    batched=_batched,
+)
+BACKWARD = Operator(
+    "cross_entropy_backward(Tensor x, Tensor labels, Tensor d_loss, int axis, str reduction, "
+    f"{LOSS_SCHEMA}, {SCHEMA}) -> Tensor",
+    _backward,
+    backward_result,
+)

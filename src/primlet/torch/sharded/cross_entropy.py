@@ -1,0 +1,227 @@
+"""Sharded cross-entropy, as a loss for each row. Labels have extent 1 on the axis here."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from primlet.core.errors import InvalidArgumentError
+from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
+from primlet.pd.problems import cross_entropy as problems
+from primlet.primitives.functions import losses as plain
+from primlet.primitives.functions.elementwise import binary
+from primlet.torch.ops import logsumexp
+from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
+from primlet.torch.ops.cross_entropy import backward_result, may_overwrite
+from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
+from primlet.torch.ops.loss import Loss, along, split_options
+from primlet.torch.ops.operator import Gradients, Needs, Operator
+from primlet.torch.ops.pre_ops import SCHEMA, PreOps
+from primlet.torch.sharded.groups import gathered
+from primlet.torch.sharded.rows import temperature_gradient
+
+
+class _Shard(NamedTuple):
+    """What a rank says of itself, ahead of its rows' numbers."""
+
+    start: int
+    classes: int
+    weight_count: int
+    """-1 without weights."""
+
+    def weights(self, loss: Loss) -> Tensor | None:
+        return None if loss.weight is None else loss.weight[self.start : self.start + self.classes]
+
+    def places(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """An index into the shard for each row, and whether it is the label's."""
+        index = labels.long() - self.start
+        nearest = index.clamp(0, self.classes - 1)
+        return nearest, nearest == index
+
+
+def _shard_of(x: Tensor, axis: int, start: int, loss: Loss) -> _Shard:
+    return _Shard(start, x.shape[axis], -1 if loss.weight is None else loss.weight.numel())
+
+
+def _results(x: Tensor, labels: Tensor, axis: int, real: torch.dtype, *_: Any) -> tuple[Tensor, ...]:
+    """The losses, the logsumexps, and the number of classes."""
+    return x.new_empty(labels.shape, dtype=real), x.new_empty(labels.shape, dtype=real), x.new_empty((), dtype=real)
+
+
+def _forward(
+    x: Tensor, labels: Tensor, axis: int, real: torch.dtype, inplace: bool, group: str, start: int, *options: Any
+) -> tuple[Tensor, ...]:
+    loss, pre_ops = split_options(options)
+    _check_options(x, labels, start, loss)
+    shard = _shard_of(x, axis, start, loss)
+    own = _row_numbers(x, labels, axis, real, shard, loss, pre_ops)
+    header = torch.tensor(shard, dtype=torch.int64, device=x.device).view(real)  # its bits travel unchanged
+    headers, everyone = gathered(torch.cat([header, own.flatten()]), group).split([len(header), own.numel()], 1)
+    shards = [_Shard(*each) for each in headers.cpu().flatten().clone().view(torch.int64).view(-1, len(shard)).tolist()]
+    classes = _checked_class_count(shards)
+
+    parts, label_logits, *surprises = everyone.unflatten(1, own.shape).unbind(1)
+    total, counts = parts.logsumexp(0), loss.counts(labels)
+    losses = (total - label_logits.sum(0)) * loss.label_weights(labels, real) * (1 - loss.label_smoothing)
+    if surprises:
+        losses += _total_surprise(parts, surprises[0], total, shards, loss) * (loss.label_smoothing / classes)
+    if loss.z_loss:
+        losses += loss.z_loss * total * total
+    is_wrong = counts & ((labels < 0) | (labels.long() >= classes))
+    if x.is_cpu and is_wrong.any():
+        raise InvalidArgumentError(
+            f"a label is {labels[is_wrong][0]} but must be from 0 to {classes - 1}, over all shards, or the "
+            f"ignore_index, {loss.ignore_index}"
+        )
+    losses = losses.where(counts, 0.0).masked_fill(is_wrong, torch.nan)
+    return losses.contiguous(), total.masked_fill(is_wrong, torch.nan).contiguous(), total.new_full((), classes)
+
+
+def _check_options(x: Tensor, labels: Tensor, start: Any, loss: Loss) -> None:
+    problems.Loss(*loss[1:], "none")
+    if not isinstance(start, numbers.Integral) or not -(2**62) < int(start) < 2**62:
+        raise InvalidArgumentError(f"shard_start is {start!r} but must be an integer, this rank's first class")
+    if loss.weight is not None and loss.weight.ndim != 1:
+        raise InvalidArgumentError(f"weight has shape {tuple(loss.weight.shape)} but must have one axis, the classes")
+    for name, tensor in (("labels", labels), ("weight", loss.weight)):
+        if tensor is not None and tensor.device != x.device:
+            raise InvalidArgumentError(f"the logits are on {x.device} and {name} on {tensor.device}; put them together")
+
+
+def _row_numbers(
+    x: Tensor, labels: Tensor, axis: int, real: torch.dtype, shard: _Shard, loss: Loss, pre_ops: PreOps
+) -> Tensor:
+    """The shard's logsumexp; the label's logit, or 0; and for smoothing, the sum of w * (that logsumexp - z)."""
+    own = x.new_zeros((3 if loss.label_smoothing else 2, *labels.shape), dtype=real)
+    own[0] = logsumexp.FORWARD(x, [axis], real, *pre_ops)
+    weights = shard.weights(loss)
+    # Weights that do not fit are refused after the collective, where every rank learns of it and none is left waiting.
+    if shard.classes and (weights is None or len(weights) == shard.classes):
+        index, is_here = shard.places(labels)
+        own[1] = pre_ops.logits(x.gather(axis, index).to(real)).where(is_here, 0.0)
+        if loss.label_smoothing:
+            options = {"weight": weights, "label_smoothing": 1.0, "reduction": "none", **pre_ops.scaling}
+            own[2] = plain.cross_entropy(x, index, axis, dtype=real, **options) * shard.classes
+            own[2].masked_fill_(own[0] == -torch.inf, torch.inf)
+    return own
+
+
+def _checked_class_count(shards: Sequence[_Shard]) -> int:
+    """The ranks may hold the shards in any order, and an empty one may start anywhere."""
+    classes = sum(shard.classes for shard in shards)
+    filled = sorted(shard for shard in shards if shard.classes)
+    if [0, *(shard.start + shard.classes for shard in filled)] != [*(shard.start for shard in filled), classes]:
+        held = ", ".join(f"rank {rank} has {each.classes} from {each.start}" for rank, each in enumerate(shards))
+        raise InvalidArgumentError(
+            f"the shards must tile the classes from 0, with no gap or overlap, but {held}; check each shard_start"
+        )
+    if not classes:
+        raise InvalidArgumentError("every rank's shard is empty, but the logits must have a class")
+    if (counts := {shard.weight_count for shard in shards}) not in ({-1}, {classes}):
+        raise InvalidArgumentError(
+            f"weight has {' or '.join(str(max(count, 0)) for count in sorted(counts))} elements but on every rank "
+            f"must have {classes}, one for each class of all shards"
+        )
+    return classes
+
+
+def _total_surprise(parts: Tensor, surprises: Tensor, total: Tensor, shards: Sequence[_Shard], loss: Loss) -> Tensor:
+    """The sum of w * (total - z) over all classes, from each shard's against its own logsumexp."""
+    result = surprises.sum(0)
+    for shard, part in zip(shards, parts):
+        if shard.classes:
+            weights = shard.weights(loss)
+            result += (total - part) * (shard.classes if weights is None else weights.sum(dtype=total.dtype))
+    return result
+
+
+def _backward(
+    x: Tensor,
+    labels: Tensor,
+    d_losses: Tensor,
+    total: Tensor,
+    classes: Tensor,
+    axis: int,
+    start: int,
+    *options: Any,
+    out: Tensor | None = None,
+) -> Tensor:
+    loss, pre_ops = split_options(options)
+    shard, counts = _shard_of(x, axis, start, loss), loss.counts(labels)
+    dx = backward_result(x, labels, d_losses) if out is None else out
+    if not shard.classes:
+        return dx
+    slope, class_pull, label_pull = loss.factors(d_losses, labels, total, classes)
+    # At the label the terms cancel, so there they are joined before anything is rounded to 16 bits.
+    (index, is_here), weights = shard.places(labels), shard.weights(loss)
+    picked = x.gather(axis, index).to(total.dtype)
+    pull = label_pull.where(is_here, 0.0) + class_pull * (1.0 if weights is None else weights[index])
+    at_label = pre_ops.chained(slope * (pre_ops.logits(picked) - total).exp() - pull, picked).where(counts, 0.0)
+
+    plain.logsumexp_backward(x, total, slope, axis, mask=counts, out=dx, **pre_ops.scaling)
+    if loss.label_smoothing:
+        _subtract_smoothing(dx, x, class_pull, None if weights is None else along(weights, axis), counts, pre_ops)
+    return dx.scatter_(axis, index, at_label.to(dx.dtype))
+
+
+def _subtract_smoothing(
+    dx: Tensor, x: Tensor, class_pull: Tensor, weights: Tensor | None, counts: Tensor, pre_ops: PreOps
+) -> None:
+    """In one pass over dx, with no temporary of its size."""
+    factor, zero = pre_ops.factor(class_pull.dtype), class_pull.new_zeros(())
+    row_pull = -class_pull * factor
+    rest: list[PostOp] = [] if weights is None else [BinaryOp("mul", weights)]
+    rest += [BinaryOp("select", zero, condition=counts), SumOp()]
+    if pre_ops.softcap is None:
+        binary(row_pull.expand(x.shape), zero, "add", post_ops=rest, out=dx)
+    else:
+        cap_slope = [EltwiseOp("tanh"), EltwiseOp("square"), EltwiseOp("linear", -1.0, 1.0)]
+        post_ops = [*cap_slope, BinaryOp("mul", row_pull), *rest]
+        binary(x, zero + factor / pre_ops.softcap, "mul", post_ops=post_ops, out=dx)
+
+
+def _keep(needs: Needs, output: Sequence[Tensor], x: Tensor, labels: Tensor, *arguments: Any) -> Sequence[Any]:
+    (_, total, classes), (axis, _, inplace, group, *rest) = output, arguments
+    return inplace, group, x, labels, total, classes, axis, *rest
+
+
+def _gradient(
+    needs: Needs, d_losses: Tensor, inplace: bool, group: str, x: Tensor, labels: Tensor, *arguments: Any
+) -> Gradients:
+    _, _, axis, _, *options = arguments
+    loss, pre_ops = split_options(options)
+    reads_twice = loss.label_smoothing and pre_ops.softcap is not None
+    if inplace and not reads_twice and may_overwrite(needs, x, d_losses):
+        return {"x": _backward(x, labels, d_losses, *arguments, out=x.detach())}
+    dx = BACKWARD(x, labels, d_losses, *arguments)
+    return {"x": dx} | temperature_gradient(needs, dx, x, [axis], group, pre_ops)
+
+
+def _batched(size: int, dims: Sequence[Any], x: Tensor, labels: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    x, labels = batch_first(x, dims[0], size), batch_first(labels, dims[1], size)
+    axis, real, _, group, start, *options = with_batched_pre_ops(arguments, dims, x.ndim - 1)
+    if dims[-len(options)] is not None:
+        raise InvalidArgumentError("vmap has batched the weight, which with group= must be one for the whole batch")
+    losses, total, classes = FORWARD(x, labels, axis, real, False, group, start, *options)
+    return losses, total, classes.expand(size)
+
+
+FORWARD: Operator[tuple[Tensor, ...]] = Operator(
+    "sharded_cross_entropy(Tensor x, Tensor labels, int axis, ScalarType real, bool inplace, str group, SymInt start, "
+    f"{LOSS_SCHEMA}, {SCHEMA}) -> (Tensor, Tensor, Tensor)",
+    _forward,
+    _results,
+    keep=_keep,
+    gradient=_gradient,
+    batched=_batched,
+)
+BACKWARD = Operator(
+    "sharded_cross_entropy_backward(Tensor x, Tensor labels, Tensor d_losses, Tensor total, Tensor classes, int axis, "
+    f"SymInt start, {LOSS_SCHEMA}, {SCHEMA}) -> Tensor",
+    _backward,
+    backward_result,
+)

@@ -1,0 +1,35 @@
+"""The one collective. Operators take a group by its name, as a schema has no type for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch.distributed as dist
+from torch import Tensor
+
+from primlet.core.errors import EngineError, InvalidArgumentError
+from primlet.torch.ops.pre_ops import PreOps
+
+
+def name_of(group: Any, pre_ops: PreOps) -> str:
+    if not isinstance(group, dist.ProcessGroup):
+        raise InvalidArgumentError(
+            f"group is {group!r} but must be a process group that this rank is in, such as distributed.group.WORLD"
+        )
+    if pre_ops.causal:
+        raise InvalidArgumentError("causal needs whole rows, and with group= they are split; pass this shard's mask=")
+    return group.group_name
+
+
+def gathered(numbers: Tensor, group_name: Any) -> Tensor:
+    """Every rank's `numbers`, along a new first axis. Each rank then combines them alike, and gets the same bits."""
+    group = dist.distributed_c10d._resolve_process_group(group_name)
+    everyone = numbers.new_empty((group.size(), *numbers.shape))
+    try:
+        dist.all_gather(list(everyone), numbers.contiguous(), group)
+    except RuntimeError as error:
+        raise EngineError(
+            f"rank {group.rank()} of {group.size()} could not exchange its rows' numbers; another rank has died or "
+            f"has not made this call, so restart the group: {error}"
+        ) from error
+    return everyone
