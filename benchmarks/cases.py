@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from benchmarks.operations.attention import Attention
 from benchmarks.operations.binary import Binary
-from benchmarks.operations.case import Case
 from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.eltwise import Eltwise
 from benchmarks.operations.reorder import Reorder
-from benchmarks.operations.softmax import Softmax
+from primlet.bench.case import Case
+from primlet.bench.softmax import Softmax
 
 
 def rows(lengths: Iterable[int], elements: int) -> list[Softmax]:

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from benchmarks import host_clock
 from benchmarks.cases import SUITES
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.reorder import Reorder
-from benchmarks.operations.softmax import Softmax
-from benchmarks.workload import OURS, check
+from primlet.bench import host_clock
+from primlet.bench.softmax import Softmax
+from primlet.bench.workload import OURS, check
 from tests.support.optional import import_peer
 
 ELTWISE = [case for case in (*SUITES["cpu-eltwise"], *SUITES["cpu-eltwise-backward"]) if case.dtype == "f32"]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import primlet as pl
-from benchmarks.operations.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
+from primlet.bench.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
 
 SCALE = 0.125
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import primlet as pl
-from benchmarks import onednn
-from benchmarks.operations.case import Case, Run, Tensor, one_liner, spelled
+from primlet.bench.case import Case, Run, Tensor, one_liner, spelled
+from primlet.bench.peers import onednn
 from tests.support.functions import BINARY
 
 

@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any
 
 import primlet as pl
-from benchmarks import onednn
-from benchmarks.operations.case import Case, Normal, Run, Tensor, one_liner, spelled
+from primlet.bench.case import Case, Normal, Run, Tensor, one_liner, spelled
+from primlet.bench.peers import onednn
 from tests.support.functions import EVERY_ELTWISE, SLOPES_FROM_RESULT
 
 _FROM_RESULT = "_use_dst_for_bwd"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from benchmarks.cudnn import nchw_softmax
+from primlet.bench.peers.cudnn import nchw_softmax
 from primlet.compat import cudnn
 from primlet.compat.cudnn import SoftmaxAlgorithm, SoftmaxMode
 from tests.support.blending import assert_blended, inputs_for

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from benchmarks.operations.case import Case
+from primlet.bench.case import Case
 from primlet.core.data_types import DataType
 
 COPY = "copy"
@@ -28,7 +28,7 @@ def check(case: Case, name: str, inputs: list[Any], result: Any) -> None:
     """Compare samples with float64. This catches a wrong kernel; the tests hold ours to the strict bounds."""
     expected, magnitude = case.expected(*(np.asarray(array, np.float64) for array in inputs))
     dtype = DataType.of(case.tensors[-1].dtype)
-    info = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else None
+    info = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else None  # type: ignore[no-untyped-call]
     relative, absolute = (float(info.eps), float(info.smallest_subnormal)) if info else (0.0, 0.51)
     absolute = max(absolute, 2.0**-120)  # where the accuracy bound ends
     if name != OURS and case.tensors[0].dtype != "f32":  # peers may round their intermediate values

@@ -18,7 +18,7 @@ _NCHW, _ACCURATE, _INSTANCE, _CHANNEL = 0, 1, 0, 1
 def _library() -> tuple[ctypes.CDLL, c_void_p]:
     import torch
 
-    torch.backends.cudnn.version()  # loads it
+    torch.backends.cudnn.version()  # type: ignore[no-untyped-call]  # loads it
     library, handle = ctypes.CDLL("libcudnn.so.9"), c_void_p()
     _check(library.cudnnCreate(byref(handle)))
     return library, handle

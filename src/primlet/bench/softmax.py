@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import primlet as pl
-from benchmarks import cudnn, onednn
-from benchmarks.operations.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
+from primlet.bench.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
+from primlet.bench.peers import cudnn, onednn
 from primlet.engines.engine import runtime_of
 
 RESULT_SCALE, ALPHA, BETA, DST_SCALE = 0.9, 0.8, 0.01, 1 / 255
@@ -148,17 +148,20 @@ class Softmax(Case):
     def in_onednn(self, *operands: Any) -> Callable[[], Any]:
         axis = self.axis % len(self.shape)
         if self.backward:
-            return onednn.softmax_backward(*operands, axis)
+            y, dy, dx = operands
+            return onednn.softmax_backward(y, dy, dx, axis)
+        x, y = operands
         if self.quantise_to:
-            return onednn.softmax(*operands, axis, _QUANTISING_CHAIN, (RESULT_SCALE, DST_SCALE))
-        return onednn.softmax(*operands, axis)
+            return onednn.softmax(x, y, axis, _QUANTISING_CHAIN, (RESULT_SCALE, DST_SCALE))
+        return onednn.softmax(x, y, axis)
 
     def in_onnxruntime(self, *operands: Any) -> Callable[[], Any]:
         if self.backward or self.quantise_to or self.dtype == "bf16":
             raise NotImplementedError
-        from benchmarks import onnx_runtime
+        from primlet.bench.peers import onnx_runtime
 
-        return onnx_runtime.softmax(*operands, self.axis % len(self.shape), pl.get_num_threads())
+        x, y = operands
+        return onnx_runtime.softmax(x, y, self.axis % len(self.shape), pl.get_num_threads())
 
 
 def _softmax(library: ModuleType, x: Any, axis: int) -> Any:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import primlet as pl
-from benchmarks.operations.case import Case
-from benchmarks.workload import COPY, OURS, Timing, check
+from primlet.bench.case import Case
+from primlet.bench.workload import COPY, OURS, Timing, check
 
 ROTATION_BYTES, MOST_SETS = 512 << 20, 64
 """Calls take turns over sets of tensors, ten times an H100's L2 cache in all unless the tensors are small."""
@@ -72,8 +72,8 @@ def interleaved(
     turns = itertools.cycle(sets)
 
     def batch(run: Callable[..., Any], calls: int) -> float:
-        started, finished = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(HEAD_START_CYCLES_PER_CALL * calls)
+        started, finished = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+        torch.cuda._sleep(HEAD_START_CYCLES_PER_CALL * calls)  # type: ignore[no-untyped-call]
         started.record()
         for _ in range(calls):
             run(*next(turns))

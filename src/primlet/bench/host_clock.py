@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 
 import primlet as pl
-from benchmarks import onednn
-from benchmarks.operations.case import Case
-from benchmarks.workload import COPY, OURS, Contender, Timing, check
+from primlet.bench.case import Case
+from primlet.bench.peers import onednn
+from primlet.bench.workload import COPY, OURS, Contender, Timing, check
 from primlet.core.data_types import DataType
 from primlet.engines.memory import host_values
 

@@ -23,7 +23,7 @@ LIBRARY = Path(os.environ.get("ONEDNN_LIBRARY") or Path(sys.prefix, "lib", "libd
 # From dnnl_types.h, version 3.
 _TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int8": 5, "uint8": 6, "float8_e4m3fn": 10}
 _CPU, _IN_ORDER, _TRAINING, _SOFTMAX, _UNIMPLEMENTED = 1, 1, 64, 0x30000, 3
-_ELTWISE_AND_BINARY = (*range(0x20, 0x35), *range(0x100, 0x107), *range(0x1FFF0, 0x1FFFC))
+_ELTWISE_AND_BINARY: tuple[int, ...] = (*range(0x20, 0x35), *range(0x100, 0x107), *range(0x1FFF0, 0x1FFFC))
 _SRC, _SRC_1, _DST, _DIFF_SRC, _DIFF_DST = 1, 2, 17, 129, 145
 _SCALES = 4096
 
@@ -87,7 +87,7 @@ def softmax(
     _call("primitive_attr_set_post_ops", attr, chain)
     for role, scale in zip((_SRC, _DST), scales):
         _call("primitive_attr_set_scales_mask", attr, role, 0)
-        arrays[_SCALES | role] = np.float32([scale])
+        arrays[_SCALES | role] = np.array([scale], np.float32)
     return _bound(_pd("softmax_forward", _TRAINING, _SOFTMAX, x, y, axis, attr=attr), arrays)
 
 

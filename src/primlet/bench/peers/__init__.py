@@ -1,0 +1,1 @@
+"""The peers that have no Python function to call."""
