@@ -1,5 +1,8 @@
 """Asking why."""
 
+from dataclasses import replace
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
@@ -8,6 +11,7 @@ from primlet.engines.engine import runtime_of
 from tests.support.devices import ARC_A, described
 
 X = np.zeros((4, 16), np.float32)
+LABELS = np.zeros(4, np.int32)
 ARC = described(ARC_A)
 
 
@@ -16,11 +20,77 @@ def test_the_report_is_a_table_of_the_calls_own_direction():
     assert (report.engine, report.impl_name) == (ARC, "dpex:columns")
     assert [each.impl_name for each in report.rejections] == ["dpex:rows", "dpex:long"]
     assert str(report).splitlines() == [
-        "softmax 4x16 axis:0 src:f32 dst:u8 attr-scales:dst:0:f32 on sycl:gpu (Arc A770)",
+        "softmax 4x16 axis:0 src:f32 dst:u8 scales:dst on sycl:gpu (Arc A770)",
         "  dpex:rows     unsupported src tensor layout: axis stride is 16 but must be 1",
         "  dpex:long     unsupported src tensor layout: axis stride is 16 but must be 1",
         "  dpex:columns  accepts",
     ]
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "options", "problem"),
+    [
+        (pl.log_softmax, (X.T,), {}, "log_softmax 16x4 axis:1 src:f32:ba dst:f32:ba"),
+        (pl.softmax, (X[::-1, ::2], (0, 1)), {}, "softmax 4x8 axes:0+1 src:f32:strides=-16x2 dst:f32"),
+        (
+            pl.softmax,
+            (X,),
+            {"inf_as_zero": True},
+            "softmax 4x16 axis:1 alg:softmax_accurate_inf_as_zero src:f32 dst:f32",
+        ),
+        (
+            pl.softmax,
+            (X,),
+            {
+                "scale": 2,
+                "causal": True,
+                "dropout": pl.Dropout(0.1, 7),
+                "post_ops": [pl.EltwiseOp("relu"), pl.PreluOp(X)],
+            },
+            "softmax 4x16 axis:1 src:f32 dst:f32 dropout pre-ops:scale+causal post-ops:relu+prelu",
+        ),
+        (pl.softmax_backward, (X, X), {}, "softmax_backward 4x16 axis:1 dst:f32 diff_dst:f32 diff_src:f32"),
+        (pl.logsumexp, (X, 0), {}, "logsumexp 4x16 axis:0 src:f32 dst:f32"),
+        (pl.cross_entropy, (X, LABELS), {}, "cross_entropy 4x16 axis:1 src:f32 labels:s32 dst:f32"),
+        (
+            pl.cross_entropy,
+            (X, LABELS),
+            {"z_loss": 0.5},
+            "cross_entropy 4x16 axis:1 z_loss:0.5 src:f32 labels:s32 dst:f32",
+        ),
+        (pl.eltwise, (X, "mish"), {}, "eltwise 4x16 alg:mish src:f32 dst:f32"),
+        (pl.eltwise, (X, "clip"), {"alpha": 0, "beta": 6}, "eltwise 4x16 alg:clip alpha:0 beta:6 src:f32 dst:f32"),
+        (pl.binary, (X, X, "add"), {}, "binary 4x16 alg:add src0:f32 src1:f32 dst:f32"),
+        (pl.reorder, (X, "aB8b"), {"dtype": "bf16"}, "reorder 4x16 src:f32 dst:bf16:aB8b"),
+    ],
+)
+def test_the_heading_shows_what_was_asked_for_and_no_default(function, arguments, options, problem):
+    assert pl.explain(function, *arguments, **options).problem == problem
+
+
+def column_pd(engine):
+    return pl.SoftmaxForward.pd(engine, pl.MemoryDesc.of(X), pl.MemoryDesc(X.shape, "u8", "any"), axis=0)
+
+
+def test_a_pd_prints_its_operands_above_the_verdicts():
+    assert str(column_pd(ARC)).splitlines() == [
+        "softmax 4x16 axis:0 src:f32 dst:u8 on sycl:gpu (Arc A770)",
+        "  src           MemoryDesc((4, 16), 'f32', 'ab')",
+        "  dst           MemoryDesc((4, 16), 'u8', 'ab')",
+        "  dpex:rows     unsupported src tensor layout: axis stride is 16 but must be 1",
+        "  dpex:long     unsupported src tensor layout: axis stride is 16 but must be 1",
+        "  dpex:columns  accepts",
+    ]
+
+
+@pytest.mark.parametrize(
+    "ask", [column_pd, lambda engine: pl.explain(pl.softmax, [0.0], engine=engine)], ids=["pd", "report"]
+)
+def test_a_notebook_shows_the_same_table_and_text_stays_text(ask):
+    answer = ask(described(replace(ARC_A, name="<b>R&D</b>")))
+    table = ElementTree.fromstring(answer._repr_html_())
+    rows = [" ".join(row.itertext()).split() for row in table.iter("tr")]
+    assert rows == [line.split() for line in str(answer).splitlines()]
 
 
 def test_when_all_decline_it_reports_and_does_not_raise():

@@ -8,12 +8,17 @@ from primlet.core.attr import Attr
 from primlet.core.errors import InvalidArgumentError, Rejection
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.engine import Engine
-from primlet.pd.dispatch import Search, dispatch, unimplemented
+from primlet.pd.dispatch import Search, dispatch, same_direction, unimplemented
 from primlet.pd.problems.problem import Problem
+from primlet.pd.summary import heading, summary, verdicts
+from primlet.verbose.tables import Table
 
 
 class PrimitiveDesc:
-    """What a primitive's `pd(...)` returns. Nothing is compiled until the primitive is made from it."""
+    """What a primitive's `pd(...)` returns. Nothing is compiled until the primitive is made from it.
+
+    It prints as a table of its operands and of what each implementation said. Its `repr` is a verbose line's fields.
+    """
 
     def __init__(self, engine: Engine, problem: Problem, search: Search) -> None:
         if search.chosen is None:
@@ -78,6 +83,17 @@ class PrimitiveDesc:
 
     def __repr__(self) -> str:
         return f"<PrimitiveDesc {self._problem.info(self._engine.device, self.impl_name)}>"
+
+    def __str__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        operands = [(name, repr(desc)) for name, desc in self._problem.tensors.items()]
+        said = verdicts(same_direction(self.rejections), self.impl_name)
+        return Table(heading(summary(self._problem), self._engine), operands + said)
 
     def _tensor(self, name: str) -> MemoryDesc:
         if name not in self._problem.tensors:
