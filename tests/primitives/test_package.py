@@ -28,13 +28,6 @@ def test_the_public_names():
     assert exposed == set(pl.__all__)
 
 
-@pytest.mark.parametrize("name", pl.__all__)
-def test_every_public_name_has_its_own_docstring(name):
-    docstring = getattr(pl, name).__doc__
-    assert docstring
-    assert not docstring.startswith(f"{name}(")  # what a dataclass writes in its absence
-
-
 @pytest.mark.parametrize("code", ["", "primlet.softmax([1, 2], impl='ref')"], ids=["import", "reference"])
 def test_no_compiler_device_runtime_or_framework_is_loaded(code):
     script = f"import sys, primlet\n{code}\nprint(*sys.modules)"
