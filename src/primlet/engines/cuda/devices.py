@@ -20,7 +20,9 @@ _MULTIPROCESSORS_FOR_LARGE_CLUSTERS = 120
 def device_count() -> int:
     for module in ("cuda", "cuda.bindings", "numba_cuda"):
         if importlib.util.find_spec(module) is None:
-            raise EngineError("the cuda engine needs numba-cuda; install it with: pip install '.[cuda]'")
+            raise EngineError(
+                "the cuda engine needs numba-cuda; in primlet's source folder, run: pip install '.[cuda]'"
+            )
     from cuda.bindings import driver as cu
 
     from primlet.engines.cuda.driver import checked

@@ -42,7 +42,7 @@ def require_toolchain() -> None:
         raise EngineError(f"the sycl engine needs Linux on x86-64, and this is {sys.platform} on {platform.machine()}")
     for module in ("dpctl", "dpnp", "numba_dpex"):
         if importlib.util.find_spec(module) is None:
-            raise EngineError(f"the sycl engine needs {module}; install it with: pip install '.[sycl]'")
+            raise EngineError(f"the sycl engine needs {module}; in primlet's source folder, run: pip install '.[sycl]'")
 
 
 @once()
