@@ -3,13 +3,14 @@
 import os
 import re
 import subprocess
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-import primlet as pl
 from tests.compilers.families import FAMILIES, GELU, kernels_of
+from tests.compilers.maps import HEAVY, each_map, map_kernels
 from tests.support.devices import ARC_A, ARC_B, MAX
 
 pytestmark = pytest.mark.engines("sycl")
@@ -22,7 +23,6 @@ WITH_TWO_POST_OPS = {
     "forward": {"forward": True, "dtype": "bf16", "result_type": "u8", "chain": ("mul", GELU)},
     "backward": {"forward": False, "dtype": "f32", "alg": "softmax_log", "chain": (GELU, "add")},
 }
-HEAVY = (pl.EltwiseOp("pow", 1, 2.5), pl.EltwiseOp("soft_relu", 1))
 MORE = {
     "f32": {"forward": True, "dtype": "f32"},
     "f16 log": {"forward": True, "dtype": "f16", "alg": "softmax_log"},
@@ -63,11 +63,11 @@ def field(binary, name):
     return max(map(int, re.findall(rb"\b%b:\s+(\d+)" % name, binary)), default=0)
 
 
-def assert_fits_registers(ocloc, family, options):
+def assert_fits_registers(ocloc, kernels_for):
     from primlet.engines.sycl.programs import build_options, spirv_of
 
     for gpu, device in GPUS.items():
-        for kernel in kernels_of(device, family, **options):
+        for kernel in kernels_for(device):
             spirv = spirv_of(kernel)
             assert (OP_CAPABILITY, CAPABILITY_FLOAT64) not in instructions(spirv)
             assert not any(opcode in ATOMIC_OPS for opcode, _ in instructions(spirv))
@@ -81,14 +81,19 @@ def assert_fits_registers(ocloc, family, options):
 @pytest.mark.parametrize("options", WITH_TWO_POST_OPS.values(), ids=WITH_TWO_POST_OPS)
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_no_spill_and_no_f64_with_two_post_ops(ocloc, family, options):
-    assert_fits_registers(ocloc, family, options)
+    assert_fits_registers(ocloc, partial(kernels_of, family=family, **options))
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("options", MORE.values(), ids=MORE)
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_no_spill_and_no_f64_for_other_types_and_chains(ocloc, family, options):
-    assert_fits_registers(ocloc, family, options)
+    assert_fits_registers(ocloc, partial(kernels_of, family=family, **options))
+
+
+@each_map
+def test_no_spill_and_no_f64_in_an_elementwise_kernel(ocloc, problem):
+    assert_fits_registers(ocloc, partial(map_kernels, problem))
 
 
 def test_f64_kernel_declares_f64_and_builds_only_where_the_device_has_it(ocloc):

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.compilers.families import FAMILIES, GELU, Family, kernels_of
+from tests.compilers.maps import MAPS, each_map, map_kernels
 from tests.support.devices import A100, H100
 from tests.support.optional import import_peer
 
@@ -47,3 +48,15 @@ def test_the_oldest_gpus_get_the_conversion_formulas():
     (kernel,) = kernels_of(A100, FAMILIES["rows"], forward=True, dtype="bf16")
     assert "bf16x2" in build(kernel, (8, 0))
     assert "bf16x2" not in build(kernel, (7, 5))
+
+
+@pytest.mark.parametrize(("device", "capability"), GPUS.values(), ids=GPUS)
+@each_map
+def test_an_elementwise_kernel_compiles_without_f64_or_local_arrays(problem, device, capability):
+    for kernel in map_kernels(problem, device):
+        build(kernel, capability)
+
+
+def test_a_transposition_loads_and_stores_only_whole_packs():
+    (kernel,) = map_kernels(MAPS["transposition"], H100)
+    assert set(re.findall(r"(?:ld|st)\.global\.\w+", build(kernel, (9, 0)))) == {"ld.global.v4", "st.global.v2"}
