@@ -3,7 +3,6 @@
 Each test runs on a GPU engine as it is, and on the SYCL CPU device with the plans of Intel's GPUs.
 """
 
-import functools
 from dataclasses import replace
 
 import numpy as np
@@ -11,22 +10,11 @@ import pytest
 
 import primlet as pl
 from tests.support.chains import tensor_op
-from tests.support.devices import ARC_A, ARC_B, MAX, configured_as
+from tests.support.devices import configured_as
 from tests.support.guarded import shifted
 from tests.support.runner import check, plan_of
 from tests.support.samples import BACKWARD, FORWARD, LOG_BACKWARD, LOG_FORWARD, MODES, ZEROING_FORWARD, noise
 from tests.support.schedules import SCHEDULES, dense_descriptor, longest_resident_row, site_of
-
-_configured_as = functools.cache(configured_as)
-
-
-@pytest.fixture(params=[None, ARC_A, ARC_B, MAX], ids=lambda device: device.name if device else "own plans")
-def gpu(request, engine):
-    if request.param is None and engine.device.kind == "gpu":
-        return engine
-    if request.param and (engine.device.engine, engine.device.kind) == ("sycl", "cpu"):
-        return _configured_as(engine, request.param)
-    pytest.skip("this pair of engine and plans does not exist")
 
 
 def with_masks(x):
@@ -79,7 +67,7 @@ def test_short_odd_rows_pass_through_local_memory(engine, mode, length):
 @pytest.mark.engines("cuda")
 @pytest.mark.parametrize("length", [16392, 50257, 128256])
 def test_vocabulary_rows_with_and_without_clusters(engine, length):
-    for gpu in engine, _configured_as(engine, replace(engine.device, max_cluster_size=1)):
+    for gpu in engine, configured_as(engine, replace(engine.device, max_cluster_size=1)):
         check(gpu, "cuda", with_masks(noise((5, length), "bf16")), alg=ZEROING_FORWARD.alg, first_only=True)
         check(gpu, "cuda", *BACKWARD.inputs((5, length)), first_only=True)
 

@@ -5,36 +5,11 @@ import pytest
 
 import primlet as pl
 from tests.support import oracle
-from tests.support.guarded import shifted
 from tests.support.runner import EVERY, check, descriptor, with_successors
 from tests.support.samples import BACKWARD, FORWARD, LOG_BACKWARD, MODES, noise
+from tests.support.views import OVERLAPPING, VIEWS
 
 SHAPE = (6, 37)
-
-
-def within(array, margins, steps):
-    """A copy of `array` that takes every so many elements of a larger array."""
-    larger = np.zeros([abs(step) * extent + margin for extent, margin, step in zip(array.shape, margins, steps)])
-    view = larger.astype(array.dtype)[tuple(slice(None, None, step) for step in steps)]
-    view = view[tuple(slice(-extent, None) for extent in array.shape)]
-    view[...] = array
-    return view
-
-
-VIEWS = {
-    "dense": lambda array: array,
-    "gaps between rows": lambda array: within(array, (1, 3), (1, 1)),
-    "every third element": lambda array: within(array, (0, 0), (2, 3)),
-    "rows reversed": lambda array: within(array, (0, 0), (-1, 1)),
-    "axis reversed": lambda array: within(array, (0, 2), (1, -1)),
-    "transposed": lambda array: array.T.copy().T,
-    "misaligned": lambda array: shifted(array, 1),
-}
-OVERLAPPING = {
-    "one row repeated": lambda array: np.broadcast_to(array[:1], array.shape),
-    "one column repeated": lambda array: np.broadcast_to(array[:, :1], array.shape),
-    "sliding windows": lambda array: np.lib.stride_tricks.sliding_window_view(array.ravel(), SHAPE[1])[: SHAPE[0]],
-}
 
 
 @pytest.mark.parametrize("view", VIEWS | OVERLAPPING)

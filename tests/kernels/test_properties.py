@@ -11,17 +11,7 @@ from tests.support.functions import BINARY, ELTWISE
 from tests.support.number_types import GRADIENT_TYPES, TYPES
 from tests.support.runner import EVERY, check
 from tests.support.samples import MODES, noise
-
-
-def laid_out(random, values):
-    """A copy of `values` with its dimensions in any order, each perhaps reversed, stepped or followed by a gap."""
-    order = random.permutation(values.ndim) if random.random() < 0.4 else np.arange(values.ndim)
-    steps, margins = random.choice([1, 1, 1, 1, -1, 2], values.ndim), random.choice([0, 0, 1], values.ndim)
-    larger = np.zeros((abs(steps) * values.shape + margins)[order], values.dtype).transpose(np.argsort(order))
-    view = larger[tuple(slice(None, None, step) for step in steps)]
-    view = view[tuple(slice(-extent, None) for extent in values.shape)]
-    view[...] = values
-    return view
+from tests.support.views import laid_out
 
 
 def post_op(random, shape, types):

@@ -1,5 +1,9 @@
 """NumPy views rebuilt on any engine, between guard bytes."""
 
+import re
+from math import prod
+from typing import NamedTuple
+
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
@@ -49,3 +53,43 @@ class Guarded:
 
     def _within(self, image):
         return np.ndarray(self._view.shape, self._view.dtype, image, self._first, self._view.strides)
+
+
+class Tagged(NamedTuple):
+    """An array to be laid out under a tag in letters, such as "aBcd16b", which no NumPy view can be."""
+
+    values: np.ndarray
+    tag: str
+
+    def offsets(self):
+        """Of each element, and the length of the buffer. This is the definition, and uses nothing of primlet's."""
+        blocks = [(ord(letter) - ord("a"), int(size)) for size, letter in re.findall(r"(\d+)(\w)", self.tag)]
+        outer = [ord(letter) - ord("a") for letter in self.tag[: self.values.ndim].lower()]
+        counts = [-(-self.values.shape[dim] // prod(size for each, size in blocks if each == dim)) for dim in outer]
+        indices, offsets, length = list(np.indices(self.values.shape)), 0, 1
+        for dim, size in reversed([*zip(outer, counts), *blocks]):
+            indices[dim], digit = np.divmod(indices[dim], size)
+            offsets, length = offsets + digit * length, length * size
+        return offsets, length
+
+
+class GuardedBlocks(Guarded):
+    """The same for a `Tagged`. An output's padding starts as guard bytes, and must end as zeros."""
+
+    def __init__(self, tagged, engine, values=None, guard=NAN_BYTE):
+        (self._offsets, length), (own_values, tag) = tagged.offsets(), tagged
+        buffer = np.full(length * own_values.itemsize, 0 if guard == NAN_BYTE else guard, np.uint8)
+        buffer = buffer.view(own_values.dtype)
+        buffer[self._offsets] = own_values if values is None else values
+        super().__init__(buffer, engine, guard=guard)
+        self.desc = pl.MemoryDesc(own_values.shape, own_values.dtype, tag, offset0=self.desc.offset0)
+        self.memory = pl.Memory(self.desc, engine, buffer=self._bytes)
+
+    def result(self):
+        buffer = super().result()
+        assert not np.delete(buffer, self._offsets.ravel()).view(np.uint8).any(), "the padding is not zero"
+        return buffer[self._offsets]
+
+
+def guarded(tensor, engine, values=None, guard=NAN_BYTE):
+    return (GuardedBlocks if isinstance(tensor, Tagged) else Guarded)(tensor, engine, values, guard)

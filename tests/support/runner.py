@@ -63,11 +63,11 @@ def check(
     keeps_values = in_place or any(isinstance(op, pl.SumOp) for op in post_ops)
 
     def new_output():
-        values = out if keeps_values else _poison(interval, out.dtype)
+        values = out if keeps_values else poison(interval, out.dtype)
         return Guarded(out, engine, values, NAN_BYTE if in_place else OTHER_BYTE)
 
     sources = [Guarded(each, engine) for each in inputs]
-    chain, arguments, operands = _placed_chain(engine, post_ops)
+    chain, arguments, operands = placed_chain(engine, post_ops)
     attr = pl.Attr(scales=[name[:3] for name, scale in scales.items() if scale is not None], post_ops=chain)
     output, results = new_output(), []
     first = descriptor(engine, impl, [each.desc for each in sources], output.desc, axis, alg, attr)
@@ -84,14 +84,14 @@ def check(
     return np.stack(results)
 
 
-def _poison(interval, dtype):
+def poison(interval, dtype):
     """Values that are wrong in every element, so that one left unwritten fails."""
     if is_integer(dtype):
         return (interval.low.astype(np.int64) + 128).astype(dtype)
     return np.where(interval.allows_nan, -7.0, np.nan).astype(dtype)
 
 
-def _placed_chain(engine, post_ops):
+def placed_chain(engine, post_ops):
     """The chain over descriptors, its `post_op_args`, and its operands."""
     chain, arguments, operands = [], {}, []
     for place, op in enumerate(post_ops):
