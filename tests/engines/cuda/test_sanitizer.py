@@ -9,6 +9,7 @@ import pytest
 
 import primlet as pl
 from tests.support import oracle, row_oracle
+from tests.support.maps import Binary, Eltwise, Reorder, expected_map
 from tests.support.row_calls import ATTENTION, backward_call, labels_for, pre_ops_for
 from tests.support.runner import descriptor
 from tests.support.samples import BACKWARD, FORWARD, noise
@@ -19,8 +20,8 @@ pytestmark = pytest.mark.engines("cuda")
 ROW_SHAPES = {"staged": (301, 21), "ragged": (9, 1001), "one group": (3, 4097), "cluster": (3, 50257)}
 
 
-def at_end_of_allocation(engine, array, offset):
-    memory = pl.Memory(pl.MemoryDesc(array.shape, array.dtype, offset0=offset), engine)
+def at_end_of_allocation(engine, array, offset, tag=None):
+    memory = pl.Memory(pl.MemoryDesc(array.shape, array.dtype, tag, offset0=offset), engine)
     memory.copy_from(array)
     return memory
 
@@ -86,22 +87,32 @@ def test_exact_allocations_for_fused_rows(engine, shape, call):
         oracle.assert_within(placed[name].numpy(), interval, name)
 
 
+@pytest.mark.parametrize(
+    ("operation", "shapes", "tag"),
+    [
+        (Eltwise(pl.EltwiseOp("relu")), [(4099,)], "a"),
+        (Binary("add"), [(9, 104), (1, 104)], "ab"),
+        (Reorder(), [(40, 72)], "ba"),
+        (Reorder(), [(24, 19)], "aB16b"),
+    ],
+    ids=["tail", "broadcast", "transposition", "padding"],
+)
+def test_exact_allocations_of_a_map(engine, operation, shapes, tag):
+    inputs = [noise(shape, "bf16", seed) for seed, shape in enumerate(shapes)]
+    for offset in (0, 3):
+        sources = [at_end_of_allocation(engine, each, offset) for each in inputs]
+        output = at_end_of_allocation(engine, np.full_like(inputs[0], np.nan), offset, tag)
+        pd = operation.pd(engine, *(each.desc for each in (*sources, output)), impl=":elementwise")
+        operation.primitive(pd)(*sources, output)
+        oracle.assert_within(output.numpy(), expected_map(operation, inputs, inputs[0]), pd.impl_name)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer_finds_nothing(engine, tool):
     sanitizer = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not on the PATH")
-    tests = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        __file__,
-        "-k",
-        "exact_allocations",
-        "--full",
-        "--engine",
-        engine.name,
-    ]
+    selection = [__file__, "-k", "exact_allocations", "--full", "--engine", engine.name]
+    tests = [sys.executable, "-m", "pytest", "-q", *selection]
     options = ["--tool", tool, "--target-processes", "application-only", "--error-exitcode", "9"]
     finished = subprocess.run([sanitizer, *options, *tests], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout[-4000:]
