@@ -50,6 +50,10 @@ def pipelined(ops: VectorOps, constants: Pipelined) -> Callable[[Call], None]:
     return lambda call: _Pipeline(ops, constants, call).run()
 
 
+def _ahead(step: Step, distance: Value) -> list[Spot]:
+    return [Spot(group, position + distance) for group, position in step.spots]
+
+
 class _Pipeline:
     def __init__(self, ops: VectorOps, constants: Pipelined, call: Call) -> None:
         self.ops, self.constants, self.call, self.softmax = ops, constants, call, constants.softmax
@@ -68,19 +72,19 @@ class _Pipeline:
             scans, emits = number < stop, number > first
             scanned, emitted = self.unit(number), self.unit(number - 1)
             with self.blocks() as (index, block):
-                peaks = self.block_peaks(scanned, block, scans)
-                sums = [Sum(ops, self.tiling.lanes, compensated=self.constants.compensated) for _ in range(self.width)]
-                term_peaks, norms = self.emit_factors(number - 1, index)
                 following, distance = self.next_block(number, index)
                 # The unit after the last is another thread's, whose results a prefetch would take from its cache.
                 to_scan, to_emit = self.unit(following), self.unit(ops.minimum(following, stop) - 1)
+                peaks = self.block_peaks(scanned, block, scans, to_scan, distance)
+                sums = [Sum(ops, self.tiling.lanes, compensated=self.constants.compensated) for _ in range(self.width)]
+                term_peaks, norms = self.emit_factors(number - 1, index)
                 for step in sweep(ops, self.layout, self.call, block):
-                    ahead = [Spot(group, position + distance) for group, position in step.spots]
+                    ahead = _ahead(step, distance)
                     with ops.when(emits):
                         to_emit.prefetch([*self.far_inputs, self.layout.output], ahead)
                         self.emit(emitted, step, term_peaks, norms)
                     with ops.when(scans & self.is_visible(scanned, step)):
-                        to_scan.prefetch(self.layout.inputs, ahead)
+                        to_scan.prefetch(self.layout.inputs, ahead[self.early_prefetches(step) :])
                         self.scan(scanned, block, step, peaks, sums)
                 totals = self.by_group(operator.add, [each.value for each in sums])
                 if self.constants.has_blocks:
@@ -113,13 +117,23 @@ class _Pipeline:
             return self.ops.vector([True], DataType.BOOLEAN)
         return unit.count(self.layout[PAST_DIAGONAL], step.spots[0]) <= 0
 
-    def block_peaks(self, unit: Unit, block: Block, scans: Value) -> list[Value]:
+    def early_prefetches(self, step: Step) -> int:
+        """For how many of a step's vectors the search for the peak prefetches.
+
+        A prologue makes that search so long that memory would idle meanwhile.
+        """
+        is_slow = self.softmax.has_peak and self.program.prologue and not self.tiling.across
+        return len(step.spots) // 2 if is_slow else 0
+
+    def block_peaks(self, unit: Unit, block: Block, scans: Value, to_scan: Unit, distance: Value) -> list[Value]:
         ops, largest = self.ops, self.lowest(self.width)
         if not self.softmax.has_peak:
             return [self.filled(0.0)] * self.tiling.groups
         with ops.when(scans):
             for step in sweep(ops, self.layout, self.call, block):
                 with ops.when(self.is_visible(unit, step)):
+                    if early := self.early_prefetches(step):
+                        to_scan.prefetch(self.layout.inputs, _ahead(step, distance)[:early])
                     for slot, (x,), peak in zip(step.slots, unit.load_inputs(self.program, step.spots), largest):
                         peak.value = ops.maximum(x, peak.value)
                         if self.constants.stages:
