@@ -1,6 +1,8 @@
 """Arrays on the host: used in place by the cpu engine, and copied there and back by the others."""
 
+import re
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -133,3 +135,14 @@ def test_torch_views_and_types_that_numpy_lacks(name):
 def test_torch_scalars_and_empty_tensors(engine, shape):
     torch = import_peer("torch")
     assert torch.equal(pl.softmax(torch.zeros(shape), engine=engine), torch.ones(shape))
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="the system has no huge pages")
+def test_a_large_torch_result_asks_for_huge_pages():
+    x = noise((9000, 1000))  # so large that malloc maps it anew
+    result = pl.softmax(import_peer("torch").from_numpy(x))
+    middle = result[4500].data_ptr()
+    areas = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S)
+    (flags,) = (flags for start, end, flags in areas if int(start, 16) <= middle < int(end, 16))
+    assert "hg" in flags.split()
+    assert_softmax(result.numpy()[[0, -1]], x[[0, -1]])

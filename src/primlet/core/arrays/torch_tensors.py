@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import mmap
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -12,6 +15,11 @@ from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, Glance, strided
 from primlet.core.arrays.xpu import queue_at, usm_memory_at
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
+
+_HUGE_PAGES_FROM_BYTES = 4 << 20
+"""NumPy's rule. On fresh small pages, the page faults of a large result take longer than its softmax."""
+
+_libc = ctypes.CDLL(None)
 
 
 class TorchKind(ArrayKind):
@@ -50,6 +58,8 @@ class TorchKind(ArrayKind):
     ) -> Callable[[], torch.Tensor]:
         dtype, strides = getattr(torch, desc.dtype.numpy_name), desc.strides[: len(shape)]
         allocate = functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
+        if like.is_cpu and desc.size >= _HUGE_PAGES_FROM_BYTES:
+            return lambda: _on_huge_pages(allocate())
         if stream is None or not like.is_cuda:
             return allocate
         on_stream = torch.cuda.get_stream_from_external(stream, like.device)
@@ -66,6 +76,15 @@ class TorchKind(ArrayKind):
 
     def writer(self, array: torch.Tensor) -> Callable[[Any], None] | None:
         return torch.autograd.graph.increment_version  # so that autograd notices a saved tensor being overwritten
+
+
+def _on_huge_pages(tensor: torch.Tensor) -> torch.Tensor:
+    """Only advice: the system may say no."""
+    if sys.platform == "linux":
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(tensor.nbytes - skipped)
+        _libc.madvise(start, length, mmap.MADV_HUGEPAGE)
+    return tensor
 
 
 def _require_strided(tensor: torch.Tensor) -> None:
