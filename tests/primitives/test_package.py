@@ -24,6 +24,8 @@ HEAVY = {"numba", "numba_dpex", "llvmlite", "dpctl", "dpnp", "cuda", "cupy", "to
 
 def test_the_public_names():
     assert sorted(pl.__all__) == sorted(PUBLIC.split())
+    assert dir(pl) == sorted(pl.__all__)
+    assert all(getattr(pl, name).__name__ == name for name in pl.__all__)
     exposed = {name for name, value in vars(pl).items() if not name.startswith("_") and not inspect.ismodule(value)}
     assert exposed == set(pl.__all__)
 
@@ -35,7 +37,7 @@ def test_no_compiler_device_runtime_or_framework_is_loaded(code):
     assert "primlet" in modules
     assert HEAVY.isdisjoint(modules)
     assert "primlet.kernels.gpu" not in modules
-    assert ("primlet.kernels.ref" in modules) == bool(code)
+    assert ("primlet.kernels.ref" in modules) == ("primlet.primitives" in modules) == bool(code)
 
 
 def test_list_engines_has_the_cpu_first_and_each_engine_once_under_its_name(engine):
