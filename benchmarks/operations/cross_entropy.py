@@ -20,6 +20,8 @@ class CrossEntropy(Case):
     shape: tuple[int, int]
     dtype: str
 
+    peer_roundings = 24  # torch rounds log-probabilities of about -20 to the logits' type
+
     def __str__(self) -> str:
         return f"cross-entropy and gradient {self.dtype} {spelled(self.shape)}"
 

@@ -39,6 +39,9 @@ class Tensor(NamedTuple):
 class Case(ABC):
     """One problem, named by its `str`. A peer's method raises NotImplementedError if the peer cannot solve it."""
 
+    peer_roundings = 4
+    """How many units in the last place of a 16-bit type a peer may be off, since it may round intermediate values."""
+
     @property
     @abstractmethod
     def tensors(self) -> list[Tensor]:

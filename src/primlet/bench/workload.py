@@ -31,8 +31,8 @@ def check(case: Case, name: str, inputs: list[Any], result: Any) -> None:
     info = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else None  # type: ignore[no-untyped-call]
     relative, absolute = (float(info.eps), float(info.smallest_subnormal)) if info else (0.0, 0.51)
     absolute = max(absolute, 2.0**-120)  # where the accuracy bound ends
-    if name != OURS and case.tensors[0].dtype != "f32":  # peers may round their intermediate values
-        relative, absolute = 4 * max(relative, 2.0**-7), 4 * absolute
+    if name != OURS and case.tensors[0].dtype != "f32":
+        relative, absolute = case.peer_roundings * max(relative, 2.0**-7), case.peer_roundings * absolute
     if not (abs(np.asarray(result, np.float64) - expected) <= (relative + 1e-4) * magnitude + absolute).all():
         raise RuntimeError(f"{name} is wrong for {case}")
 
