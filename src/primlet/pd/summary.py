@@ -50,7 +50,8 @@ def _options(problem: Problem) -> dict[str, object]:
         case SoftmaxProblem(alg=SoftmaxAlg.INF_AS_ZERO | SoftmaxAlg.FAST) | BinaryProblem():
             options["alg"] = problem.alg
         case EltwiseProblem():
-            options |= {name: value for name, value in vars(problem.function).items() if value is not None}
+            values = {name: getattr(problem.function, name) for name in ("alg", "alpha", "beta")}
+            options |= {name: value for name, value in values.items() if value is not None}
         case CrossEntropyProblem():
             options |= {name: value for name, value in vars(problem.loss).items() if value != vars(_USUAL_LOSS)[name]}
     return options
