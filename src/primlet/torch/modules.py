@@ -28,6 +28,7 @@ class _WithOptions(torch.nn.Module):
         return {name: getattr(self, name) for name in self._option_names}
 
     def extra_repr(self) -> str:
+        """The options that are set, but for tensors."""
         given = {name: value for name, value in self._options().items() if value is not None and value is not False}
         return ", ".join(f"{name}={value!r}" for name, value in given.items() if not isinstance(value, Tensor))
 
@@ -54,6 +55,7 @@ class Softmax(_WithOptions):
         )
 
     def forward(self, x: Tensor, *, bias: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
+        """The softmax of `x`, with this batch's `bias` and `mask`."""
         return functions.softmax(x, bias=bias, mask=mask, **self._options())
 
 
@@ -76,6 +78,7 @@ class LogSoftmax(_WithOptions):
         super().__init__({"dim": either(axis, dim), **pre_ops, "dtype": dtype, "group": group})
 
     def forward(self, x: Tensor, *, bias: Tensor | None = None, mask: Tensor | None = None) -> Tensor:
+        """The log-softmax of `x`, with this batch's `bias` and `mask`."""
         return functions.log_softmax(x, bias=bias, mask=mask, **self._options())
 
 
@@ -106,4 +109,5 @@ class CrossEntropyLoss(_WithOptions):
         super().__init__({"dim": either(axis, dim), **loss, "reduction": reduction, **pre_ops, **running})
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The loss of `logits` against the integer `labels`."""
         return functions.cross_entropy(logits, labels, **self._options())
