@@ -2,9 +2,7 @@
 
 import dataclasses
 import doctest
-import importlib.util
 import inspect
-import itertools
 import json
 import re
 from urllib.parse import urlsplit
@@ -24,10 +22,16 @@ from tests.support.public import public_objects
 
 API, DISPATCH = ROOT / "docs/api.md", ROOT / "docs/dispatch.md"
 RUN_EXAMPLES = """
-    import json, sys
+    import json, re, sys
     page, examples, namespace = sys.argv.pop(1), json.loads(sys.argv.pop(1)), {"__name__": "__main__"}
     for line, code, _ in examples:
-        exec(compile("\\n" * line + code, page, "exec"), namespace)
+        try:
+            exec(compile("\\n" * line + code, page, "exec"), namespace)
+        except Exception as error:
+            if not re.search("No module named '(?!primlet)|pip install|engine needs", str(error)):
+                raise
+            print(error)
+            break
         print(end="\\0", flush=True)
 """
 VARYING = {
@@ -52,19 +56,15 @@ def name_of(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_of(page)], ids=name_of)
 def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch):
     """Each page has a process of its own, as a reader's would. In a text block, `...` stands for any output."""
-    examples = runnable = examples_of(page)
-    if importlib.util.find_spec("torch") is None:
-        runnable = list(
-            itertools.takewhile(lambda each: not re.search(r"import.*torch|torch.*import", each.code), examples)
-        )
+    examples = examples_of(page)
     monkeypatch.chdir(tmp_path)
-    outputs = run_script(RUN_EXAMPLES, str(page), json.dumps(runnable)).split("\0")[:-1]
-    for example, printed in zip(runnable, outputs, strict=True):
-        if printed and example.shown is not None:
+    *outputs, missing = run_script(RUN_EXAMPLES, str(page), json.dumps(examples)).split("\0")
+    for example, printed in zip(examples, outputs):
+        if example.shown is not None:
             agrees = doctest.OutputChecker().check_output(steady(example.shown), steady(printed), doctest.ELLIPSIS)
             assert agrees, f"{page.name}:{example.line} shows\n{example.shown}but prints\n{printed}"
-    if runnable != examples:
-        absent("torch")
+    if len(outputs) < len(examples):
+        absent(f"what {page.name}:{examples[len(outputs)].line} needs ({missing.strip()})")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
