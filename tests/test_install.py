@@ -2,12 +2,14 @@
 
 import importlib.util
 import itertools
+import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from primlet.engines.cpu import _launcher
 from tests.support.optional import absent
 from tests.support.processes import run_script
 from tests.support.public import PACKAGE
@@ -48,11 +50,15 @@ def test_it_works_beside_torch_scipy_and_dpnp_with_one_openmp_runtime(engine, or
 
 @pytest.fixture
 def copy(tmp_path):
-    return shutil.copytree(PACKAGE, tmp_path / "primlet")
+    package = shutil.copytree(PACKAGE, tmp_path / "primlet")
+    shutil.copy(_launcher.__file__, package / LAUNCHER)  # an editable install keeps it elsewhere
+    return package
 
 
 def import_error_of(package):
-    done = subprocess.run([sys.executable, "-c", "import primlet"], cwd=package.parent, capture_output=True, text=True)
+    command = [sys.executable, "-S", "-c", "import primlet"]  # without site, no editable install finds the original
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(command, cwd=package.parent, env=environment, capture_output=True, text=True)
     assert done.returncode == 1
     return done.stderr.splitlines()[-1]
 
