@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import primlet as pl
 from tests.support.formulas import NARROW_TYPES, WIDE_INTEGERS, evaluate
 from tests.support.number_types import TYPES, exactly, is_integer, rounded
 
@@ -86,3 +87,12 @@ def test_a_wide_integer_saturates_at_the_last_value_that_the_arithmetic_has(engi
 def test_a_boolean_is_whether_the_value_is_not_zero(engine, real):
     x = np.array([0.0, -0.0, 0.25, -3, 256, np.inf, np.nan], real)
     assert evaluate(engine, "to boolean", x).tolist() == [0, 0, 1, 1, 1, 1, 1]
+
+
+@pytest.mark.engines("cpu")
+@pytest.mark.every_isa
+@pytest.mark.parametrize("name", ["bf16", "f16"])
+def test_the_cpus_instructions_narrow_as_the_formula_does_denormals_too(engine, name):
+    x = np.random.default_rng(0).permutation(hard_values(name, np.float32))
+    actual = pl.reorder(x, out=np.full(x.shape, 77, TYPES[name]), engine=engine, impl="jit")
+    assert_same(actual, narrowed(engine, name, x))

@@ -79,13 +79,14 @@ class VectorMath(TracedMath):
     def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
         features = self._isa.features
         has_f16 = "f16c" in features or "neon" in features
-        # The bf16 instruction takes denormals as 0, so it serves only kernels that have none.
-        has_bf16 = "avx512bf16" in features and self._flushes_denormals
+        has_bf16 = "avx512bf16" in features
         match source, target:
             case (DataType.F16, DataType.F32) | (DataType.F32, DataType.F16) if has_f16:
                 return [self._convert_half(value, target) for value in values]
-            case DataType.F32, DataType.BF16 if has_bf16:
+            case DataType.F32, DataType.BF16 if has_bf16 and self._flushes_denormals:
                 return [self._by_register(self._to_bf16, value) for value in values]
+            case DataType.F32, DataType.BF16 if has_bf16 and lanes_of(values[0]) >= 16:
+                return [self._to_bf16_with_denormals(value) for value in values]
         return None
 
     def _convert_half(self, value: Traced, target: DataType) -> Traced:
@@ -99,6 +100,26 @@ class VectorMath(TracedMath):
     def _to_bf16(self, value: Traced) -> Traced:
         node = self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", self.type_like(value, DataType.U16), [value.node])
         return Traced(self, node, DataType.U16)
+
+    def _to_bf16_with_denormals(self, value: Traced) -> Traced:
+        """The instruction takes denormals as 0. They are rare, so a branch mends them."""
+        builder, lanes = self.builder, lanes_of(value)
+        flushed, before = self._by_register(self._to_bf16, value), builder.block
+        is_denormal = self._by_register(self._is_denormal, value).node
+        mask = builder.bitcast(is_denormal, ir.IntType(lanes))
+        with builder.if_then(builder.icmp_unsigned("!=", mask, mask.type(0)), likely=False):
+            bits = self.bitcast(value, DataType.U32)
+            rounded = self.convert((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, DataType.U16)
+            mended, inside = builder.select(is_denormal, rounded.node, flushed.node), builder.block
+        result = builder.phi(flushed.node.type)
+        result.add_incoming(flushed.node, before)
+        result.add_incoming(mended, inside)
+        return Traced(self, result, DataType.U16)
+
+    def _is_denormal(self, value: Traced) -> Traced:
+        flags, denormal_class = ir.VectorType(ir.IntType(1), 16), WORD(0b100000)
+        node = self.call("llvm.x86.avx512.fpclass.ps.512", flags, [value.node, denormal_class])
+        return Traced(self, node, DataType.BOOLEAN)
 
     @property
     def has_scaling(self) -> bool:
