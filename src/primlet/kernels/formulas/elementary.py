@@ -57,8 +57,8 @@ _NORMAL_TAIL_FIT = {
     ),
 }
 # fmt: on
-NORMAL_TAIL_END = 40.0
-"""Beyond this the normal density is 0 in f64."""
+NORMAL_TAIL_END = {DataType.F32: 16.0, DataType.F64: 40.0}
+"""Beyond this the normal density rounds to 0."""
 
 
 def polynomial(math: Math, x: Value, coefficients: Sequence[float]) -> Value:
@@ -172,8 +172,15 @@ def tanh(math: Math, x: Value) -> Value:
 
 
 def gaussian(math: Math, x: Value) -> Value:
-    """e^(-x^2 / 2)"""
-    return exp_of_sum(math, *exact_product(math, -0.5 * x, x))
+    """e^(-x^2 / 2), for x from 0 to `NORMAL_TAIL_END`."""
+    estimate = x * x * (-LOG2_E / 2)
+    if not math.has_fma or math.exp2_natively(estimate) is not None:
+        return exp_of_sum(math, *exact_product(math, -0.5 * x, x))
+    # With a whole n, one fma reduces the unrounded square. The factor -1/2 moves into the coefficients.
+    n, series = math.rint(estimate), (*_EXP_TAIL[math.real], 1.0, 1.0)
+    rest = math.fma(n, 2 * _LN_2_LOW, math.fma(x, x, n * (2 * _LN_2_HIGH)))
+    coefficients = [each * (-0.5) ** degree for degree, each in enumerate(reversed(series))]
+    return math.ldexp(polynomial(math, rest, coefficients[::-1]), n)
 
 
 def scaled_normal_tail(math: Math, x: Value) -> Value:

@@ -327,16 +327,17 @@ def _(math: Math, g: Value, s: Value) -> Value:
 
 @_eltwise()
 def gelu_erf(math: Math, s: Value) -> Value:
-    distance = math.minimum(math.abs(s), elementary.NORMAL_TAIL_END)
+    distance = math.minimum(math.abs(s), elementary.NORMAL_TAIL_END[math.real])
     tail = elementary.gaussian(math, distance) * elementary.scaled_normal_tail(math, distance)
     return s * math.where(s < 0.0, tail, 1.0 - tail)
 
 
 @_backward(gelu_erf)
 def _(math: Math, g: Value, s: Value) -> Value:
-    distance = math.minimum(math.abs(s), elementary.NORMAL_TAIL_END)
+    end = elementary.NORMAL_TAIL_END[math.real]
+    distance = math.where(math.abs(s) > end, end, math.abs(s))  # which keeps NaN
     terms = math.fma(distance, -((2 * pi) ** -0.5), elementary.scaled_normal_tail(math, distance))
-    tail = elementary.gaussian(math, s) * terms
+    tail = elementary.gaussian(math, distance) * terms
     return g * math.where(s < 0.0, tail, 1.0 - tail)
 
 
