@@ -40,9 +40,9 @@ def test_the_bounds_hold_when_every_error_points_the_same_way(ulps, peak):
     softmax = plan_of(dense_descriptor(described(ARC_B), ":rows", (4, 64), FORWARD)).launches[0].kernel.constants
     assert softmax.hardware_exp
     x = (peak + np.stack([np.zeros(200001), np.linspace(-110, 0, 200001)], axis=1)).astype(np.float32)
-    shifted = x - x.max(axis=1, keepdims=True)
-    total = softmax.exp(SloppyMath(DataType.F32, -ulps), shifted).sum(axis=1, keepdims=True)
-    result = softmax.exp(SloppyMath(DataType.F32, ulps), shifted) * degraded(1 / total.astype(np.float64), ulps)
+    peaks = x.max(axis=1, keepdims=True)
+    total = softmax.weight(SloppyMath(DataType.F32, -ulps), x, peaks).sum(axis=1, keepdims=True)
+    result = softmax.weight(SloppyMath(DataType.F32, ulps), x, peaks) * degraded(1 / total.astype(np.float64), ulps)
     assert_softmax(degraded(result, 0), x)
 
 
