@@ -5,7 +5,8 @@ import pytest
 from scipy import special
 
 import primlet as pl
-from tests.support.guarded import shifted
+from primlet.primitives.functions.losses import logsumexp_in_parts
+from tests.support.guarded import Guarded, shifted
 from tests.support.row_calls import LastAxis, check_call, descriptor_of, pre_ops_for
 from tests.support.runner import EVERY, plan_of
 from tests.support.samples import noise
@@ -36,6 +37,21 @@ def test_infinities_and_nan_give_what_scipy_gives(engine, schedule, special_valu
         answer = special.logsumexp(x.astype(np.float64), -1)
     for result in site.check(pl.logsumexp, x):
         np.testing.assert_allclose(result, answer, rtol=1e-5)
+
+
+@each_schedule
+@pytest.mark.full_on_gpus
+def test_in_two_parts_a_large_peak_rounds_nothing_away(engine, schedule):
+    site = LastAxis(engine, schedule)
+    x = site.noise() * 4 + 1e8
+    x[..., 0, :] = -INF
+    source, parts = Guarded(x, engine), [Guarded(np.full((*x.shape[:-1], 1), NAN, np.float32), engine) for _ in "ab"]
+    logsumexp_in_parts(source.memory, -1, *(each.memory for each in parts), site.impl)
+    peak, log_total = (each.result() for each in parts)
+    assert ((peak + log_total)[..., 0, :] == -INF).all()
+    x, peak, log_total = (each[..., 1:, :].astype(np.float64) for each in (x, peak, log_total))
+    np.testing.assert_array_equal(peak, x.max(-1, keepdims=True))
+    np.testing.assert_allclose(log_total, special.logsumexp(x - peak, -1, keepdims=True), rtol=0, atol=64 * 2.0**-23)
 
 
 @pytest.mark.parametrize("schedule", ["long-streamed", "long-split", "columns-split"])

@@ -2,6 +2,7 @@
 
 import torch
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def noise(*shape, seed=0, dtype=torch.float64, device="cpu"):
@@ -78,3 +79,28 @@ def assert_matches(function, oracle, create_graph=False, **arguments):
     actual = with_gradients(function, leaves(arguments), create_graph=create_graph)
     assert_near(actual, with_gradients(oracle, leaves(arguments, torch.float64)))
     return actual
+
+
+class Calls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ours = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if operator.namespace == "primlet":
+            self.ours.append((operator, arguments))
+        return operator(*arguments, **(keywords or {}))
+
+
+def assert_opcheck_passes(function, arguments):
+    """On each operator that the function and its gradient call."""
+    with Calls() as calls:
+        with_gradients(function, leaves(arguments))
+    assert len(calls.ours) >= 2
+    for operator, given in calls.ours:
+        is_forward = operator is calls.ours[0][0]
+        tracked = [
+            each.detach().requires_grad_(is_forward and each.requires_grad) if torch.is_tensor(each) else each
+            for each in given
+        ]
+        assert set(torch.library.opcheck(operator, tuple(tracked)).values()) == {"SUCCESS"}

@@ -6,12 +6,17 @@ import pytest
 import torch
 from torch.func import grad, jacrev, vmap
 from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import primlet as pl
 import primlet.torch as pt
 from tests.support import torch_oracle as oracle
-from tests.support.torch_oracle import assert_matches, assert_near, leaves, noise, with_gradients
+from tests.support.torch_oracle import (
+    Calls,
+    assert_matches,
+    assert_near,
+    assert_opcheck_passes,
+    noise,
+)
 from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, loss_options
 
 pytestmark = pytest.mark.engines("cpu", "cuda")
@@ -25,33 +30,13 @@ def compiled():
         yield partial(torch.compile, fullgraph=True, backend="aot_eager")
 
 
-class Calls(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.ours = []
-
-    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
-        if operator.namespace == "primlet":
-            self.ours.append((operator, arguments))
-        return operator(*arguments, **(keywords or {}))
-
-
 @pytest.mark.parametrize("name", [*ROW_FUNCTIONS, "cross_entropy", "eltwise"])
 def test_opcheck_passes_the_operators_of_both_directions(device, name):
     arguments = CASES[name].arguments(device)
     arguments["x"] = arguments["x"].transpose(0, 1).contiguous().transpose(0, 1)  # so the results' strides count
     if name == "logsumexp":
         arguments.pop("bias")  # whose gradient takes no kernel
-    with Calls() as calls:
-        with_gradients(CASES[name].function, leaves(arguments))
-    assert len(calls.ours) >= 2
-    for operator, given in calls.ours:
-        is_forward = operator is calls.ours[0][0]
-        tracked = [
-            each.detach().requires_grad_(is_forward and each.requires_grad) if torch.is_tensor(each) else each
-            for each in given
-        ]
-        assert set(torch.library.opcheck(operator, tuple(tracked)).values()) == {"SUCCESS"}
+    assert_opcheck_passes(CASES[name].function, arguments)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from primlet.core.errors import InvalidArgumentError
 from primlet.torch.ops.operator import are_saved_tensors_guarded, is_leaf_or_its_view
-from primlet.torch.ops.pre_ops import PreOps
+from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps
 
 Dims: TypeAlias = int | Sequence[int] | None
 
-_INTEGERS = int, numbers.Integral  # the first is much quicker to check
+_INTEGERS, _REALS = (int, numbers.Integral), (float, numbers.Real)  # the first of each is much quicker to check
 _REDUCTIONS = ("none", "mean", "sum")
 
 
@@ -35,7 +35,10 @@ def axes_of(x: Tensor, axis: Dims) -> list[int]:
     check_tensor("x", x)
     if axis is None:
         return [-1]
-    rank, given = x.ndim or 1, axis if isinstance(axis, tuple | list) else [axis]
+    rank = x.ndim or 1
+    if type(axis) is int and -rank <= axis < rank:
+        return [axis % rank - rank]
+    given = axis if isinstance(axis, tuple | list) else [axis]
     axes = [int(each) % rank - rank for each in given if isinstance(each, _INTEGERS) and -rank <= int(each) < rank]
     if not axes or len(set(axes)) < len(given):
         raise InvalidArgumentError(
@@ -47,11 +50,13 @@ def axes_of(x: Tensor, axis: Dims) -> list[int]:
 def pre_ops_of(
     scale: Any, temperature: Any, softcap: Any, bias: Any = None, mask: Any = None, causal: bool = False
 ) -> PreOps:
+    if scale is temperature is softcap is bias is mask is None and causal is False:
+        return NO_PRE_OPS
     if bias is not None:
         check_tensor("bias", bias)
     if mask is not None:
         check_tensor("mask", mask)
-    if temperature is None or isinstance(temperature, numbers.Real):
+    if temperature is None or isinstance(temperature, _REALS):
         return PreOps(bias, mask, None, scale, temperature, softcap, causal)  # type: ignore[arg-type]
     check_tensor("a temperature that is not a number", temperature)
     return PreOps(bias, mask, temperature, scale, None, softcap, causal)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from primlet.core.errors import InvalidArgumentError
+from primlet.primitives.functions import softmax as plain
 from primlet.torch import arguments
 from primlet.torch.arguments import Dims, axes_of, either, pre_ops_of, result_type
 from primlet.torch.ops import cross_entropy as cross_entropy_ops
@@ -15,7 +16,8 @@ from primlet.torch.ops import eltwise as eltwise_ops
 from primlet.torch.ops import logsumexp as logsumexp_ops
 from primlet.torch.ops import softmax as softmax_ops
 from primlet.torch.ops.loss import Loss, with_axis
-from primlet.torch.ops.pre_ops import PreOps, real_type
+from primlet.torch.ops.operator import is_unobserved
+from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps, real_type
 from primlet.torch.sharded import cross_entropy as sharded_cross_entropy
 from primlet.torch.sharded import rows as sharded_rows
 from primlet.torch.sharded.groups import name_of
@@ -76,7 +78,10 @@ def _softmax(
     group: ProcessGroup | None,
     pre_ops: PreOps,
 ) -> Tensor:
-    options = axes_of(x, axis), is_log, inf_as_zero, result_type(x, dtype)
+    axes, dtype = axes_of(x, axis), result_type(x, dtype)
+    if group is None and pre_ops is NO_PRE_OPS and inf_as_zero is False and dtype is x.dtype and is_unobserved(x):
+        return (plain.log_softmax if is_log else plain.softmax)(x, tuple(axes))  # type: ignore[no-any-return]
+    options = axes, is_log, inf_as_zero, dtype
     if group is None:
         return softmax_ops.FORWARD(x, *options, *pre_ops)
     return sharded_rows.SOFTMAX(x, *options, name_of(group, pre_ops), *pre_ops)
@@ -154,7 +159,7 @@ def cross_entropy(
             "group= and shard_start=, this rank's first class, go together; pass both or neither"
         )
     options = axis, real_type(logits.dtype, dtype), inplace, name_of(group, pre_ops), shard_start, *loss, *pre_ops
-    losses, _, _ = sharded_cross_entropy.FORWARD(logits, with_axis(labels, logits, axis), *options)
+    losses = sharded_cross_entropy.FORWARD(logits, with_axis(labels, logits, axis), *options)[0]
     return loss.reduced(losses.reshape(labels.shape), labels, reduction).to(dtype)
 
 

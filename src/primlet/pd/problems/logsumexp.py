@@ -32,6 +32,8 @@ class LogsumexpProblem(RowProblem):
         src = self._named("src")
         if self.is_forward:
             conclude = Recipe((Conclude() if all(self.dims) else Activate("log", ()),))
+            if "peak_dst" in self.tensors:
+                conclude = Recipe((Conclude(saves_peak_as="peak_dst"),), self._per_row("peak_dst"))
             program = Program(Action.LOGSUMEXP, keeps_infinity=True)
             yield self._pass(program, src, self._per_row("dst"), self.axes, before=self._logits, after=conclude)
         else:
@@ -41,8 +43,12 @@ class LogsumexpProblem(RowProblem):
             )
 
 
-def forward_problem(src: MemoryDesc, dst: MemoryDesc, axis: Axis, prop_kind: str, attr: Attr) -> LogsumexpProblem:
-    return _checked(checks.checked_forward_kind(_KIND, prop_kind), {"src": src, "dst": dst}, axis, attr)
+def forward_problem(
+    src: MemoryDesc, dst: MemoryDesc, axis: Axis, prop_kind: str, attr: Attr, peak: MemoryDesc | None = None
+) -> LogsumexpProblem:
+    """With `peak`, for rows that are not empty, the result is left in two parts: that one and the rest in `dst`."""
+    tensors = {"src": src} | ({} if peak is None else {"peak_dst": peak}) | {"dst": dst}
+    return _checked(checks.checked_forward_kind(_KIND, prop_kind), tensors, axis, attr)
 
 
 def backward_problem(

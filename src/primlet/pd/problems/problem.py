@@ -30,7 +30,7 @@ from primlet.verbose.formats import Info, format_attr, format_dims, format_md
 from primlet.verbose.reasons import Reason
 
 NOTHING = Recipe()
-_SIDE_OUTPUTS = ("diff_bias", DROPOUT_MASK)
+_SIDE_OUTPUTS = ("diff_bias", "peak_dst", DROPOUT_MASK)
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,8 @@ class _Logsumexp(_PerRow):
         return (with_unit_axes if keepdims else without_axes)(shapes[0], axes)
 
     def problem(self, operands: Operands, *options: Any) -> Problem:
-        (src,), direction = operands.inputs, PropKind.FORWARD_INFERENCE
-        return logsumexp_problems.forward_problem(src, operands.output, options[0], direction, operands.attr)
+        (src,), direction, peak = operands.inputs, PropKind.FORWARD_INFERENCE, operands.named.get("peak_dst")
+        return logsumexp_problems.forward_problem(src, operands.output, options[0], direction, operands.attr, peak)
 
 
 class _LogsumexpBackward(_PerRow):
@@ -101,6 +101,15 @@ def logsumexp(
     """
     settings = _LOGSUMEXP, (axis, checked_flag("keepdims", keepdims)), dtype, engine, impl, stream, type(axis)
     return run(settings, (x,), out, extras_of(scale, temperature, softcap, bias, mask, causal))
+
+
+def logsumexp_in_parts(x: Any, axis: Axis, peak: Any, log_total: Any, impl: str | None = None, **pre_ops: Any) -> None:
+    """Fills in each row's largest logit and log(sum(exp(z - peak))), which a large peak would round away in their sum.
+
+    It is not public. The rows must not be empty, and the outputs keep the axes.
+    """
+    settings = _LOGSUMEXP, (axis, True), None, None, impl, None, type(axis)
+    run(settings, (x,), log_total, extras_of(**pre_ops, operands={"peak_dst": peak}))
 
 
 def logsumexp_backward(

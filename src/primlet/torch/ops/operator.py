@@ -17,7 +17,7 @@ Needs: TypeAlias = Container[str]
 """The names of the arguments that need a gradient."""
 Gradients: TypeAlias = Mapping[str, Tensor | None]
 
-_LIBRARY = torch.library.Library("primlet", "DEF")
+_LIBRARY = torch.library.Library("primlet", "DEF")  # type: ignore[no-untyped-call]
 _DEVICE_KEYS = [f"{layer}{device}" for layer in ("", "Autograd", "Autocast") for device in ("CPU", "CUDA", "XPU")]
 _SPECIAL_KEYS = ~functools.reduce(
     int.__or__,
@@ -70,10 +70,12 @@ class Operator(Generic[Result]):
             return self._registered(*arguments)
         # The registered operator would drop a forward-mode tangent in silence, where a Function refuses it.
         if _C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-            return self._transformed(*arguments)
+            # torch 2.11 does not count it as compiling when Dynamo runs a vmap rule on fake tensors.
+            is_fake = _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
+            return (self._registered if is_fake else self._transformed)(*arguments)
         if not is_ordinary(*arguments):
             return self._registered(*arguments)
-        if torch.is_grad_enabled() and _C._any_requires_grad(*arguments):  # type: ignore[attr-defined]
+        if torch.is_grad_enabled() and _C._any_requires_grad(*arguments):
             return self._recorded(*arguments)
         return self._kernel(*arguments)
 
@@ -119,6 +121,13 @@ def is_ordinary(*arguments: Any) -> bool:
         if argument is not None and isinstance(argument, Tensor):
             keys |= _C._dispatch_keys(argument).raw_repr()
     return not (keys & _SPECIAL_KEYS or _C._has_torch_function(arguments) or _C._autograd._profiler_enabled())
+
+
+def is_unobserved(x: Tensor) -> bool:
+    """Whether nothing in torch needs to see a call on `x` alone, so that a plain function may take it."""
+    if torch.compiler.is_compiling() or (x.requires_grad and torch.is_grad_enabled()):
+        return False
+    return forward_ad._current_level < 0 and not _C._are_functorch_transforms_active() and is_ordinary(x)
 
 
 def is_gradient_transformed() -> bool:

@@ -88,6 +88,9 @@ class PreOps(NamedTuple):
         return None if given is None else -row_moments.sum_to_size(given.shape) / given
 
 
+NO_PRE_OPS = PreOps()
+
+
 def real_type(*dtypes: torch.dtype) -> torch.dtype:
     """What the kernels compute in."""
     return torch.float64 if torch.float64 in dtypes else torch.float32

@@ -14,7 +14,6 @@ from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
 from primlet.pd.problems import cross_entropy as problems
 from primlet.primitives.functions import losses as plain
 from primlet.primitives.functions.elementwise import binary
-from primlet.torch.ops import logsumexp
 from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
 from primlet.torch.ops.cross_entropy import backward_result, may_overwrite
 from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
@@ -22,6 +21,7 @@ from primlet.torch.ops.loss import Loss, along, split_options
 from primlet.torch.ops.operator import Gradients, Needs, Operator
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps
 from primlet.torch.sharded.groups import gathered
+from primlet.torch.sharded.parts import Parts
 from primlet.torch.sharded.rows import temperature_gradient
 
 
@@ -48,8 +48,8 @@ def _shard_of(x: Tensor, axis: int, start: int, loss: Loss) -> _Shard:
 
 
 def _results(x: Tensor, labels: Tensor, axis: int, real: torch.dtype, *_: Any) -> tuple[Tensor, ...]:
-    """The losses, the logsumexps, and the number of classes."""
-    return x.new_empty(labels.shape, dtype=real), x.new_empty(labels.shape, dtype=real), x.new_empty((), dtype=real)
+    """The losses, the two parts of the logsumexps, and the number of classes."""
+    return tuple(x.new_empty(shape, dtype=real) for shape in [*[labels.shape] * 3, ()])
 
 
 def _forward(
@@ -60,17 +60,19 @@ def _forward(
     shard = _shard_of(x, axis, start, loss)
     own = _row_numbers(x, labels, axis, real, shard, loss, pre_ops)
     header = torch.tensor(shard, dtype=torch.int64, device=x.device).view(real)  # its bits travel unchanged
-    headers, everyone = gathered(torch.cat([header, own.flatten()]), group).split([len(header), own.numel()], 1)
+    headers, everyone = gathered(torch.cat([header, own.flatten()]), group).tensor_split([len(header)], 1)
     shards = [_Shard(*each) for each in headers.cpu().flatten().clone().view(torch.int64).view(-1, len(shard)).tolist()]
     classes = _checked_class_count(shards)
 
-    parts, label_logits, *surprises = everyone.unflatten(1, own.shape).unbind(1)
-    total, counts = parts.logsumexp(0), loss.counts(labels)
-    losses = (total - label_logits.sum(0)) * loss.label_weights(labels, real) * (1 - loss.label_smoothing)
+    peaks, log_totals, label_logits, *surprises = everyone.unflatten(1, own.shape).unbind(1)
+    parts, counts = Parts(peaks, log_totals), loss.counts(labels)
+    whole = parts.joined()
+    surprise = (whole.peak - label_logits.sum(0)) + whole.log_total
+    losses = surprise * loss.label_weights(labels, real) * (1 - loss.label_smoothing)
     if surprises:
-        losses += _total_surprise(parts, surprises[0], total, shards, loss) * (loss.label_smoothing / classes)
+        losses += _total_surprise(surprises[0], parts.log_share(whole), shards, loss) * (loss.label_smoothing / classes)
     if loss.z_loss:
-        losses += loss.z_loss * total * total
+        losses += loss.z_loss * whole.logsumexp().square()
     is_wrong = counts & ((labels < 0) | (labels.long() >= classes))
     if x.is_cpu and is_wrong.any():
         raise InvalidArgumentError(
@@ -78,7 +80,8 @@ def _forward(
             f"ignore_index, {loss.ignore_index}"
         )
     losses = losses.where(counts, 0.0).masked_fill(is_wrong, torch.nan)
-    return losses.contiguous(), total.masked_fill(is_wrong, torch.nan).contiguous(), total.new_full((), classes)
+    log_total = whole.log_total.masked_fill(is_wrong, torch.nan)
+    return losses.contiguous(), whole.peak.contiguous(), log_total.contiguous(), losses.new_full((), classes)
 
 
 def _check_options(x: Tensor, labels: Tensor, start: Any, loss: Loss) -> None:
@@ -95,18 +98,18 @@ def _check_options(x: Tensor, labels: Tensor, start: Any, loss: Loss) -> None:
 def _row_numbers(
     x: Tensor, labels: Tensor, axis: int, real: torch.dtype, shard: _Shard, loss: Loss, pre_ops: PreOps
 ) -> Tensor:
-    """The shard's logsumexp; the label's logit, or 0; and for smoothing, the sum of w * (that logsumexp - z)."""
-    own = x.new_zeros((3 if loss.label_smoothing else 2, *labels.shape), dtype=real)
-    own[0] = logsumexp.FORWARD(x, [axis], real, *pre_ops)
+    """The shard's logsumexp in parts; the label's logit, or 0; and for smoothing, the sum of w * (logsumexp - z)."""
+    own = x.new_zeros((4 if loss.label_smoothing else 3, *labels.shape), dtype=real)
+    own[0], own[1] = Parts.of(x, [axis], real, pre_ops)
     weights = shard.weights(loss)
     # Weights that do not fit are refused after the collective, where every rank learns of it and none is left waiting.
     if shard.classes and (weights is None or len(weights) == shard.classes):
         index, is_here = shard.places(labels)
-        own[1] = pre_ops.logits(x.gather(axis, index).to(real)).where(is_here, 0.0)
+        own[2] = pre_ops.logits(x.gather(axis, index).to(real)).where(is_here, 0.0)
         if loss.label_smoothing:
             options = {"weight": weights, "label_smoothing": 1.0, "reduction": "none", **pre_ops.scaling}
-            own[2] = plain.cross_entropy(x, index, axis, dtype=real, **options) * shard.classes
-            own[2].masked_fill_(own[0] == -torch.inf, torch.inf)
+            surprise = plain.cross_entropy(x, index, axis, dtype=real, **options) * shard.classes
+            own[3] = surprise.nan_to_num(torch.inf, torch.inf)  # from -inf; a NaN logit spoils the parts too
     return own
 
 
@@ -129,13 +132,13 @@ def _checked_class_count(shards: Sequence[_Shard]) -> int:
     return classes
 
 
-def _total_surprise(parts: Tensor, surprises: Tensor, total: Tensor, shards: Sequence[_Shard], loss: Loss) -> Tensor:
-    """The sum of w * (total - z) over all classes, from each shard's against its own logsumexp."""
+def _total_surprise(surprises: Tensor, log_shares: Tensor, shards: Sequence[_Shard], loss: Loss) -> Tensor:
+    """The sum of w * (logsumexp - z) over all classes, from each shard's against its own logsumexp."""
     result = surprises.sum(0)
-    for shard, part in zip(shards, parts):
+    for shard, log_share in zip(shards, log_shares):
         if shard.classes:
             weights = shard.weights(loss)
-            result += (total - part) * (shard.classes if weights is None else weights.sum(dtype=total.dtype))
+            result -= log_share * (shard.classes if weights is None else weights.sum(dtype=result.dtype))
     return result
 
 
@@ -143,7 +146,8 @@ def _backward(
     x: Tensor,
     labels: Tensor,
     d_losses: Tensor,
-    total: Tensor,
+    peak: Tensor,
+    log_total: Tensor,
     classes: Tensor,
     axis: int,
     start: int,
@@ -155,14 +159,15 @@ def _backward(
     dx = backward_result(x, labels, d_losses) if out is None else out
     if not shard.classes:
         return dx
-    slope, class_pull, label_pull = loss.factors(d_losses, labels, total, classes)
+    slope, class_pull, label_pull = loss.factors(d_losses, labels, peak + log_total, classes)
+    slope = slope * (-log_total).exp()  # which leaves exp(z - peak)
     # At the label the terms cancel, so there they are joined before anything is rounded to 16 bits.
     (index, is_here), weights = shard.places(labels), shard.weights(loss)
-    picked = x.gather(axis, index).to(total.dtype)
+    picked = x.gather(axis, index).to(peak.dtype)
     pull = label_pull.where(is_here, 0.0) + class_pull * (1.0 if weights is None else weights[index])
-    at_label = pre_ops.chained(slope * (pre_ops.logits(picked) - total).exp() - pull, picked).where(counts, 0.0)
+    at_label = pre_ops.chained(slope * (pre_ops.logits(picked) - peak).exp() - pull, picked).where(counts, 0.0)
 
-    plain.logsumexp_backward(x, total, slope, axis, mask=counts, out=dx, **pre_ops.scaling)
+    plain.logsumexp_backward(x, peak, slope, axis, mask=counts, out=dx, **pre_ops.scaling)
     if loss.label_smoothing:
         _subtract_smoothing(dx, x, class_pull, None if weights is None else along(weights, axis), counts, pre_ops)
     return dx.scatter_(axis, index, at_label.to(dx.dtype))
@@ -185,14 +190,14 @@ def _subtract_smoothing(
 
 
 def _keep(needs: Needs, output: Sequence[Tensor], x: Tensor, labels: Tensor, *arguments: Any) -> Sequence[Any]:
-    (_, total, classes), (axis, _, inplace, group, *rest) = output, arguments
-    return inplace, group, x, labels, total, classes, axis, *rest
+    axis, _, inplace, group, *rest = arguments
+    return inplace, group, x, labels, *output[1:], axis, *rest
 
 
 def _gradient(
     needs: Needs, d_losses: Tensor, inplace: bool, group: str, x: Tensor, labels: Tensor, *arguments: Any
 ) -> Gradients:
-    _, _, axis, _, *options = arguments
+    _, _, _, axis, _, *options = arguments
     loss, pre_ops = split_options(options)
     reads_twice = loss.label_smoothing and pre_ops.softcap is not None
     if inplace and not reads_twice and may_overwrite(needs, x, d_losses):
@@ -206,13 +211,13 @@ def _batched(size: int, dims: Sequence[Any], x: Tensor, labels: Tensor, *argumen
     axis, real, _, group, start, *options = with_batched_pre_ops(arguments, dims, x.ndim - 1)
     if dims[-len(options)] is not None:
         raise InvalidArgumentError("vmap has batched the weight, which with group= must be one for the whole batch")
-    losses, total, classes = FORWARD(x, labels, axis, real, False, group, start, *options)
-    return losses, total, classes.expand(size)
+    *per_row, classes = FORWARD(x, labels, axis, real, False, group, start, *options)
+    return *per_row, classes.expand(size)
 
 
 FORWARD: Operator[tuple[Tensor, ...]] = Operator(
     "sharded_cross_entropy(Tensor x, Tensor labels, int axis, ScalarType real, bool inplace, str group, SymInt start, "
-    f"{LOSS_SCHEMA}, {SCHEMA}) -> (Tensor, Tensor, Tensor)",
+    f"{LOSS_SCHEMA}, {SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _results,
     keep=_keep,
@@ -220,8 +225,8 @@ FORWARD: Operator[tuple[Tensor, ...]] = Operator(
     batched=_batched,
 )
 BACKWARD = Operator(
-    "sharded_cross_entropy_backward(Tensor x, Tensor labels, Tensor d_losses, Tensor total, Tensor classes, int axis, "
-    f"SymInt start, {LOSS_SCHEMA}, {SCHEMA}) -> Tensor",
+    "sharded_cross_entropy_backward(Tensor x, Tensor labels, Tensor d_losses, Tensor peak, Tensor log_total, "
+    f"Tensor classes, int axis, SymInt start, {LOSS_SCHEMA}, {SCHEMA}) -> Tensor",
     _backward,
     backward_result,
 )

@@ -23,10 +23,11 @@ def name_of(group: Any, pre_ops: PreOps) -> str:
 
 def gathered(numbers: Tensor, group_name: Any) -> Tensor:
     """Every rank's `numbers`, along a new first axis. Each rank then combines them alike, and gets the same bits."""
-    group = dist.distributed_c10d._resolve_process_group(group_name)
+    group = dist.distributed_c10d._resolve_process_group(group_name)  # type: ignore[attr-defined]
     everyone = numbers.new_empty((group.size(), *numbers.shape))
     try:
-        dist.all_gather(list(everyone), numbers.contiguous(), group)
+        # gloo's all_gather is a ring, where a rank that is no neighbour of a dead one would wait for the timeout.
+        dist.all_to_all_single(everyone, numbers.expand_as(everyone).contiguous(), group=group)
     except RuntimeError as error:
         raise EngineError(
             f"rank {group.rank()} of {group.size()} could not exchange its rows' numbers; another rank has died or "

@@ -15,21 +15,27 @@ from primlet.torch.ops.batching import over_rows
 from primlet.torch.ops.operator import Gradients, Needs, Operator
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, real_type, wanted_bias_shape
 from primlet.torch.sharded.groups import gathered
+from primlet.torch.sharded.parts import Parts
+
+
+def _exchanged(own: Parts, group: str) -> Parts:
+    return Parts(*gathered(torch.stack(own), group).unbind(1))
 
 
 def _softmax(
     x: Tensor, axes: Sequence[int], is_log: bool, inf_as_zero: bool, dtype: torch.dtype, group: str, *pre_ops: Any
 ) -> Any:
     """The shard's own softmax times its share of the row, so a row sums to 1 however large its logits."""
-    own = logsumexp.FORWARD(x, axes, real_type(x.dtype, dtype), *pre_ops)
-    everyone = gathered(own, group)
-    peak = everyone.amax(0)
-    log_share = (own - peak) - (everyone - peak).exp().sum(0).log()
+    own = Parts.of(x, axes, real_type(x.dtype, dtype), PreOps(*pre_ops))
+    everyone = _exchanged(own, group)
+    log_share = own.log_share(everyone.joined())
     y, keywords = torch.empty_like(x, dtype=dtype), PreOps(*pre_ops).keywords
     if is_log:  # a shard of -inf has no softmax of its own
-        post_ops = [BinaryOp("add", log_share), BinaryOp("select", log_share, condition=own != -torch.inf)]
+        post_ops = [BinaryOp("add", log_share), BinaryOp("select", log_share, condition=own.logsumexp() != -torch.inf)]
         return plain.log_softmax(x, tuple(axes), post_ops=post_ops, out=y, **keywords)
-    share = log_share.exp().where(peak != -torch.inf, 0.0 if inf_as_zero else torch.nan)
+    share = log_share.exp()
+    if inf_as_zero:
+        share.masked_fill_((everyone.logsumexp() == -torch.inf).all(0), 0.0)
     return plain.softmax(x, tuple(axes), inf_as_zero=True, post_ops=[BinaryOp("mul", share)], out=y, **keywords)
 
 
@@ -68,7 +74,7 @@ def _softmax_gradient(needs: Needs, dy: Tensor, group: str, y: Tensor, x: Tensor
 
 
 def _logsumexp(x: Tensor, axes: Sequence[int], dtype: torch.dtype, group: str, *pre_ops: Any) -> Tensor:
-    return gathered(logsumexp.FORWARD(x, axes, dtype, *pre_ops), group).logsumexp(0)
+    return gathered(logsumexp.FORWARD(x, axes, dtype, *pre_ops), group).logsumexp(0).contiguous()
 
 
 def _logsumexp_gradient(

@@ -1,0 +1,40 @@
+"""A logsumexp in two parts. As one number, those of [1e8] and [1e8, 1e8] would be equal in f32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from primlet.primitives.functions.losses import logsumexp_in_parts
+from primlet.torch.ops.logsumexp import one_per_row
+from primlet.torch.ops.pre_ops import PreOps
+
+
+class Parts(NamedTuple):
+    """For each row, its largest logit, and the logarithm of the sum of exp(z - peak)."""
+
+    peak: Tensor
+    log_total: Tensor
+
+    @staticmethod
+    def of(x: Tensor, axes: Sequence[int], real: torch.dtype, pre_ops: PreOps) -> Parts:
+        peak, log_total = one_per_row(x, axes, real), one_per_row(x, axes, real)
+        if not x.numel():  # like a shard of -inf, an empty one adds nothing
+            return Parts(peak.fill_(-torch.inf), log_total.zero_())
+        logsumexp_in_parts(x, tuple(axes), peak, log_total, **pre_ops.keywords)
+        return Parts(peak, log_total)
+
+    def joined(self) -> Parts:
+        """Of whole rows, from those of the shards along the first axis. Without a finite peak, the rest is NaN."""
+        peak = self.peak.amax(0)
+        return Parts(peak, (self.peak - peak + self.log_total).logsumexp(0))
+
+    def log_share(self, whole: Parts) -> Tensor:
+        """The logarithm of the probability that a shard holds."""
+        return (self.peak - whole.peak) + (self.log_total - whole.log_total)
+
+    def logsumexp(self) -> Tensor:
+        return self.peak + self.log_total
