@@ -17,14 +17,11 @@ ARC_A = pl.DeviceInfo(
     compute_units=512,
     sub_group_sizes=(8, 16, 32),
     max_group_size=1024,
-    local_memory_bytes=64 << 10,
     max_argument_bytes=2048,
 )
 IRIS_XE = replace(ARC_A, name="Iris Xe", compute_units=96, max_group_size=512)
 METEOR_LAKE = replace(ARC_A, name="Meteor Lake", has_f64=True, compute_units=128)
-ARC_B = replace(
-    ARC_A, name="Arc B580", has_f64=True, compute_units=160, sub_group_sizes=(16, 32), local_memory_bytes=128 << 10
-)
+ARC_B = replace(ARC_A, name="Arc B580", has_f64=True, compute_units=160, sub_group_sizes=(16, 32))
 MAX = replace(ARC_B, name="Max 1550", compute_units=512)
 INTEL_GPUS = (IRIS_XE, METEOR_LAKE, ARC_A, ARC_B, MAX)
 
@@ -35,7 +32,6 @@ A100 = pl.DeviceInfo(
     compute_units=108,
     sub_group_sizes=(32,),
     max_group_size=1024,
-    local_memory_bytes=48 << 10,
     max_argument_bytes=4096,
 )
 H100 = replace(A100, name="H100", compute_units=132, max_cluster_size=16)

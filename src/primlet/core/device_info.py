@@ -18,7 +18,6 @@ class DeviceInfo:
     compute_units: int = 1
     sub_group_sizes: tuple[int, ...] = ()
     max_group_size: int = 1
-    local_memory_bytes: int = 0
     max_argument_bytes: int = 0
     max_cluster_size: int = 1
     """How many work-groups can run as one cluster that shares local memory. 1 means that there are no clusters."""

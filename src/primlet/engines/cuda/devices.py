@@ -60,7 +60,6 @@ def describe(index: int) -> DeviceInfo:
         compute_units=units,
         sub_group_sizes=(_attribute(index, "WARP_SIZE"),),
         max_group_size=_attribute(index, "MAX_THREADS_PER_BLOCK"),
-        local_memory_bytes=_attribute(index, "MAX_SHARED_MEMORY_PER_BLOCK"),
         max_argument_bytes=_ARGUMENT_BYTES,
         max_cluster_size=cluster_size if _attribute(index, "CLUSTER_LAUNCH") else 1,
     )

@@ -85,6 +85,5 @@ def describe(device: Any, devices: Sequence[Any]) -> DeviceInfo:
         compute_units=device.max_compute_units,
         sub_group_sizes=tuple(device.sub_group_sizes),
         max_group_size=device.max_work_group_size,
-        local_memory_bytes=device.local_mem_size,
         max_argument_bytes=_GPU_ARGUMENT_BYTES,
     )
