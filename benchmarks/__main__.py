@@ -10,7 +10,17 @@ from benchmarks import overheads
 from benchmarks.cases import SUITES
 from primlet.bench import device_clock, host_clock
 from primlet.bench.peers import onednn
-from primlet.bench.table import row, summary
+from primlet.bench.report import machine_of
+from primlet.bench.table import summary
+from primlet.bench.workload import OURS, Timing
+
+
+def row(timing: Timing) -> str:
+    bandwidths = ", ".join(f"{name} {timing.bandwidth(name):.4g}" for name in timing.seconds)
+    return (
+        f"{timing.case!s:46} {timing.impl_name:12} {1e6 * timing.seconds[OURS]:9.1f} us"
+        f" {timing.share_of_copy:5.0%} of copy {timing.speed_up:5.2f}x best peer   GB/s: {bandwidths}"
+    )
 
 
 def main() -> None:
@@ -30,7 +40,7 @@ def main() -> None:
     except pl.Error as error:
         parser.error(str(error))
 
-    print(f"{engine.name} on {engine.device.name}" + f", threads: {pl.get_num_threads()}" * (engine.name == "cpu"))
+    print(machine_of(engine))
     clock = device_clock if engine.device.engine == "cuda" else host_clock
     for suite in arguments.suites:
         print(f"\n{suite}")

@@ -12,12 +12,7 @@ from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.eltwise import Eltwise
 from benchmarks.operations.reorder import Reorder
 from primlet.bench.case import Case
-from primlet.bench.softmax import Softmax
-
-
-def rows(lengths: Iterable[int], elements: int) -> list[Softmax]:
-    """About `elements` elements, in rows of each length."""
-    return [Softmax((-(-elements // length), length)) for length in lengths]
+from primlet.bench.softmax import Softmax, rows
 
 
 def varied(

@@ -10,6 +10,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -105,8 +106,10 @@ def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, 
 def _copy(engine: pl.Engine, array: Any) -> Contender:
     if engine.name == "cpu":
         target = _aligned(array)
-        if pl.get_num_threads() == 1 or not importlib.util.find_spec("torch"):
+        if pl.get_num_threads() == 1:
             return Contender(lambda: np.copyto(target, array))
+        if not importlib.util.find_spec("torch"):
+            return _threaded_copy(target, array, pl.get_num_threads())
         import torch  # whose copy uses all threads
 
         source, destination = (torch.from_numpy(each.view(np.uint8)) for each in (array, target))
@@ -116,6 +119,13 @@ def _copy(engine: pl.Engine, array: Any) -> Contender:
     source = dpnp.asarray(array.view(np.uint8), sycl_queue=_queue(engine))
     target = dpnp.empty_like(source)
     return Contender(lambda: dpnp.copyto(target, source), wait=source.sycl_queue.wait)
+
+
+def _threaded_copy(target: Any, source: Any, threads: int) -> Contender:
+    """One thread cannot use all of the memory's bandwidth, so its copy would flatter us. NumPy releases the GIL."""
+    pool = ThreadPoolExecutor(threads)  # its threads end when it is collected
+    targets, sources = (np.array_split(each.reshape(-1).view(np.uint8), threads) for each in (target, source))
+    return Contender(lambda: list(pool.map(np.copyto, targets, sources)))
 
 
 def _onednn(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:

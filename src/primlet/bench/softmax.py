@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -162,6 +162,11 @@ class Softmax(Case):
 
         x, y = operands
         return onnx_runtime.softmax(x, y, self.axis % len(self.shape), pl.get_num_threads())
+
+
+def rows(lengths: Iterable[int], elements: int) -> list[Softmax]:
+    """About `elements` elements, in rows of each length."""
+    return [Softmax((-(-elements // length), length)) for length in lengths]
 
 
 def _softmax(library: ModuleType, x: Any, axis: int) -> Any:

@@ -1,21 +1,23 @@
-"""Timings as lines of text."""
+"""Timings as text."""
 
 from __future__ import annotations
 
 import statistics
 from collections.abc import Sequence
 
-from primlet.bench.workload import COPY, OURS, Timing
+from primlet.bench.report import Report, row_length
+from primlet.bench.workload import OURS, Timing
 
 
-def row(timing: Timing) -> str:
-    bandwidths = ", ".join(f"{name} {timing.bandwidth(name):.4g}" for name in timing.seconds)
-    best_peer = min((timing.seconds[name] for name in timing.peers), default=float("nan"))
-    return (
-        f"{timing.case!s:46} {timing.impl_name:12} {1e6 * timing.seconds[OURS]:9.1f} us"
-        f" {timing.bandwidth(OURS) / timing.bandwidth(COPY):5.0%} of copy"
-        f" {best_peer / timing.seconds[OURS]:5.2f}x best peer   GB/s: {bandwidths}"
-    )
+def cells(report: Report) -> list[list[str]]:
+    """The headings, and then each row length's bandwidths."""
+    names = report.contenders
+    lines = [["row length", *names, "of copy", "vs best"]]
+    for timing in report.timings:
+        bandwidths = (f"{timing.bandwidth(name):.1f}" if name in timing.seconds else "-" for name in names)
+        ratios = f"{timing.share_of_copy:.0%}", f"{timing.speed_up:.2f}x" if timing.peers else "-"
+        lines.append([str(row_length(timing)), *bandwidths, *ratios])
+    return lines
 
 
 def summary(timings: Sequence[Timing]) -> str:

@@ -51,3 +51,12 @@ class Timing:
     @property
     def peers(self) -> list[str]:
         return [name for name in self.seconds if name not in (OURS, COPY)]
+
+    @property
+    def share_of_copy(self) -> float:
+        return self.bandwidth(OURS) / self.bandwidth(COPY)
+
+    @property
+    def speed_up(self) -> float:
+        """The best peer's time over ours, or NaN if there is no peer."""
+        return min((self.seconds[name] for name in self.peers), default=float("nan")) / self.seconds[OURS]

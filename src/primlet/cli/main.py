@@ -12,9 +12,9 @@ from importlib import metadata
 
 import primlet as pl
 from primlet.cli import terminal
-from primlet.cli.commands import benchdnn, cache, explain, info, replay
+from primlet.cli.commands import bench, benchdnn, cache, explain, info, replay
 
-COMMANDS = (benchdnn, replay, explain, info, cache)
+COMMANDS = (bench, benchdnn, replay, explain, info, cache)
 """Each module has `configure(parser)` and `run(arguments) -> status`. Its name and docstring serve as the command's.
 
 One that sets the default `words` gets the arguments that its parser does not know there, in order.

@@ -24,6 +24,13 @@ def _library() -> tuple[ctypes.CDLL, c_void_p]:
     return library, handle
 
 
+def version() -> str:
+    import torch
+
+    number = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"
+
+
 def _check(status: int) -> None:
     if status:
         raise NotImplementedError(f"cuDNN answered {status}")
