@@ -88,6 +88,15 @@ def test_a_dlpack_exporter_is_read_and_written(engine):
     assert_softmax(out, x)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn"])
+def test_a_dlpack_exporter_may_have_a_type_that_numpy_cannot_import(dtype):
+    torch = import_peer("torch")
+    x = torch.from_numpy(noise(SHAPE)).to(getattr(torch, dtype)).transpose(0, -1)
+    out = torch.full(x.shape, np.nan, dtype=torch.bfloat16)
+    pl.reorder(DlpackExporter(x), out=DlpackExporter(out))
+    assert torch.equal(out.float(), x.float())
+
+
 def test_an_array_api_exporter_gets_its_own_type_back():
     class Array(DlpackExporter):
         def __array_namespace__(self):

@@ -1,4 +1,4 @@
-"""DLPack capsules for device memory, which NumPy's own support does not reach."""
+"""DLPack capsules where NumPy's own support does not reach: device memory, bf16 and f8."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p
 )
 
 
-def read(exporter: Any, stream: int) -> tuple[View, Any]:
+def read(exporter: Any, stream: int | None) -> tuple[View, Any]:
     """The exporter's array, ready on `stream`, and the capsule that keeps it alive.
 
     As in NumPy, an exporter from before DLPack 1.0, which cannot say whether it may be written, is read-only.
@@ -72,16 +72,30 @@ def read(exporter: Any, stream: int) -> tuple[View, Any]:
     return View(address, shape, tuple(strides), dtype, (tensor.device_type, tensor.device_id), writable), capsule
 
 
+def host_array(exporter: Any) -> np.ndarray[Any, np.dtype[Any]]:
+    """A view of an exporter's host memory."""
+    try:
+        return np.from_dlpack(exporter)  # much the quicker, but it knows no bf16 or f8
+    except (BufferError, RuntimeError):
+        view, capsule = read(exporter, None)
+        return _bits(view, capsule, writable=view.writable).view(view.dtype.numpy)
+
+
 def export(view: View, owner: Any) -> Any:
     """A capsule that keeps `owner` alive. NumPy makes it, so its deleter is safe on any thread, and we relabel it."""
-    interface = {
-        "version": 3,
-        "typestr": view.dtype.unsigned.numpy.str,
-        "data": (view.address, False),
-        "shape": view.shape,
-        "strides": tuple(stride * view.dtype.size for stride in view.strides),
-    }
-    capsule = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).__dlpack__()
+    capsule = _bits(view, owner, writable=True).__dlpack__()
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     (tensor.device_type, tensor.device_id), tensor.code = view.device, _CODES[view.dtype]
     return capsule
+
+
+def _bits(view: View, owner: Any, *, writable: bool) -> np.ndarray[Any, np.dtype[Any]]:
+    """Unsigned integers at the view's addresses, which keep `owner` alive."""
+    interface = {
+        "version": 3,
+        "typestr": view.dtype.unsigned.numpy.str,
+        "data": (view.address, not writable),
+        "shape": view.shape,
+        "strides": tuple(stride * view.dtype.size for stride in view.strides),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))

@@ -87,7 +87,6 @@ def _import(value: Any) -> Any:
     if device_type not in (None, dlpack.HOST, dlpack.PINNED_HOST):
         raise InvalidArgumentError(f"the array is on DLPack device type {device_type}, which no engine serves")
     try:
-        # NumPy's DLPack import knows no bf16 or f8, so `__array__` goes first.
-        return np.asarray(value) if device_type is None or hasattr(value, "__array__") else np.from_dlpack(value)
+        return np.asarray(value) if device_type is None or hasattr(value, "__array__") else dlpack.host_array(value)
     except (ValueError, BufferError, RuntimeError) as error:
         raise InvalidArgumentError(f"a {type(value).__name__} cannot be read as an array: {error}") from error
