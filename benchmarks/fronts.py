@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,7 +16,7 @@ from primlet.compat import baracuda, cudnn, migraphx, miopen, tvm
 
 MOST_ADDED_MICROSECONDS = 3.0
 SHAPE = (1, 64, 1, 1)
-"""Small, so that the kernel's own time adds little noise. Extents of 1 also take baracuda's slower check."""
+"""Small, so that the kernel's own time adds little noise."""
 
 Pair = tuple[str, Callable[[], Any], Callable[[], Any]]
 """A name, a call of the front, and the same work by the primitive."""
@@ -32,6 +33,11 @@ def softmax_pairs(engine: pl.Engine, x: Any, dy: Any, out: Any) -> Iterator[Pair
     accurate, channel = cudnn.SoftmaxAlgorithm.ACCURATE, cudnn.SoftmaxMode.CHANNEL
     yield "miopen forward", lambda: miopen.softmax_forward(1.0, x, 0.0, out), lambda: forward(x, out)
     yield "miopen forward, int factors", lambda: miopen.softmax_forward(1, x, 0, out), lambda: forward(x, out)
+    yield (
+        "miopen forward, engine=",
+        lambda: miopen.softmax_forward(1.0, x, 0.0, out, engine=engine),
+        lambda: forward(x, out),
+    )
     yield "miopen backward", lambda: miopen.softmax_backward(1.0, x, dy, 0.0, out), lambda: backward(x, dy, out)
     yield "cudnn forward", lambda: cudnn.softmax_forward(accurate, channel, 1.0, x, 0.0, out), lambda: forward(x, out)
     yield (
@@ -45,6 +51,13 @@ def softmax_pairs(engine: pl.Engine, x: Any, dy: Any, out: Any) -> Iterator[Pair
         lambda: blended_backward(x, dy, out, src_scale=2.0),
     )
     yield "tvm", lambda: tvm.softmax_forward(x, out, 1), lambda: forward(x, out)
+    if engine.device.engine != "sycl" and importlib.util.find_spec("tvm_ffi"):
+        import tvm_ffi
+
+        tvm.register()
+        packed = tvm_ffi.get_global_func("tvm.contrib.cudnn.softmax.forward")
+        source, target = tvm_ffi.from_dlpack(x), tvm_ffi.from_dlpack(out)
+        yield "tvm, through the FFI", lambda: packed(source, target, 1), lambda: forward(source, target)
     yield "migraphx", lambda: migraphx.softmax(out, x), lambda: forward(x, out)
 
 

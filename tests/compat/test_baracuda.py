@@ -97,6 +97,12 @@ def test_the_exponent_is_an_f32_truncated_toward_zero(given, n):
     assert_same_bits(forward(POWI, (given, 0), x), power(x, n))
 
 
+@pytest.mark.parametrize("n", [-(2**31), 2**24 + 2])
+def test_the_gradients_exponent_keeps_its_parity_beyond_i32_and_f32(n):
+    x = np.array([-1, 1], "f4")
+    assert_same_bits(backward(POWI, (n, 0), np.ones_like(x), x), n * x)
+
+
 def test_powi_takes_each_operand_by_its_own_strides():
     row, whole = noise(3), np.full(12, np.nan, "f4")
     plan_for(POWI, (2, 3)).run(TensorView(row, (2, 3), (0, 1)), TensorView(whole, (2, 3), (2, 4)))

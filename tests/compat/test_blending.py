@@ -57,7 +57,6 @@ def test_every_algorithm_and_mode_blends_with_factors_that_change(front, algorit
         assert_blended(output, algorithm, mode, alpha, inputs, beta, old)
 
 
-@pytest.mark.engines("cpu", "sycl")
 @pytest.mark.parametrize(("algorithm", "mode", "backward"), [(FAST, INSTANCE, False), (LOG, CHANNEL, True)])
 def test_blending_is_one_fused_kernel_on_the_engine_that_is_named(front, engine, caplog, algorithm, mode, backward):
     inputs, old = inputs_for(SHAPE, algorithm, mode, backward), noise(SHAPE, seed=5)
@@ -66,7 +65,7 @@ def test_blending_is_one_fused_kernel_on_the_engine_that_is_named(front, engine,
         front(algorithm, mode, 2, inputs, 0.5, output := old.copy(), engine=engine)
     assert_blended(output, algorithm, mode, 2, inputs, 0.5, old)
     (line,) = [record.getMessage() for record in caplog.records if record.event == "exec"]
-    assert ("jit:" if engine.name == "cpu" else "dpex:") in line
+    assert {"cpu": "jit:", "sycl": "dpex:", "cuda": "cuda:"}[engine.device.engine] in line
     assert "ref:" not in line
 
 
@@ -79,12 +78,12 @@ def test_a_beta_that_is_zero_in_f32_never_reads_the_output(front, beta, backward
         oracle.assert_softmax(output, *inputs, axis=1, src_scale=alpha)
 
 
-def test_only_fast_overflows_because_it_skips_the_maximum(front):
+def test_only_fast_overflows_because_it_skips_the_maximum(front, engine):
     x = np.full(SHAPE, 90, "f4")
-    front(FAST, CHANNEL, 2, [x], 1, fast := np.zeros_like(x))
-    front(ACCURATE, CHANNEL, 2, [x], 1, accurate := np.zeros_like(x))
+    front(FAST, INSTANCE, 2, [x], 0.5, fast := np.zeros_like(x), engine=engine)
+    front(ACCURATE, INSTANCE, 2, [x], 0.5, accurate := np.zeros_like(x), engine=engine)
     assert np.isnan(fast).all()
-    np.testing.assert_allclose(accurate, 2 / SHAPE[1], rtol=1e-6)
+    oracle.assert_softmax(accurate, x, axis=(1, 2, 3), src_scale=2)
 
 
 @pytest.mark.parametrize("mode", SoftmaxMode, ids=lambda each: each.name)

@@ -33,6 +33,14 @@ def test_new_arrays_and_a_new_alpha_need_no_new_dispatch(dispatch):
     assert dispatch.call_count == 1
 
 
+def test_a_plan_that_is_selected_again_needs_no_new_dispatch(dispatch):
+    for _ in range(2):
+        desc = baracuda.UnaryParamDescriptor(baracuda.UnaryKind.POWI, X.shape, "f32", (2, 0))
+        baracuda.UnaryParamPlan.select(desc).run(X, y := np.full_like(X, np.nan))
+        np.testing.assert_array_equal(y, X * X)
+    assert dispatch.call_count == 1
+
+
 @pytest.mark.parametrize("capacity", [0, 2])
 def test_the_primitive_caches_capacity_bounds_the_translations(dispatch, capacity):
     pl.set_primitive_cache_capacity(capacity)

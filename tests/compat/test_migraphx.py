@@ -24,7 +24,6 @@ def test_each_operand_goes_by_its_own_strides(arg, axis):
     oracle.assert_softmax(result, arg, axis=axis)
 
 
-@pytest.mark.engines("cpu", "sycl")
 def test_the_default_axis_is_1_and_a_row_of_minus_infinity_gives_nan(engine):
     arg = X.copy()
     arg[0, :, 0] = -np.inf
@@ -42,9 +41,19 @@ def test_a_new_result_is_dense_in_the_order_of_the_input(arg, strides):
     oracle.assert_softmax(result, arg, axis=1)
 
 
-@pytest.mark.parametrize(("arg", "axis"), [(X, 3), (X, -4), (X, (1, 2)), (X[:1], 1)])
-def test_a_bad_axis_or_shape_is_a_runtime_error_and_writes_nothing(arg, axis):
-    with pytest.raises(migraphx.MigraphxError, match=r"axis|shape") as caught:
+@pytest.mark.parametrize(
+    ("arg", "axis", "message"),
+    [
+        (X, 3, "bad axis"),
+        (X, -4, "bad axis"),
+        (X, (1, 2), "one integer"),
+        (X, None, "one integer"),
+        (X[:1], 1, "shape"),
+        (None, 1, "arg is None"),
+    ],
+)
+def test_a_bad_argument_is_a_runtime_error_and_writes_nothing(arg, axis, message):
+    with pytest.raises(migraphx.MigraphxError, match=message) as caught:
         migraphx.softmax(result := np.full_like(X, np.nan), arg, axis)
     assert isinstance(caught.value, RuntimeError)
     assert np.isnan(result).all()

@@ -30,6 +30,15 @@ def test_the_global_functions_write_into_tvms_tensors(ffi, name, alg, axis):
     oracle.assert_softmax(y, x, axis=axis, alg=alg)
 
 
+def test_tvms_bf16_tensors_are_taken(ffi):
+    torch = import_peer("torch")
+    x = noise(X.shape, "bf16")
+    y = np.full_like(x, np.nan)
+    source, target = (ffi.from_dlpack(torch.from_numpy(each.view("i2")).view(torch.bfloat16)) for each in (x, y))
+    ffi.get_global_func(SOFTMAX)(source, target, -1)
+    oracle.assert_softmax(y, x)
+
+
 def test_registering_again_replaces_the_functions_and_can_name_an_engine(ffi, engine):
     tvm.register(engine="abacus")
     with pytest.raises(tvm.TVMError, match="no engine named 'abacus'"):

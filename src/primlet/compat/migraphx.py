@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from primlet.core.errors import InvalidArgumentError
@@ -19,8 +20,10 @@ def softmax(result: Any, arg: Any, axis: int = 1, *, engine: Any = None, stream:
 
     If `result` is None, it is a new dense array in the dimension order of `arg`, so a packed layout is kept.
     """
-    if isinstance(axis, tuple):
-        raise MigraphxError(f"axis is {axis!r} but must be one integer; pl.softmax takes several")
+    if type(axis) is not int and not isinstance(axis, numbers.Integral):  # the second test alone is slow
+        raise MigraphxError(f"axis is {axis!r} but must be one integer")
+    if arg is None:
+        raise MigraphxError("arg is None but must be an array or a Memory; only result may be None")
     try:
         return functions.softmax(arg, axis, out=result, engine=engine, stream=stream)
     except InvalidArgumentError as error:

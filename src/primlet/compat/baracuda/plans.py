@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -24,13 +26,18 @@ _MOST_STRIDED_RANK = 8
 _UPSTREAM_ORDER = "dy", "x", "y", "dx"
 
 
-class _Selection(NamedTuple):
-    """A descriptor that has passed its checks."""
+@dataclass(frozen=True, eq=False)
+class _Selection:
+    """A descriptor that has passed its checks. Each run hashes it, so it compares by identity."""
 
     kind: UnaryKind
     shape: tuple[int, ...]
     element: DataType
     function: EltwiseOp
+
+
+_shared_selection = functools.lru_cache(1024)(_Selection)
+"""Equal descriptors get one selection, so a plan that is selected again needs no new dispatch."""
 
 
 def _selected(desc: UnaryParamDescriptor, own_element: Any) -> _Selection:
@@ -47,7 +54,7 @@ def _selected(desc: UnaryParamDescriptor, own_element: Any) -> _Selection:
     if element is None or element not in FLOAT_TYPES:
         raise Unsupported(f"element is {desc.element!r} but must be one of {', '.join(FLOAT_TYPES)}")
     kind = UnaryKind(desc.kind)
-    return _Selection(kind, shape, element, _function(kind, desc.params))
+    return _shared_selection(kind, shape, element, _function(kind, desc.params))
 
 
 def _type_of(element: Any) -> DataType | None:
@@ -83,9 +90,9 @@ def _check(operands: Sequence[Operand], selection: _Selection) -> None:
             raise Unsupported(f"{name} has strides {desc.strides}, but threshold needs row-major ones; copy it first")
 
 
-def _translate(operands: Sequence[Operand], selection: _Selection, scalars: Sequence[int], strides: object) -> Problem:
-    """`scalars` are the places of the views of rank 0, whose `Memory` has rank 1. `strides` only tell calls apart."""
-    operands = [each._replace(shape=()) if place in scalars else each for place, each in enumerate(operands)]
+def _translate(operands: Sequence[Operand], selection: _Selection, *layouts: tuple[int, ...] | None) -> Problem:
+    """`layouts` tell apart operands that look alike to a repeated call; see `_Plan._run`. Rank 0 has the empty one."""
+    operands = [each._replace(shape=()) if layout == () else each for each, layout in zip(operands, layouts)]
     _check(operands, selection)
     descs, shape = [operand.desc for operand in operands], selection.shape
     if len(shape) > _MOST_STRIDED_RANK and prod(shape) and not all(map(is_contiguous, descs)):
@@ -101,8 +108,6 @@ class _Plan:
 
     def __init__(self, selection: _Selection, engine: Any) -> None:
         self._selection, self._engine = selection, engine
-        # NumPy's buffers show the stride of an extent of 1, or of an empty array, as row-major whatever it is.
-        self._hides_strides = any(extent <= 1 for extent in selection.shape)
 
     @classmethod
     def select(
@@ -150,19 +155,20 @@ class _Plan:
             raise BufferTooSmall(len(shortest._desc.span), shortest._length)
 
     def _run(self, tensors: Sequence[Any], engine: Any, stream: Any) -> None:
-        arrays = list(tensors)
-        scalars: tuple[int, ...] = ()
-        for place, each in enumerate(tensors):
+        arrays: list[Any] = []
+        options: list[Any] = [self._selection]
+        for each in tensors:
             if isinstance(each, TensorView):
                 if each._memory is None:
                     self._can_implement(tensors)  # which raises for the short buffer, or for an earlier fault
-                arrays[place] = each._memory
-                if not each._shape:
-                    scalars += (place,)
-        strides = tuple([getattr(each, "strides", None) for each in arrays]) if self._hides_strides else None
-        options = self._selection, scalars, strides
+                arrays.append(each._memory)
+                options.append(each._shape)  # the Memory of a view of rank 0 has rank 1
+            else:
+                arrays.append(each)
+                # NumPy's buffers show the stride of an extent of 1, or of an empty array, as row-major whatever it is.
+                options.append(each.strides if isinstance(each, np.ndarray) else None)
         try:
-            run((self._call, options, self._engine if engine is None else engine, stream), arrays)
+            run((self._call, tuple(options), self._engine if engine is None else engine, stream), arrays)
         except Error as error:
             raise as_variant(error) from None
 
