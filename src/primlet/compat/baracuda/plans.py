@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -95,7 +94,7 @@ def _translate(operands: Sequence[Operand], selection: _Selection, *layouts: tup
     operands = [each._replace(shape=()) if layout == () else each for each, layout in zip(operands, layouts)]
     _check(operands, selection)
     descs, shape = [operand.desc for operand in operands], selection.shape
-    if len(shape) > _MOST_STRIDED_RANK and prod(shape) and not all(map(is_contiguous, descs)):
+    if len(shape) > _MOST_STRIDED_RANK and 0 not in shape and not all(map(is_contiguous, descs)):
         raise InvalidProblem(f"the rank is {len(shape)}, but above {_MOST_STRIDED_RANK} operands must be contiguous")
     if len(descs) == 2:
         return eltwise_forward_problem(descs[0], descs[1], selection.function, PropKind.FORWARD_INFERENCE, Attr())
