@@ -57,6 +57,7 @@ def test_either_source_broadcasts(engine, first, second):
     check_map(engine, Binary("sub"), operand(SHAPE, first), operand(SHAPE, second, seed=1))
 
 
+@pytest.mark.full_on_gpus
 @pytest.mark.parametrize("place", [0, 1])
 def test_the_result_may_be_either_input(engine, place):
     a, b = noise(SHAPE), noise(SHAPE, seed=1)

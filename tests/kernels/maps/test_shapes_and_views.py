@@ -40,6 +40,7 @@ def test_the_source_may_be_any_view(engine, view):
     check_map(engine, LINEAR, (VIEWS | OVERLAPPING)[view](noise(SHAPE)))
 
 
+@pytest.mark.full_on_gpus
 @pytest.mark.parametrize("view", VIEWS)
 def test_the_result_may_be_any_view_also_in_place(engine, view):
     check_map(engine, LINEAR, noise(SHAPE), out=VIEWS[view](noise(SHAPE)))
