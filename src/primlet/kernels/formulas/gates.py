@@ -34,6 +34,8 @@ class Gate(NamedTuple):
         square, square_error = exact_product(math, x, x)
         factor = math.fma(square, rounded, coarse)
         left_out = math.fma(square_error, rounded, math.fma(square, cubic - rounded, linear - coarse))
+        if not math.has_fma:  # then the product in `factor` was rounded too
+            left_out = left_out + exact_product(math, square, math.convert(rounded, math.real))[1]
         factor_error = math.fma(square, rounded, coarse - factor) + left_out
         negative = -math.abs(x)
         product, error = exact_product(math, negative, factor)
