@@ -8,6 +8,7 @@ from primlet.core.device_info import DeviceInfo
 from primlet.core.dropout import Dropout
 from primlet.core.errors import EngineError, Error, InvalidArgumentError, Rejection, UnimplementedError
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.once import once as _once
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp
 from primlet.core.pre_ops import PreOps
 from primlet.engines.cpu.threads import get_num_threads, set_num_threads
@@ -48,10 +49,11 @@ if typing.TYPE_CHECKING:
     from primlet.primitives.losses import CrossEntropyBackward, CrossEntropyForward, LogsumexpBackward, LogsumexpForward
     from primlet.primitives.softmax import SoftmaxBackward, SoftmaxForward
 else:
+    _import = _once()(importlib.import_module)  # a child forked within an import would wait for it for ever
 
     def __getattr__(name: str) -> object:
         for home in _HOMES if name in __all__ else ():
-            value = getattr(importlib.import_module(f"primlet.{home}"), name, None)
+            value = getattr(_import(f"primlet.{home}"), name, None)
             if callable(value):
                 return globals().setdefault(name, value)
         raise AttributeError(f"module 'primlet' has no attribute {name!r}")
