@@ -14,6 +14,6 @@ def absent(what):
 
 
 def import_peer(name):
-    if importlib.util.find_spec(name) is None:
+    if importlib.util.find_spec(name.partition(".")[0]) is None:
         absent(name)
     return importlib.import_module(name)
