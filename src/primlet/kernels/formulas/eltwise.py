@@ -360,7 +360,8 @@ def _(math: Math, g: Value, s: Value) -> Value:
 @_eltwise()
 def hardsigmoid(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     v = math.fma(s, alpha, beta)
-    return math.where(v <= 0.0, 0.0, math.where(v >= 1.0, 1.0, v))
+    v = math.where(v < 0.0, 0.0, v)  # each line keeps NaN, and is one instruction on x86
+    return math.where(v > 1.0, 1.0, v)
 
 
 @_backward(hardsigmoid)
