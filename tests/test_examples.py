@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,33 @@ def test_distilgpt2_stays_within_the_bounds(engine):
     assert {impl for impl, _, _ in rows} == {"dpex:rows", "dpex:long"}
     assert len({function for _, function, _ in rows}) == 4
     assert max(float(fraction) for _, _, fraction in rows) <= 1
+
+
+@pytest.mark.full
+@pytest.mark.engines("cpu", "cuda")
+def test_finetuning_gives_torchs_losses_and_gradients(engine, monkeypatch):
+    pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    monkeypatch.setenv("PRIMLET_VERBOSE", "profile_exec")
+    done = run_example("finetune.py", engine.name)
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = re.findall(r"torch (\S+)  primlet (\S+)  gradients differ by (\S+)", done.stdout)
+    theirs, ours, differences = ([float(each) for each in column] for column in zip(*rows))
+    assert ours == pytest.approx(theirs, rel=1e-5)
+    assert ours[-1] < 0.9 * ours[0]
+    assert max(differences) < 1e-3
+    kinds = re.findall(r",primitive,exec,[^,]+,(\w+),(?:jit|cuda):(?!ref)", done.stdout)
+    steps, layers, directions = 4, 6, 2
+    assert Counter(kinds) == {"softmax": steps * layers * directions, "cross_entropy": steps * directions}
+
+
+@pytest.mark.full
+@pytest.mark.engines("cpu", "cuda")
+def test_sampling_gives_each_row_its_own_temperature(engine):
+    pytest.importorskip("torch")
+    pytest.importorskip("transformers")
+    done = run_example("sample.py", engine.name)
+    assert done.returncode == 0, done.stdout + done.stderr
+    texts = re.findall(r"temperature \S+: .The lighthouse keeper(.+)", done.stdout)
+    assert len(set(texts)) == 4
+    assert float(re.search(r"by at most (\S+)", done.stdout)[1]) < 1e-3

@@ -30,7 +30,7 @@ class TorchKind(ArrayKind):
         if array.requires_grad and torch.is_grad_enabled():
             raise InvalidArgumentError(
                 "the tensor is tracked by autograd, and this call would cut its graph; "
-                "pass tensor.detach(), or call under torch.no_grad()"
+                "use primlet.torch, pass tensor.detach(), or call under torch.no_grad()"
             )
         _require_strided(array)
         return array.shape, array.stride(), array.dtype, _xpu_queue(array) if array.is_xpu else array.device
