@@ -1,6 +1,6 @@
 """Fine-tunes distilgpt2 twice, as it comes and with primlet's attention softmax and loss, and compares every step.
 
-Usage: python examples/finetune.py [device] [--steps N]
+Usage: python examples/finetune.py [device] [--steps N] [--float64]
 It needs the `examples` extra, and downloads the model (350 MB) on its first run.
 """
 
@@ -21,7 +21,7 @@ TEXTS = [
     "She watched until its lamp had passed the rocks and come to rest in the harbour.",
 ]
 TOLERANCE = 1e-3
-"""Relative. Both runs round in f32 through six layers, and each step starts from the last one's differences."""
+"""Relative. Most of the difference is the rounding in torch's own f32 loss, which --float64 removes."""
 
 
 def attention(
@@ -44,7 +44,7 @@ def gradient_difference(ours: torch.nn.Module, theirs: torch.nn.Module) -> float
     return torch.stack([(own.grad - other.grad).norm() / other.grad.norm() for own, other in pairs]).max().item()
 
 
-def main(device: str, steps: int) -> bool:
+def main(device: str, steps: int, their_type: torch.dtype) -> bool:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     tokenizer.pad_token = tokenizer.eos_token
     batch = tokenizer(TEXTS, padding=True, return_tensors="pt").to(device)
@@ -54,14 +54,14 @@ def main(device: str, steps: int) -> bool:
     AttentionInterface.register("primlet", attention)
     AttentionMaskInterface.register("primlet", real_tokens)
     # eval() turns dropout off, which would differ between the two.
-    theirs = AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation="eager").to(device).eval()
+    theirs = AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation="eager").to(device, their_type).eval()
     ours = AutoModelForCausalLM.from_pretrained(MODEL, attn_implementation="primlet").to(device).eval()
     optimizer = torch.optim.SGD([*theirs.parameters(), *ours.parameters()], lr=1e-3)
 
     they_match = True
     for step in range(steps):
         optimizer.zero_grad()
-        their_loss = theirs(**batch, labels=labels).loss
+        their_loss = torch.nn.functional.cross_entropy(theirs(**batch).logits.flatten(0, 1), next_tokens.flatten())
         our_loss = pt.cross_entropy(ours(**batch).logits, next_tokens, dim=-1, inplace_backward=True)
         their_loss.backward()
         our_loss.backward()
@@ -76,9 +76,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="A few training steps, with torch's softmax and loss and with ours.")
     parser.add_argument("device", nargs="?", default="cpu", help="a torch device, such as cpu or cuda")
     parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--float64", action="store_true", help="run torch's side in float64")
     options = parser.parse_args()
     try:
-        they_match = main(options.device, options.steps)
+        they_match = main(options.device, options.steps, torch.float64 if options.float64 else torch.float32)
     except pl.Error as error:
         raise SystemExit(str(error)) from None
     raise SystemExit(0 if they_match else "The two runs differ.")

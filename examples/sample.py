@@ -28,17 +28,16 @@ def main(device: str, prompt: str, token_count: int) -> bool:
     if start.shape[1] + token_count > model.config.n_positions:
         raise SystemExit(f"The prompt and its continuation must fit in {model.config.n_positions} tokens.")
 
-    pieces, cache, misplaced = [start.expand(len(TEMPERATURES), -1)], None, torch.zeros(())
+    tokens, misplaced = start.expand(len(TEMPERATURES), -1), torch.zeros(())
     for _ in range(token_count):
-        output = model(pieces[-1], past_key_values=cache, use_cache=True)
-        logits, cache = output.logits[:, -1], output.past_key_values
+        logits = model(tokens, logits_to_keep=1).logits[:, -1]
         probabilities = pt.softmax(logits, temperature=temperatures)
-        pieces.append(torch.multinomial(probabilities, 1, generator=generator))
+        tokens = torch.cat([tokens, torch.multinomial(probabilities, 1, generator=generator)], 1)
 
         exact = (logits.cpu().double() / temperatures.cpu()).softmax(-1)
         misplaced = misplaced.maximum((probabilities.cpu() - exact).abs().sum(-1).max())
 
-    for temperature, text in zip(TEMPERATURES, tokenizer.batch_decode(torch.cat(pieces, 1)), strict=True):
+    for temperature, text in zip(TEMPERATURES, tokenizer.batch_decode(tokens), strict=True):
         print(f"temperature {temperature}: {text!r}")
     print(f"A row's probabilities differ from float64's by at most {misplaced:.1e} in all.")
     return bool(misplaced <= TOLERANCE)
