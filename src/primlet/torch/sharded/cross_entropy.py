@@ -64,7 +64,7 @@ def _forward(
     shards = [_Shard(*each) for each in headers.cpu().flatten().clone().view(torch.int64).view(-1, len(shard)).tolist()]
     classes = _checked_class_count(shards)
 
-    peaks, log_totals, label_logits, *surprises = everyone.unflatten(1, own.shape).unbind(1)
+    peaks, log_totals, label_logits, *surprises = torch.unflatten(everyone, 1, own.shape).unbind(1)
     parts, counts = Parts(peaks, log_totals), loss.counts(labels)
     whole = parts.joined()
     surprise = (whole.peak - label_logits.sum(0)) + whole.log_total
