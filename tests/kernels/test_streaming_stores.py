@@ -1,11 +1,14 @@
-"""The CPU's elementwise kernel stores a large output past the caches, if its address allows that."""
+"""The CPU's kernels store a large output past the caches, if its address allows that."""
 
 import numpy as np
 import pytest
 
 import primlet as pl
-from primlet.pd.cpu.strips import LEAST_STREAMED_BYTES
-from tests.support.runner import plan_of
+from primlet.pd.cpu import streaming
+from primlet.pd.cpu.streaming import LEAST_STREAMED_BYTES
+from tests.support.guarded import shifted
+from tests.support.runner import check, descriptor, plan_of
+from tests.support.samples import BACKWARD, FORWARD
 
 pytestmark = pytest.mark.engines("cpu")
 GUARD = 77
@@ -41,3 +44,35 @@ def test_a_large_tensor_in_place(engine):
     expected = 2 * x
     pl.eltwise(x, "linear", alpha=2, beta=0, out=x, engine=engine, impl="jit")
     assert (x == expected).all()
+
+
+@pytest.fixture
+def any_size_streams(monkeypatch):
+    monkeypatch.setattr(streaming, "LEAST_STREAMED_BYTES", 0)
+    capacity = pl.get_primitive_cache_capacity()
+    pl.set_primitive_cache_capacity(0)
+    yield
+    pl.set_primitive_cache_capacity(capacity)
+
+
+@pytest.mark.usefixtures("any_size_streams")
+@pytest.mark.parametrize(
+    ("mode", "dtype", "shape", "ragged"),
+    [
+        (FORWARD, "f32", (3, 50, 2), (3, 51, 2)),
+        (BACKWARD, "f32", (2, 9, 40), (2, 9, 39)),
+        (FORWARD, "f32", (2, 3, 1004), (2, 3, 1001)),
+        (BACKWARD, "f32", (1, 2, 40004), (1, 2, 40002)),
+        (FORWARD, "f32", (2, 70, 132), (2, 70, 130)),
+    ],
+    ids=["dense", "resident", "one block", "blocks", "columns"],
+)
+def test_a_softmax_streams_only_runs_that_are_aligned(engine, mode, dtype, shape, ragged):
+    axis = 1 if shape[1] == 70 else 2
+    for dims, is_aligned in (shape, True), (ragged, False):
+        inputs = mode.inputs(dims, axis, dtype)
+        descs = [pl.MemoryDesc.of(each) for each in inputs]
+        assert plan_of(descriptor(engine, "jit", descs, descs[0], axis)).arguments["is_aligned"] == is_aligned
+        with_gaps = np.zeros((*dims[:-1], dims[-1] + 1), inputs[0].dtype)[..., :-1]
+        for options in {}, {"in_place": True}, {"out": shifted(inputs[0], 1)}, {"out": with_gaps}:
+            check(engine, "jit", *inputs, axis=axis, first_only=True, **options)

@@ -69,6 +69,8 @@ class Layout:
     """The elements in a block of a `BLOCKED` operand."""
     is_padded: bool = False
     """Whether the runs' dimension ends in padding, from the argument `unpadded` on."""
+    streams: bool = False
+    """Whether the output may go past the caches. The argument `is_aligned` then says whether its strides allow that."""
 
     def __iter__(self) -> Iterator[Operand]:
         return iter((*self.inputs, *self.others, self.output))

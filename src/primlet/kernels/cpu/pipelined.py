@@ -42,7 +42,7 @@ class Pipelined:
     """Whether the search for a block's peak leaves the widened inputs in scratch memory for the scan."""
     compensated: bool
     """For blocks with too many terms for a plain sum."""
-    streams: bool
+    reads_straight: bool
     """Whether the scan reads straight through memory, so that prefetches need not run a whole block ahead."""
 
 
@@ -95,6 +95,8 @@ class _Pipeline:
                 with ops.when(scans):
                     ops.barrier()
                     self.combine_blocks(number)
+        if self.layout.streams:
+            ops.finish_streams()
 
     def unit(self, number: Value) -> Unit:
         return Unit(self.ops, self.layout, self.call, span_of(self.ops, self.layout, self.call, number))
@@ -193,7 +195,7 @@ class _Pipeline:
 
     def next_block(self, number: Value, index: Value) -> tuple[Value, Value]:
         """What to prefetch: a unit, and how far along the axis from here. Mostly it is this thread's next block."""
-        if self.constants.streams:
+        if self.constants.reads_straight:
             return number, PREFETCH_BYTES // self.layout.inputs[0].dtype.size
         if not self.constants.has_blocks:
             return number + 1, 0

@@ -7,11 +7,12 @@ vector steps back and overlaps the one before. Kernels load both before they sto
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
-from primlet.core.vector_ops import CACHE_LINE, VectorOps
+from primlet.core.vector_ops import CACHE_LINE, STREAM_BYTES, VectorOps
 from primlet.kernels.cpu.bundles import bundle, unbundle
 from primlet.kernels.cpu.layout import Access, Layout, Operand, stride_name
 from primlet.kernels.cpu.spans import Span
@@ -74,14 +75,19 @@ class Unit:
             order = self._dense_order(len(spots))
             back = sorted(range(len(order)), key=order.__getitem__)
             vectors = [ops.shuffle(vectors, back[start : start + lanes]) for start in range(0, len(back), lanes)]
-            for address, stored in zip(self._dense_addresses(operand, spots), self._narrowed(operand, vectors)):
-                ops.store(address, stored)
-            return
-        vectors = [self._padded(spot, vector, 0.0) for spot, vector in zip(spots, vectors)]
-        for spot, stored in zip(spots, self._narrowed(operand, vectors)):
-            addresses = self._addresses(operand, spot)
-            for address, piece in zip(addresses, ops.split(stored, len(addresses))):
+            stores = list(zip(self._dense_addresses(operand, spots), self._narrowed(operand, vectors)))
+        else:
+            vectors, stores = [self._padded(spot, vector, 0.0) for spot, vector in zip(spots, vectors)], []
+            for spot, stored in zip(spots, self._narrowed(operand, vectors)):
+                addresses = self._addresses(operand, spot)
+                stores += zip(addresses, ops.split(stored, len(addresses)))
+        with self._unless_streamed(operand):
+            for address, piece in stores:
                 ops.store(address, piece)
+        if self._may_stream(operand):
+            with ops.when(self._is_streamed()):
+                for address, piece in stores:
+                    ops.stream(address, piece)
 
     def prefetch(self, operands: Sequence[Operand], spots: Sequence[Spot], rows_ahead: Value = 0) -> None:
         """Ask for as many cache lines as these spots fill, or would in later rows."""
@@ -98,8 +104,22 @@ class Unit:
                 addresses = addresses[:: max(1, CACHE_LINE // (tiling.lanes * operand.dtype.size))]
             # Columns are often a power of two apart, and would push each other out of the first cache's few ways.
             level = 2 if tiling.across and not is_dense else 1
-            for address in addresses:
-                self._ops.prefetch(address + self._stride(operand, across=True) * rows_ahead, level)
+            with self._unless_streamed(operand):
+                for address in addresses:
+                    self._ops.prefetch(address + self._stride(operand, across=True) * rows_ahead, level)
+
+    def _may_stream(self, operand: Operand) -> bool:
+        return self._layout.streams and operand == self._layout.output
+
+    def _is_streamed(self) -> Value:
+        output = self._call[self._layout.output.name]
+        is_streamed = (self._call["is_aligned"] != 0) & (output % STREAM_BYTES == 0)
+        for operand in self._layout.inputs:  # in place, the line has been read anyway
+            is_streamed &= output != self._call[operand.name]
+        return is_streamed
+
+    def _unless_streamed(self, operand: Operand) -> AbstractContextManager[None]:
+        return self._ops.when(~self._is_streamed()) if self._may_stream(operand) else nullcontext()
 
     def _stored(
         self, operand: Operand, spots: Sequence[Spot], convert: Callable[[list[Value]], list[Value]] = list

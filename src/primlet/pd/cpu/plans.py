@@ -14,6 +14,7 @@ from primlet.kernels.cpu.resident import Resident, resident
 from primlet.kernels.cpu.softmax import Softmax
 from primlet.kernels.cpu.sweep import TAIL, UNROLL
 from primlet.kernels.formulas.steps import is_counter
+from primlet.pd.cpu.streaming import has_aligned_runs, streams_rows
 from primlet.pd.cpu.tilings import TEAM_VECTORS, SizeClass, Tiler, most_threads
 from primlet.pd.geometry import divide_up
 from primlet.pd.passes import Pass
@@ -55,6 +56,8 @@ def softmax_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     units_per_line = divide_up(line.extent, tiling.rows * tiling.groups)
     indices = _geometry_arguments(tiler) | {"units_per_line": units_per_line}
 
+    if layout.streams:
+        indices["is_aligned"] = has_aligned_runs(geometry, layout)
     constants: Resident | Pipelined
     if vectors:
         row_bytes = abs(line.strides[work.inputs[0]]) * layout.inputs[0].dtype.size
@@ -81,10 +84,9 @@ def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
     work, count = tiler.work, len(tiler.work.inputs)
     *read, output = (Operand(name, desc.dtype, tiler.access(name, size_class)) for name, desc in work.tensors.items())
     block = tiler.blocking.size if tiler.blocking else 0
-    batch_rank = len(tiler.geometry.batch)
-    return Layout(
-        size_class.tiling, tuple(read[:count]), tuple(read[count:]), output, batch_rank, block, tiler.is_padded
-    )
+    batch_rank, streams = len(tiler.geometry.batch), streams_rows(work, size_class.tiling, output)
+    inputs, others = tuple(read[:count]), tuple(read[count:])
+    return Layout(size_class.tiling, inputs, others, output, batch_rank, block, tiler.is_padded, streams)
 
 
 def _geometry_arguments(tiler: Tiler) -> dict[str, int]:
@@ -112,7 +114,7 @@ def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tupl
     keeps = fits and (softmax.scales_terms or not rereads_cheaply)
     stages = softmax.has_peak and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
     has_gaps = any(tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length for operand in inputs)
-    streams = not softmax.is_forward and rereads_cheaply and (blocks > 1 or not has_gaps)
+    reads_straight = not softmax.is_forward and rereads_cheaply and (blocks > 1 or not has_gaps)
 
     first_staged = blocks * RECORDS_PER_BLOCK * tiling.groups
     first_kept = first_staged + stages * (block_segments + tail) * tiling.groups
@@ -123,4 +125,4 @@ def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tupl
         first_staged=first_staged,
         first_kept=first_kept,
     )
-    return Pipelined(softmax, blocks > 1, keeps, stages, is_vast, streams), first_kept + keeps * kept
+    return Pipelined(softmax, blocks > 1, keeps, stages, is_vast, reads_straight), first_kept + keeps * kept

@@ -7,15 +7,14 @@ from math import prod
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.plan import Plan
-from primlet.core.vector_ops import STREAM_BYTES
 from primlet.kernels.cpu.elementwise import Elementwise, elementwise
 from primlet.kernels.cpu.layout import Access, Operand
 from primlet.kernels.cpu.reducing import Reducing, reducing
 from primlet.kernels.cpu.strip import extent_of, stride_of
-from primlet.kernels.formulas.epilogue import AddOld
 from primlet.kernels.formulas.steps import is_counter
 from primlet.pd.boxes import Box
 from primlet.pd.cpu.plans import jit_plan
+from primlet.pd.cpu.streaming import streams_box
 from primlet.pd.cpu.tilings import most_threads
 from primlet.pd.geometry import Dim, divide_up, power_of_two_below
 from primlet.pd.passes import Pass
@@ -27,10 +26,6 @@ _MAPS_PER_SOFTMAX = 2
 """In time per vector, which is what decides whether threads pay."""
 _UNROLL, _MOST_LIGHT_STEPS = 4, 3
 """Each vector has its own copy of the steps, so with more of them a turn has fewer vectors."""
-LEAST_STREAMED_BYTES = 32 << 20
-"""On a Zen 5 with a last cache of this size, streaming breaks even here, and is 1.3 times as fast at twice the size."""
-_LEAST_STREAMED_LINE_BYTES = 4096
-"""Each line ends in ordinary stores."""
 _SHORTEST_ROW_FOR_LANES = 32
 """Combining the lanes costs more than gathering shorter rows element by element."""
 
@@ -46,7 +41,7 @@ def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
     gathers = any(each.access is Access.STRIDED and not is_counter(each.name) for each in operands)
     unroll = 1 if gathers or work.is_minor or lanes < most_lanes else _UNROLL if is_light else 2
     count = len(work.inputs)
-    streams = unroll > 1 and not crossed and _repays_streaming(box, operands[-1], lanes * unroll)
+    streams = unroll > 1 and not crossed and streams_box(box, operands[-1], lanes * unroll)
     constants = Elementwise(
         work.program,
         operands[:count],
@@ -69,17 +64,6 @@ def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
         units *= pieces
     threads = most_threads(prod(dim.extent for dim in dims) // most_lanes // _MAPS_PER_SOFTMAX)
     return jit_plan(work, elementwise, constants, arguments, units, most_threads=threads)
-
-
-def _repays_streaming(box: Box, output: Operand, elements_a_turn: int) -> bool:
-    size = output.dtype.size
-    return (
-        output.access is Access.PACKED
-        and elements_a_turn * size >= STREAM_BYTES
-        and box.dims[-1].extent * size >= _LEAST_STREAMED_LINE_BYTES
-        and prod(dim.extent for dim in box.dims) * size >= LEAST_STREAMED_BYTES
-        and not any(isinstance(step, AddOld) for step in box.work.program.epilogue)
-    )
 
 
 def reducing_plan(work: Pass, device: DeviceInfo) -> Plan:
