@@ -57,7 +57,11 @@ class Primitive:
         """`arrays` are the operands that every call has. `options` may be None if the caller passed none of them."""
         scalars: Sequence[float] = ()
         if options or self._numbers or len(arrays) < len(self._operands):
-            arrays[-1:-1], scalars = self._optional(len(arrays) - 1, given(options or {}))
+            options = given(options or {})
+            if len(arrays) == len(self._operands) and list(options) == self._numbers and "dropout" not in options:
+                scalars = scalars_of(options, self._real)  # only numbers, as expected, so there is nothing to sort out
+            else:
+                arrays[-1:-1], scalars = self._optional(len(arrays) - 1, options)
         if stream is None and not is_listening():
             for repeat in self._recent:
                 if repeat(scalars, *arrays) is not None:
