@@ -20,7 +20,7 @@ def streams(engine, elements, attr=None):
 
 
 def test_only_a_large_output_that_is_not_read_is_streamed(engine):
-    least = LEAST_STREAMED_BYTES // 4
+    least = -(-LEAST_STREAMED_BYTES // 12)  # three f32 operands
     assert streams(engine, least)
     assert not streams(engine, least - 1)
     assert not streams(engine, least, pl.Attr(post_ops=[pl.SumOp(1.0)]))

@@ -11,8 +11,9 @@ from primlet.pd.boxes import Box
 from primlet.pd.geometry import Geometry
 from primlet.pd.passes import Pass
 
-LEAST_STREAMED_BYTES = 32 << 20
-"""On a Zen 5 with a last cache of this size, streaming breaks even here, and is 1.3 times as fast at twice the size."""
+LEAST_STREAMED_BYTES = 40 << 20
+"""Of inputs and output together, which then overflow the 32 MB that a Zen 5 core can reach. The system's own figure for
+its last cache is no guide: it counts other chiplets' and other tenants' parts."""
 
 _LEAST_STREAMED_LINE_BYTES = 4096
 """Each line of an elementwise kernel ends in ordinary stores."""
@@ -21,7 +22,7 @@ _LEAST_STREAMED_LINE_BYTES = 4096
 def streams_box(box: Box, output: Operand, elements_a_turn: int) -> bool:
     size = output.dtype.size
     return (
-        _repays(box.work, prod(dim.extent for dim in box.dims) * size)
+        _repays(box.work)
         and output.access is Access.PACKED
         and elements_a_turn * size >= STREAM_BYTES
         and box.dims[-1].extent * size >= _LEAST_STREAMED_LINE_BYTES
@@ -31,7 +32,7 @@ def streams_box(box: Box, output: Operand, elements_a_turn: int) -> bool:
 def streams_rows(work: Pass, tiling: Tiling, output: Operand) -> bool:
     size, run = output.dtype.size, tiling.lanes if output.access is Access.DENSE else tiling.run
     return (
-        _repays(work, prod(work.dims) * size)
+        _repays(work)
         and output.access in (Access.PACKED, Access.DENSE)
         and run * size >= STREAM_BYTES
         # Beside an exponential, streaming the pieces of several rows in turn took a quarter longer than storing them.
@@ -47,5 +48,6 @@ def has_aligned_runs(geometry: Geometry, layout: Layout) -> bool:
     return not any(step * dtype.size % STREAM_BYTES for step in (*steps, *(dim.strides[name] for dim in outer)))
 
 
-def _repays(work: Pass, output_bytes: int) -> bool:
-    return output_bytes >= LEAST_STREAMED_BYTES and not any(isinstance(step, AddOld) for step in work.program.epilogue)
+def _repays(work: Pass) -> bool:
+    traffic = sum(prod(work.tensors[name].dims) * work.tensors[name].dtype.size for name in work.streams)
+    return traffic >= LEAST_STREAMED_BYTES and not any(isinstance(step, AddOld) for step in work.program.epilogue)
