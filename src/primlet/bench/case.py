@@ -39,6 +39,8 @@ class Tensor(NamedTuple):
 class Case(ABC):
     """One problem, named by its `str`. A peer's method raises NotImplementedError if the peer cannot solve it."""
 
+    compiles_for_host = True
+    """Whether torch.compile is a peer on the host's clock too."""
     peer_roundings = 4
     """How many units in the last place of a 16-bit type a peer may be off, since it may round intermediate values."""
 

@@ -139,7 +139,7 @@ def _torch(case: Case, engine: pl.Engine, inputs: list[Any], *, compiled: bool =
     import torch
 
     device = "cpu" if engine.device.kind == "cpu" else "xpu"
-    if device == "xpu" and not torch.xpu.is_available():
+    if (device == "xpu" and not torch.xpu.is_available()) or (compiled and not case.compiles_for_host):
         raise NotImplementedError
     call = case.in_compiled_torch() if compiled else case.in_torch()
     tensors = [

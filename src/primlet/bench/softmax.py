@@ -36,6 +36,8 @@ class Softmax(Case):
     logits: str = "random"
     """Or "half -inf", or "denormal" for those whose results are."""
 
+    compiles_for_host = False  # it has nothing to fuse, and each shape would compile for seconds
+
     def __str__(self) -> str:
         words = [
             "backward" if self.backward else "forward",
@@ -99,10 +101,6 @@ class Softmax(Case):
         return lambda x, y: expression(x) if self.quantise_to else torch._softmax(x, axis, False, out=y)
 
     def in_compiled_torch(self) -> Run:
-        import torch
-
-        if not torch.cuda.is_available():
-            raise NotImplementedError("on a CPU it has nothing to fuse, and compiles for seconds")
         compiled = compiled_in_torch(self._torch_expression())
         return lambda *operands: compiled(*operands[:-1])
 
