@@ -2,10 +2,12 @@
 
 import importlib.util
 import itertools
+import json
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -74,3 +76,13 @@ def test_without_libgomp_the_import_says_what_to_install(copy):
         pytest.skip("this build does not use libgomp")
     (copy / LAUNCHER).write_bytes(code.replace(b"libgomp.so.1", b"libgomp.so.X"))
     assert "apt install libgomp1" in import_error_of(copy)
+
+
+def test_ctest_has_every_test_file(tmp_path):
+    if not shutil.which("cmake"):
+        absent("cmake")
+    tests = Path(__file__).parent
+    configure = ["cmake", "-S", tests.parent, "-B", tmp_path, f"-DPython_EXECUTABLE={sys.executable}"]
+    subprocess.run(configure, check=True, capture_output=True)
+    listed = json.loads(subprocess.check_output(["ctest", "--show-only=json-v1"], cwd=tmp_path))["tests"]
+    assert {tests / each["name"] for each in listed} == set(tests.rglob("test_*.py"))
