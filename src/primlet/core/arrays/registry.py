@@ -87,6 +87,10 @@ def _import(value: Any) -> Any:
     if device_type not in (None, dlpack.HOST, dlpack.PINNED_HOST):
         raise InvalidArgumentError(f"the array is on DLPack device type {device_type}, which no engine serves")
     try:
-        return np.asarray(value) if device_type is None or hasattr(value, "__array__") else dlpack.host_array(value)
+        array = np.asarray(value) if device_type is None or hasattr(value, "__array__") else dlpack.host_array(value)
     except (ValueError, BufferError, RuntimeError) as error:
         raise InvalidArgumentError(f"a {type(value).__name__} cannot be read as an array: {error}") from error
+    if array.dtype == object:
+        what = "None" if value is None else f"this {type(value).__name__}"
+        raise InvalidArgumentError(f"unsupported datatype: {what} is not an array of numbers; pass the values")
+    return array
