@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import primlet as pl
+from primlet.engines.cpu.isa import host_levels
 
 X = np.zeros((4, 16), np.float32)
 DESC = pl.MemoryDesc.of(X)
@@ -45,6 +46,12 @@ def test_the_header_comes_once_before_the_first_line_and_without_timestamps():
     ]
     assert re.fullmatch("".join(f"onednn_verbose,v1,{each}\n" for each in patterns), done.stdout), done.stdout
     assert done.stderr.count("UserWarning: DNNL_VERBOSE: ignoring unknown 'loud'") == 1
+
+
+def test_the_header_gives_the_threads_and_the_instruction_set_in_use():
+    weakest = host_levels()[0].name
+    done = run_python("pl.set_num_threads(1); pl.softmax(x)", PRIMLET_VERBOSE="1", PRIMLET_MAX_CPU_ISA=weakest)
+    assert f",nthr:1\nprimlet_verbose,v1,info,cpu,isa:{weakest}\n" in done.stdout
 
 
 def test_there_is_no_header_without_a_line():

@@ -13,15 +13,17 @@ from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.core.once import once
 from primlet.engines.cpu.isa import best_level
-from primlet.engines.cpu.runtime import CpuRuntime
+from primlet.engines.cpu.runtime import CpuRuntime, describe_cpu
 from primlet.engines.cuda import devices as cuda_devices
 from primlet.engines.runtime import Runtime
 from primlet.engines.sycl import devices as sycl_devices
+from primlet.verbose.sinks import printer
 
 _CUDA_NAME = re.compile(r"cuda(?::([0-9]{1,9}))?")
 _SYCL_NAME = re.compile(r"sycl(?::(gpu|cpu))?(?::([0-9]{1,9}))?")
 
 sycl_devices.expose_cpu_device()
+printer.describe_cpu = describe_cpu
 DLPACK_IMPORTERS[dlpack.CUDA] = DLPACK_IMPORTERS[dlpack.CUDA_MANAGED] = cuda_devices.import_dlpack
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-import platform
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 from primlet.verbose.formats import Info
 from primlet.verbose.settings import Flag, Settings, state
@@ -38,6 +38,9 @@ def emit(flag: Flag, kind: str, text: str, fields: dict[str, object], started: f
 class _Printer:
     """Writes whole lines, with the header before the first."""
 
+    describe_cpu: Callable[[], tuple[int, str]]
+    """The threads and the instruction set in use now. The engines know them, and set this as they are imported."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._header_printed = False
@@ -62,10 +65,11 @@ class _Printer:
     def _header(self, settings: Settings) -> list[str]:
         from importlib import metadata  # it would add half to the time that importing primlet takes
 
+        threads, isa = self.describe_cpu()
         lines = [
             f"info,primlet v{metadata.version('primlet')}",
-            f"info,cpu,runtime:{self._runtimes['cpu']},nthr:{os.cpu_count()}",
-            f"info,cpu,isa:{platform.machine()}",
+            f"info,cpu,runtime:{self._runtimes['cpu']},nthr:{threads}",
+            f"info,cpu,isa:{isa}",
             f"info,gpu,runtime:{self._runtimes['gpu']}",
             *self._unannounced,
             f"primitive,info,template:{'timestamp,' if settings.timestamps else ''}{_TEMPLATE}",

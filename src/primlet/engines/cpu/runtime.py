@@ -17,8 +17,13 @@ from primlet.core.plan import Plan
 from primlet.core.vector_ops import CACHE_LINE
 from primlet.engines.cpu import _launcher
 from primlet.engines.cpu.executables import JitExecutable, NumpyExecutable
-from primlet.engines.cpu.isa import Isa
+from primlet.engines.cpu.isa import Isa, best_level
 from primlet.engines.runtime import Executable, Runtime
+
+
+def describe_cpu() -> tuple[int, str]:
+    isa = best_level()
+    return _launcher.thread_limit(), isa.name if isa else platform.machine()
 
 
 class CpuRuntime(Runtime):
