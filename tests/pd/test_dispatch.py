@@ -106,10 +106,8 @@ def test_when_all_decline_the_error_prints_the_reasons_of_its_own_direction():
         forward(ARC, MemoryDesc((8, 16), "f64"))
     assert str(caught.value).splitlines() == [
         "no softmax implementation on Arc A770 takes this problem:",
-        *(
-            f"  dpex:{strategy}: unsupported datatype (src is f64, which Arc A770 lacks; use f32)"
-            for strategy in ("rows", "long", "columns", "ref:any")
-        ),
+        "  dpex:rows, dpex:long, dpex:columns, dpex:ref:any: "
+        "unsupported datatype (src is f64, which Arc A770 lacks; use f32)",
     ]
     assert len(caught.value.rejections) == 8
 

@@ -136,3 +136,8 @@ def test_a_wrong_request_raises_as_the_call_would():
 def test_it_explains_only_our_functions(function):
     with pytest.raises(pl.InvalidArgumentError, match="must be one of primlet's"):
         pl.explain(function, X)
+
+
+def test_a_result_in_place_of_the_function_gets_the_right_spelling():
+    with pytest.raises(pl.InvalidArgumentError, match=r"^the function is an array of shape .*: explain\(primlet"):
+        pl.explain(pl.softmax(X))

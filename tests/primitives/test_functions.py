@@ -167,3 +167,11 @@ def test_a_tensor_gives_a_tensor():
     y = pl.softmax(torch.from_numpy(X), dtype=torch.float64, post_ops=[pl.BinaryOp("mul", 2)])
     assert (type(y), y.dtype) == (torch.Tensor, torch.float64)
     assert_close(y.numpy(), 2 * Y)
+
+
+@pytest.mark.parametrize("number", [float, np.float16, np.float64])
+def test_a_loss_scale_that_has_overflowed_gives_a_gradient_that_is_not_finite(number):
+    logits, labels = np.zeros((2, 4), np.float32), np.array([1, -100])
+    gradient = pl.cross_entropy_backward(logits, labels, number("inf"))
+    assert not np.isfinite(gradient[0]).any()
+    assert not gradient[1].any()

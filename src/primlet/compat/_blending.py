@@ -10,7 +10,7 @@ from primlet.compat._front import Call, Operand, run
 from primlet.core.algorithms import PropKind, SoftmaxAlg
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
-from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError
+from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, shown
 from primlet.core.post_ops import SumOp, real_number
 from primlet.pd.problems.problem import Problem
 from primlet.pd.problems.softmax import backward_problem, forward_problem
@@ -112,7 +112,7 @@ def _member(name: str, value: Any, enum: type[_Member]) -> _Member:
         return enum(value)
     except ValueError:
         members = ", ".join(f"{member.name} ({member.value})" for member in enum)
-        raise InvalidArgumentError(f"{name} is {value!r} but must be a {enum.__name__}: {members}") from None
+        raise InvalidArgumentError(f"{name} is {shown(value)} but must be a {enum.__name__}: {members}") from None
 
 
 def _listing(operands: Sequence[Operand], fact: Callable[[Operand], object]) -> str:

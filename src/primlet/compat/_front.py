@@ -9,7 +9,7 @@ import numpy as np
 
 from primlet.core.arrays.registry import adopt, describe, is_array, signatures_of
 from primlet.core.data_types import DataType
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.memory_desc import MemoryDesc
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.pd.problems.problem import Problem
@@ -34,7 +34,7 @@ class Operand(NamedTuple):
     @staticmethod
     def of(name: str, array: Any) -> Operand:
         if not is_array(array):
-            raise InvalidArgumentError(f"{name} is a {type(array).__name__} but must be an array or a Memory")
+            raise InvalidArgumentError(f"{name} is {a_type(array)} but must be an array or a Memory")
         array = adopt(array)
         return Operand(name, shape_of(array), describe(array).desc)
 

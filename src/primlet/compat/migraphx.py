@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, shown
 from primlet.primitives.functions import softmax as functions
 
 __all__ = ["MigraphxError", "softmax"]
@@ -21,7 +21,7 @@ def softmax(result: Any, arg: Any, axis: int = 1, *, engine: Any = None, stream:
     If `result` is None, it is a new dense array in the dimension order of `arg`, so a packed layout is kept.
     """
     if type(axis) is not int and not isinstance(axis, numbers.Integral):  # the second test alone is slow
-        raise MigraphxError(f"axis is {axis!r} but must be one integer")
+        raise MigraphxError(f"axis is {shown(axis)} but must be one integer")
     if arg is None:
         raise MigraphxError("arg is None but must be an array or a Memory; only result may be None")
     try:

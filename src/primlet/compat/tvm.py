@@ -10,7 +10,7 @@ from typing import Any
 from primlet.compat._front import FLOAT_TYPES, I32_LIMIT, Call, Operand, is_row_major, run
 from primlet.core.algorithms import PropKind, SoftmaxAlg
 from primlet.core.attr import Attr
-from primlet.core.errors import EngineError, InvalidArgumentError, UnimplementedError
+from primlet.core.errors import EngineError, InvalidArgumentError, UnimplementedError, shown
 from primlet.pd.problems.problem import Problem
 from primlet.pd.problems.softmax import forward_problem
 
@@ -26,7 +26,9 @@ def _translate(operands: Sequence[Operand], alg: SoftmaxAlg, axis: Any, axis_typ
     x, y = operands
     rank = len(x.shape)
     if not issubclass(axis_type, numbers.Integral) or not -rank <= axis < rank:
-        raise TVMError(f"axis is {axis!r} but must be an integer from {-rank} to {rank - 1}, as x has shape {x.shape}")
+        raise TVMError(
+            f"axis is {shown(axis)} but must be an integer from {-rank} to {rank - 1}, as x has shape {x.shape}"
+        )
     axis = int(axis) % rank
     if (y.shape, y.desc.dtype) != (x.shape, x.desc.dtype):
         raise TVMError(f"y is {y.desc.dtype} {y.shape} but must have x's type and shape, {x.desc.dtype} {x.shape}")

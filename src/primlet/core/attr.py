@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from primlet.core.dropout import DROPOUT_MASK
-from primlet.core.errors import InvalidArgumentError, is_one_of
+from primlet.core.errors import InvalidArgumentError, a_type, is_one_of, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import PostOp, chain_tensors, checked_chain, listed, with_tensors
 from primlet.core.pre_ops import PreOps, pre_op_tensors
@@ -54,20 +54,21 @@ class Attr:
     ) -> None:
         names = (scales,) if isinstance(scales, str) else listed(scales)
         if names is None or not all(isinstance(name, str) for name in names):
-            raise InvalidArgumentError(f"scales is {scales!r} but must name arguments; the values come at execution")
+            raise InvalidArgumentError(
+                f"scales is {shown(scales)} but must name arguments; the values come at execution"
+            )
         chain = checked_chain(post_ops)
         for name, tensor in chain_tensors(chain).items():
             if not isinstance(tensor, MemoryDesc):
                 raise InvalidArgumentError(
-                    f"{name} is a {type(tensor).__name__} but an Attr holds descriptors; "
+                    f"{name} is {a_type(tensor)} but an Attr holds descriptors; "
                     "pass MemoryDesc.of(array) here, and the array in post_op_args"
                 )
         if not isinstance(pre_ops, PreOps | None):
-            raise InvalidArgumentError(f"pre_ops is a {type(pre_ops).__name__} but must be a PreOps")
+            raise InvalidArgumentError(f"pre_ops is {a_type(pre_ops)} but must be a PreOps")
         if not isinstance(dropout, bool | MemoryDesc):
             raise InvalidArgumentError(
-                f"dropout is a {type(dropout).__name__} but must be True or the mask's MemoryDesc; "
-                "a Dropout comes at execution"
+                f"dropout is {a_type(dropout)} but must be True or the mask's MemoryDesc; a Dropout comes at execution"
             )
         modes = ("strict", "relaxed", "any", *FIXED_ACCUMULATION_MODES)
         if not is_one_of(accumulation_mode, modes):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from primlet.core.errors import bad_descriptor
+from primlet.core.errors import bad_descriptor, shown
 from primlet.core.once import cached_property, once
 
 
@@ -49,7 +49,7 @@ class DataType(StrEnum):
         if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and _is_scalar_type(dtype)):
             name = np.dtype(dtype).name
         if name not in _BY_NAME:
-            raise bad_descriptor("unsupported datatype", f"{dtype!r} is not one of {', '.join(DataType)}")
+            raise bad_descriptor("unsupported datatype", f"{shown(dtype)} is not one of {', '.join(DataType)}")
         return _BY_NAME[name]
 
     @cached_property

@@ -6,7 +6,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, shown
 from primlet.core.post_ops import real_number
 
 DROPOUT_MASK = "mask_out"
@@ -32,5 +32,5 @@ class Dropout:
         for name in ("seed", "offset"):
             value = vars(self)[name]
             if not isinstance(value, numbers.Integral) or not -(2**63) <= int(value) < 2**64:
-                raise InvalidArgumentError(f"{name} is {value!r} but must be an integer of 64 bits")
+                raise InvalidArgumentError(f"{name} is {shown(value)} but must be an integer of 64 bits")
             vars(self)[name] = int(value)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+_LONGEST_SHOWN = 120
+
 
 class Error(Exception):
     """The base of every exception that primlet raises."""
@@ -38,6 +40,20 @@ class UnimplementedError(Error, NotImplementedError):
     def __init__(self, message: str, rejections: Iterable[Rejection] = ()) -> None:
         super().__init__(message)
         self.rejections = tuple(rejections)
+
+
+def a_type(value: object) -> str:
+    """For a message, such as "a list" or "an int"."""
+    name = type(value).__name__
+    return f"{'an' if name[0] in 'AEIOaeio' else 'a'} {name}"
+
+
+def shown(value: object) -> str:
+    """A caller's value for a message. An array's elements would bury the rest of it, and so would a long list's."""
+    if isinstance(shape := getattr(value, "shape", None), tuple) and shape:
+        return f"an array of shape {tuple(shape)}"
+    text = repr(value)
+    return text if isinstance(value, str) or (len(text) <= _LONGEST_SHOWN and "\n" not in text) else a_type(value)
 
 
 def is_one_of(value: object, names: Iterable[str]) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from primlet.core.errors import bad_descriptor
+from primlet.core.errors import bad_descriptor, shown
 
 LETTERS = "abcdefghijkl"
 MAX_RANK = len(LETTERS)
@@ -58,7 +58,7 @@ def parse_tag(tag: object, rank: int) -> Format:
     """The format that a tag or alias spells, for a tensor of `rank` dimensions."""
     match = _TAG.fullmatch(ALIASES.get(tag, tag)) if isinstance(tag, str) else None
     if match is None:
-        raise bad_descriptor("unsupported format tag", f"{tag!r} is not a tag such as 'acdb', 'nhwc' or 'aBcd16b'")
+        raise bad_descriptor("unsupported format tag", f"{shown(tag)} is not a tag such as 'acdb', 'nhwc' or 'aBcd16b'")
     order = tuple(LETTERS.index(letter) for letter in match[1].lower())
     blocks = tuple(Block(int(size), LETTERS.index(letter)) for size, letter in re.findall(_BLOCK, match[2]))
     if sorted(order) != list(range(rank)):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from primlet.core.data_types import DataType
-from primlet.core.errors import bad_descriptor, is_one_of
+from primlet.core.errors import bad_descriptor, is_one_of, shown
 from primlet.core.format_tags import MAX_RANK, Block, Format, parse_tag
 from primlet.core.once import cached_property
 
@@ -212,7 +212,7 @@ def _integers(name: str, values: Iterable[int]) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, values))
     except TypeError:
-        raise bad_descriptor(f"bad parameter {name}", f"{values!r} must hold integers") from None
+        raise bad_descriptor(f"bad parameter {name}", f"{shown(values)} must hold integers") from None
 
 
 def _checked_dims(dims: Iterable[int]) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from primlet.core.data_types import DataType
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type, shown
 
 MAX_POST_OPS = 32
 _FLOAT_NAMES = tuple(dtype.numpy_name for dtype in DataType if dtype.is_float)  # bf16 and f8 are not `Real`
@@ -17,7 +17,7 @@ _FLOAT_NAMES = tuple(dtype.numpy_name for dtype in DataType if dtype.is_float)  
 def real_number(name: str, value: Any) -> float:
     """`value` as a float, if it is a Python or NumPy number."""
     if not isinstance(value, numbers.Real) and type(value).__name__ not in _FLOAT_NAMES:
-        raise InvalidArgumentError(f"{name} is {value!r} but must be a real number")
+        raise InvalidArgumentError(f"{name} is {shown(value)} but must be a real number")
     try:
         return float(value)
     except OverflowError:
@@ -35,7 +35,7 @@ def listed(values: Any) -> tuple[Any, ...] | None:
 
 def short_name(algorithm: object, prefix: str) -> str:
     if not isinstance(algorithm, str):
-        raise InvalidArgumentError(f"bad algorithm: {algorithm!r} must be a name, such as 'relu' or 'add'")
+        raise InvalidArgumentError(f"bad algorithm: {shown(algorithm)} must be a name, such as 'relu' or 'add'")
     return algorithm.removeprefix(prefix)
 
 
@@ -109,13 +109,13 @@ PostOp: TypeAlias = EltwiseOp | BinaryOp | SumOp | PreluOp
 def checked_chain(post_ops: Iterable[PostOp]) -> tuple[PostOp, ...]:
     chain = listed(post_ops)
     if chain is None:
-        raise InvalidArgumentError(f"post_ops is a {type(post_ops).__name__} but must be a list of post-ops")
+        raise InvalidArgumentError(f"post_ops is {a_type(post_ops)} but must be a list of post-ops")
     if len(chain) > MAX_POST_OPS:
         raise InvalidArgumentError(f"the chain has {len(chain)} post-ops but holds at most {MAX_POST_OPS}")
     for place, op in enumerate(chain):
         if not isinstance(op, PostOp):
             raise InvalidArgumentError(
-                f"post-op {place} is {op!r} but must be an EltwiseOp, BinaryOp, SumOp or PreluOp"
+                f"post-op {place} is {shown(op)} but must be an EltwiseOp, BinaryOp, SumOp or PreluOp"
             )
     return chain
 

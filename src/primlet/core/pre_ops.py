@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.memory_desc import MemoryDesc
 
 _ALLOWED = {
@@ -38,7 +38,7 @@ class PreOps:
             if value is not getattr(PreOps, name) and not isinstance(value, _ALLOWED[name]):
                 kinds = " or ".join("True" if kind is bool else "a MemoryDesc" for kind in _ALLOWED[name])
                 raise InvalidArgumentError(
-                    f"{name} is a {type(value).__name__} but must be {kinds}; the values come at execution"
+                    f"{name} is {a_type(value)} but must be {kinds}; the values come at execution"
                 )
 
     def __bool__(self) -> bool:

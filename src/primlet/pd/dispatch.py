@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from primlet.core.device_info import DeviceInfo
-from primlet.core.errors import InvalidArgumentError, Rejection, UnimplementedError
+from primlet.core.errors import InvalidArgumentError, Rejection, UnimplementedError, shown
 from primlet.pd.implementation import Implementation
 from primlet.pd.lists import implementations
 from primlet.pd.problems.problem import Problem
@@ -43,7 +44,7 @@ def dispatch(problem: Problem, device: DeviceInfo, impl: str | None = None) -> S
     if not kept:
         names = ", ".join(dict.fromkeys(each.name for each in listed))
         raise InvalidArgumentError(
-            f"impl is {impl!r} but must be part of a name on the {device.engine} engine: {names}"
+            f"impl is {shown(impl)} but must be part of a name on the {device.engine} engine: {names}"
         )
     return Search(None, (), kept).resume()
 
@@ -54,7 +55,9 @@ def same_direction(rejections: Iterable[Rejection]) -> tuple[Rejection, ...]:
 
 
 def unimplemented(problem: Problem, device: DeviceInfo, rejections: Sequence[Rejection]) -> UnimplementedError:
-    lines = "".join(f"\n  {each}" for each in same_direction(rejections))
+    """Neighbours that give the same reason share a line."""
+    alike = itertools.groupby(same_direction(rejections), key=lambda each: f"{each.reason} ({each.detail})")
+    lines = "".join(f"\n  {', '.join(each.impl_name for each in group)}: {why}" for why, group in alike)
     return UnimplementedError(
         f"no {problem.kind} implementation on {device.name} takes this problem:{lines}", rejections
     )

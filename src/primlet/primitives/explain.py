@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec
 
-from primlet.core.errors import InvalidArgumentError, Rejection
+from primlet.core.errors import InvalidArgumentError, Rejection, shown
 from primlet.engines.engine import Engine
 from primlet.pd.dispatch import dispatch, same_direction
 from primlet.pd.summary import heading, summary, verdicts
@@ -43,7 +43,8 @@ def explain(
     """What `function(*arguments, **options)` would run on. Nothing is compiled, allocated or written."""
     if not str(getattr(function, "__module__", None)).startswith("primlet.primitives.functions."):
         raise InvalidArgumentError(
-            f"the function is {function!r} but must be one of primlet's, such as primlet.softmax"
+            f"the function is {shown(function)} but must be one of primlet's, with its arguments after it: "
+            "explain(primlet.softmax, x, axis=0)"
         )
     options["engine"] = DryRun(options.get("engine"))
     request = function(*arguments, **options)

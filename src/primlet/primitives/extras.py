@@ -11,7 +11,7 @@ from primlet.core.arrays.registry import is_array
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK, Dropout
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, PostOp, PreluOp, chain_tensors, checked_chain, with_tensors
 from primlet.core.pre_ops import PreOps
@@ -91,13 +91,13 @@ def given(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def checked_dropout(value: Any) -> Dropout:
     if not isinstance(value, Dropout):
-        raise InvalidArgumentError(f"dropout is {value!r} but must be a Dropout, such as Dropout(p=0.1, seed=7)")
+        raise InvalidArgumentError(f"dropout is {shown(value)} but must be a Dropout, such as Dropout(p=0.1, seed=7)")
     return value
 
 
 def checked_flag(name: str, value: Any) -> bool:
     if not isinstance(value, int | np.bool_):
-        raise InvalidArgumentError(f"{name} is {value!r} but must be True or False")
+        raise InvalidArgumentError(f"{name} is {shown(value)} but must be True or False")
     return bool(value)
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from primlet.core.arrays.registry import adopt, is_array, signatures_of
 from primlet.core.dropout import DROPOUT_MASK
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type, shown
 from primlet.core.post_ops import tensors_of
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.binding import Binding
@@ -35,7 +35,7 @@ class Primitive:
     def __init__(self, pd: PrimitiveDesc) -> None:
         problem = pd._problem if isinstance(pd, PrimitiveDesc) else None
         if problem is None or (problem.kind, problem.is_forward) != (self._kind, self._is_forward):
-            raise InvalidArgumentError(f"pd is {pd!r} but must come from {type(self).__name__}.pd")
+            raise InvalidArgumentError(f"pd is {shown(pd)} but must come from {type(self).__name__}.pd")
         self._pd, self._problem, self._compiled = pd, problem, primitive_cache.compiled_for(pd)
         self._tensor_counts = {
             place: len(tensors_of(op)) for place, op in enumerate(problem.attr.post_ops) if tensors_of(op)
@@ -94,7 +94,7 @@ class Primitive:
             count = Reason.ARGUMENT_COUNT.format("inputs", len(inputs), len(inputs) - len(missing))
             raise bad_argument(count, f"{missing[0]} is missing")
         if missing := [name for name in outputs if not is_array(named[name])]:
-            detail = f"{missing[0]} is a {type(named[missing[0]]).__name__} but must be an array or a Memory"
+            detail = f"{missing[0]} is {a_type(named[missing[0]])} but must be an array or a Memory"
             raise bad_argument(
                 Reason.ARGUMENT_COUNT.format("outputs", len(outputs), len(outputs) - len(missing)), detail
             )
@@ -119,7 +119,7 @@ class Primitive:
 
     def _post_op_arrays(self, by_place: Mapping[int, Any]) -> list[Any]:
         if not isinstance(by_place, Mapping):
-            detail = f"it is a {type(by_place).__name__} but must map places in the chain to arrays"
+            detail = f"it is {a_type(by_place)} but must map places in the chain to arrays"
             raise bad_argument(Reason.PARAMETER.format("post_op_args"), detail)
         for place in by_place.keys() - self._tensor_counts.keys():
             events.unused_argument(f"post_op_args[{place!r}]")

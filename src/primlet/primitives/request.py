@@ -13,7 +13,7 @@ from primlet.core.arrays.registry import adopt, describe, is_array
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import SumOp
 from primlet.engines.engine import Engine, runtime_of
@@ -102,7 +102,7 @@ class Request(NamedTuple):
         outputs = {"out": self.out} | {name: self.extras.arrays.get(name) for name in (DROPOUT_MASK, "diff_bias")}
         for name, value in outputs.items():
             if value is not None and not is_array(value):
-                raise InvalidArgumentError(f"{name} is a {type(value).__name__} but must be an array or a Memory")
+                raise InvalidArgumentError(f"{name} is {a_type(value)} but must be an array or a Memory")
         model = describe(self.model)
 
         def adopt_as(value: Any, dtype: DataType | None) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type, shown
 from primlet.torch.ops.operator import are_saved_tensors_guarded, is_leaf_or_its_view
 from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps
 
@@ -21,7 +21,7 @@ _REDUCTIONS = ("none", "mean", "sum")
 
 def check_tensor(name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
-        raise InvalidArgumentError(f"{name} is a {type(value).__name__} but must be a tensor; see torch.as_tensor")
+        raise InvalidArgumentError(f"{name} is {a_type(value)} but must be a tensor; see torch.as_tensor")
 
 
 def either(axis: Any, dim: Any) -> Any:
@@ -42,7 +42,7 @@ def axes_of(x: Tensor, axis: Dims) -> list[int]:
     axes = [int(each) % rank - rank for each in given if isinstance(each, _INTEGERS) and -rank <= int(each) < rank]
     if not axes or len(set(axes)) < len(given):
         raise InvalidArgumentError(
-            f"the axis is {axis} but must be an integer from {-rank} to {rank - 1}, or several different ones"
+            f"the axis is {shown(axis)} but must be an integer from {-rank} to {rank - 1}, or several different ones"
         )
     return axes
 
@@ -108,7 +108,7 @@ def class_axis(logits: Tensor, labels: Tensor, axis: int | None, *, is_sharded: 
 
 def check_loss(weight: Tensor | None, reduction: str) -> None:
     if not (isinstance(reduction, str) and reduction in _REDUCTIONS):
-        raise InvalidArgumentError(f"reduction is {reduction!r} but must be one of {_REDUCTIONS}")
+        raise InvalidArgumentError(f"reduction is {shown(reduction)} but must be one of {_REDUCTIONS}")
     if weight is not None:
         check_tensor("weight", weight)
         if weight.requires_grad and torch.is_grad_enabled():

@@ -81,7 +81,7 @@ def test_powi_is_square_and_multiply_to_the_bit(engine, n, real):
 
 @pytest.mark.parametrize("n", [2.5, -0.5, 2.0**31, -(2.0**31) - 1, np.inf, np.nan])
 def test_powi_refuses_an_exponent_that_is_no_i32(n):
-    with pytest.raises(pl.Error, match="powi needs an integer alpha that fits in 32 bits"):
+    with pytest.raises(pl.Error, match="powi needs an integer exponent that fits in 32 bits"):
         pl.softmax(np.zeros(3, np.float32), post_ops=[pl.EltwiseOp("powi", n)])
 
 

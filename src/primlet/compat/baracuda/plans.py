@@ -16,7 +16,7 @@ from primlet.compat.baracuda.views import TensorView, integers, is_contiguous
 from primlet.core.algorithms import PropKind
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
-from primlet.core.errors import Error, InvalidArgumentError
+from primlet.core.errors import Error, InvalidArgumentError, a_type, shown
 from primlet.core.post_ops import EltwiseOp, listed, real_number
 from primlet.pd.problems.elementwise import eltwise_backward_problem, eltwise_forward_problem
 from primlet.pd.problems.problem import Problem
@@ -41,7 +41,7 @@ _shared_selection = functools.lru_cache(1024)(_Selection)
 
 def _selected(desc: UnaryParamDescriptor, own_element: Any) -> _Selection:
     if not isinstance(desc, UnaryParamDescriptor):
-        raise InvalidProblem(f"desc is a {type(desc).__name__} but must be a UnaryParamDescriptor")
+        raise InvalidProblem(f"desc is {a_type(desc)} but must be a UnaryParamDescriptor")
     element = _type_of(desc.element)
     if own_element is not None and element != _type_of(own_element):
         raise Unsupported(f"the descriptor's element is {desc.element!r} but must be the plan's, {own_element!r}")
@@ -66,7 +66,7 @@ def _type_of(element: Any) -> DataType | None:
 def _function(kind: UnaryKind, params: Any) -> EltwiseOp:
     pair = listed(params)
     if pair is None or len(pair) != 2:
-        raise InvalidProblem(f"params is {params!r} but must be two numbers: (t, v), or (n, 0)")
+        raise InvalidProblem(f"params is {shown(params)} but must be two numbers: (t, v), or (n, 0)")
     with np.errstate(over="ignore"):
         first, second = (float(np.float32(real_number(f"params[{place}]", each))) for place, each in enumerate(pair))
     if kind is UnaryKind.THRESHOLD:

@@ -10,7 +10,7 @@ from typing import Any
 from primlet.compat._front import Operand
 from primlet.compat.baracuda.errors import InvalidProblem, as_variant
 from primlet.core.arrays.registry import describe
-from primlet.core.errors import Error
+from primlet.core.errors import Error, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import listed
 from primlet.engines.memory import Memory
@@ -42,7 +42,7 @@ class TensorView:
 def integers(name: str, values: Any) -> tuple[int, ...]:
     entries = listed(values)
     if entries is None or not all(isinstance(entry, numbers.Integral) for entry in entries):
-        raise InvalidProblem(f"{name} is {values!r} but must be a sequence of integers")
+        raise InvalidProblem(f"{name} is {shown(values)} but must be a sequence of integers")
     return tuple(map(int, entries))
 
 

@@ -268,7 +268,7 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
 
 
 @_eltwise(
-    rule="an integer alpha that fits in 32 bits",
+    rule="an integer exponent that fits in 32 bits",
     obeys_rule=lambda alpha, beta: -(2**31) <= alpha < 2**31 and alpha == int(alpha),
     fixes=lambda alpha, beta: {"alpha": alpha},
 )

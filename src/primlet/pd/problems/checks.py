@@ -12,7 +12,7 @@ from primlet.core.algorithms import PropKind
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
-from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, is_one_of
+from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, a_type, is_one_of, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, EltwiseOp, SumOp, chain_tensors
 from primlet.core.pre_ops import PreOps, pre_op_tensors
@@ -22,6 +22,17 @@ from primlet.verbose import events
 from primlet.verbose.reasons import Reason
 
 Axis: TypeAlias = int | tuple[int, ...]
+
+_OUR_SPELLING = {
+    "sigmoid": "'logistic'",
+    "silu": "'swish' with alpha=1",
+    "softplus": "'soft_relu' with alpha=1",
+    "logsigmoid": "'soft_relu' with alpha=-1",
+    "gelu": "'gelu_erf', or 'gelu_tanh' for the approximation",
+    "leaky_relu": "'relu' with the slope as alpha",
+    "clamp": "'clip' with the limits as alpha and beta",
+}
+"""Of the functions that torch names otherwise."""
 
 
 def require(kind: str, holds: object, reason: str, detail: str, error: type[Error] = InvalidArgumentError) -> None:
@@ -33,7 +44,7 @@ def require(kind: str, holds: object, reason: str, detail: str, error: type[Erro
 
 def checked_forward_kind(kind: str, prop_kind: str) -> PropKind:
     kinds = PropKind.FORWARD_TRAINING, PropKind.FORWARD_INFERENCE
-    detail = f"it is {prop_kind!r} but must be {' or '.join(kinds)}"
+    detail = f"it is {shown(prop_kind)} but must be {' or '.join(kinds)}"
     require(kind, is_one_of(prop_kind, kinds), Reason.PROP_KIND, detail)
     return PropKind(prop_kind)
 
@@ -42,7 +53,7 @@ def checked_axes(kind: str, axis: Any, rank: int) -> tuple[int, ...]:
     """Ascending, and none negative."""
     given = axis if isinstance(axis, tuple) else (axis,)
     in_range = all(isinstance(each, numbers.Integral) and -rank <= int(each) < rank for each in given)
-    detail = f"it is {axis!r} but must be an integer from {-rank} to {rank - 1}, or a tuple of them"
+    detail = f"it is {shown(axis)} but must be an integer from {-rank} to {rank - 1}, or a tuple of them"
     require(kind, in_range, Reason.AXIS, detail)
     axes = sorted({int(each) % rank for each in given})
     require(kind, len(axes) == len(given), Reason.AXIS, f"{axis!r} names a dimension twice")
@@ -64,10 +75,8 @@ def check_alike(kind: str, tensors: Mapping[str, MemoryDesc]) -> None:
 def check_descriptors(kind: str, tensors: Mapping[str, Any]) -> None:
     for name, desc in tensors.items():
         is_present = isinstance(desc, MemoryDesc) and desc.format_kind != "undef"
-        shown = repr(desc) if desc is None or isinstance(desc, MemoryDesc) else f"a {type(desc).__name__}"
-        require(
-            kind, is_present, Reason.MISSING_ARGUMENT, f"{name} is {shown} but must be a MemoryDesc of rank 1 or more"
-        )
+        detail = f"{name} is {shown(desc)} but must be a MemoryDesc of rank 1 or more"
+        require(kind, is_present, Reason.MISSING_ARGUMENT, detail)
 
 
 def check_extents(
@@ -84,9 +93,7 @@ def check_extents(
 
 
 def check_attr(kind: str, attr: Attr, output: MemoryDesc, scaled: tuple[str, str] = ("src", "dst")) -> None:
-    require(
-        kind, isinstance(attr, Attr), Reason.MISSING_ARGUMENT, f"attr is a {type(attr).__name__} but must be an Attr"
-    )
+    require(kind, isinstance(attr, Attr), Reason.MISSING_ARGUMENT, f"attr is {a_type(attr)} but must be an Attr")
     detail = f"there are scales on {attr.scales} but only {scaled[0]!r} and {scaled[1]!r} take them"
     require(kind, set(attr.scales) <= set(scaled), Reason.SCALES, detail, UnimplementedError)
     if isinstance(attr.dropout, MemoryDesc):
@@ -105,17 +112,14 @@ def check_attr(kind: str, attr: Attr, output: MemoryDesc, scaled: tuple[str, str
 
 def check_eltwise(kind: str, op: EltwiseOp) -> None:
     known = ", ".join(name for name in ELTWISE if not name.endswith("_use_dst_for_bwd"))
-    require(kind, op.alg in ELTWISE, Reason.ALPHA_BETA, f"the function {op.alg!r} is not one of {known}")
+    advice = f"; use {_OUR_SPELLING[op.alg]}" if op.alg in _OUR_SPELLING else ""
+    require(kind, op.alg in ELTWISE, Reason.ALPHA_BETA, f"the function {op.alg!r} is not one of {known}{advice}")
     function, alpha, beta = ELTWISE[op.alg], op.alpha or 0.0, op.beta or 0.0
     for name in function.required:
         require(kind, getattr(op, name) is not None, Reason.ALPHA_BETA, f"{op.alg} uses {name}, so pass {name}=")
-    detail = f"{op.alg} needs {function.rule or 'numbers'}, and got alpha={alpha}, beta={beta}"
-    require(
-        kind,
-        function.obeys_rule(alpha, beta) and (function.takes_nan or not (isnan(alpha) or isnan(beta))),
-        Reason.ALPHA_BETA,
-        detail,
-    )
+    given = ", ".join(f"{name}={value}" for name in ("alpha", "beta") if (value := getattr(op, name)) is not None)
+    is_sound = function.obeys_rule(alpha, beta) and (function.takes_nan or not (isnan(alpha) or isnan(beta)))
+    require(kind, is_sound, Reason.ALPHA_BETA, f"{op.alg} needs {function.rule or 'numbers'}, and got {given}")
 
 
 def _check_sum(kind: str, op: SumOp, output_type: DataType) -> None:
@@ -136,11 +140,11 @@ def _check_dropout_mask(kind: str, mask: MemoryDesc, output: MemoryDesc) -> None
 def check_pre_ops(kind: str, pre_ops: PreOps, src: MemoryDesc, axes: tuple[int, ...]) -> None:
     for name, desc in pre_op_tensors(pre_ops).items():
         check_descriptors(kind, {name: desc})
+        if name == "temperature" and desc.rank == src.rank:
+            per_row = tuple(1 if dim in axes else extent for dim, extent in enumerate(src.dims))
+            detail = f"it has shape {desc.dims} but must have extent 1 on the axis; one for each row is {per_row}"
+            require(kind, all(desc.dims[axis] == 1 for axis in axes), Reason.PARAMETER.format(name), detail)
         check_extents(kind, ("src", src), (name, desc), broadcasts=True)
-    if isinstance(pre_ops.temperature, MemoryDesc):
-        dims = pre_ops.temperature.dims
-        detail = f"it has shape {dims} but must have extent 1 on the axis, which gives one for each row"
-        require(kind, all(dims[axis] == 1 for axis in axes), Reason.PARAMETER.format("temperature"), detail)
     if pre_ops.mask:
         detail = (
             f"it is {pre_ops.mask.dtype} but must be boolean, true where an entry counts; pass an additive one as bias"

@@ -11,7 +11,7 @@ from primlet.core.algorithms import PropKind
 from primlet.core.arrays.host import HostArray
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
-from primlet.core.errors import InvalidArgumentError, UnimplementedError, is_one_of
+from primlet.core.errors import InvalidArgumentError, UnimplementedError, is_one_of, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.plan import Source
@@ -214,7 +214,7 @@ def _checked(
     checks.check_descriptors(_KIND, tensors)
     src, labels, *_, output = tensors.values()
     axes = checks.checked_axes(_KIND, axis, src.rank)
-    require(_KIND, len(axes) == 1, Reason.AXIS, f"it is {axis!r} but the classes must lie along one axis")
+    require(_KIND, len(axes) == 1, Reason.AXIS, f"it is {shown(axis)} but the classes must lie along one axis")
     classes = src.dims[axes[0]]
     require(_KIND, classes, Reason.DIMENSION.format("src", axes[0]), f"the logits {src.dims} have no classes")
     detail = f"there are {classes} classes, and the limit is {_MOST_CLASSES}"

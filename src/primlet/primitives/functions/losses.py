@@ -10,6 +10,8 @@ from primlet.core.algorithms import PropKind
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError, is_one_of
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.post_ops import real_number
+from primlet.kernels.formulas.floats import float_format
 from primlet.pd.problems import cross_entropy as cross_entropy_problems
 from primlet.pd.problems import logsumexp as logsumexp_problems
 from primlet.pd.problems.checks import Axis, checked_axes
@@ -74,6 +76,7 @@ class _CrossEntropyBackward(_Labelled):
         )
 
 
+_LARGEST_SCALE = float_format(DataType.F32).largest
 _LOGSUMEXP, _LOGSUMEXP_BACKWARD = _Logsumexp(), _LogsumexpBackward()
 _CROSS_ENTROPY, _CROSS_ENTROPY_BACKWARD = _CrossEntropy(), _CrossEntropyBackward()
 
@@ -197,6 +200,8 @@ def cross_entropy_backward(
         raise InvalidArgumentError("d_loss is None but must be the loss's gradient, such as 1.0")
     options = axis, ignore_index, label_smoothing, z_loss, reduction
     settings = _CROSS_ENTROPY_BACKWARD, options, dtype, engine, impl, stream, (type(axis), type(ignore_index))
-    number, array = (d_loss, None) if isinstance(d_loss, numbers.Real) else (None, d_loss)
+    # A scale must be finite, and an overflowed loss scale is not, so it goes the way of an array.
+    is_scale = isinstance(d_loss, numbers.Real) and abs(real_number("d_loss", d_loss)) <= _LARGEST_SCALE
+    number, array = (d_loss, None) if is_scale else (None, d_loss)
     extras = extras_of(scale, temperature, softcap, result_scale=number, operands={"diff_dst": array, "weight": weight})
     return run(settings, (logits, labels), out, extras)

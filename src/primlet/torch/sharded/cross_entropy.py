@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, shown
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
 from primlet.pd.problems import cross_entropy as problems
 from primlet.primitives.functions import losses as plain
@@ -87,7 +87,7 @@ def _forward(
 def _check_options(x: Tensor, labels: Tensor, start: Any, loss: Loss) -> None:
     problems.Loss(*loss[1:], "none")
     if not isinstance(start, numbers.Integral) or not -(2**62) < int(start) < 2**62:
-        raise InvalidArgumentError(f"shard_start is {start!r} but must be an integer, this rank's first class")
+        raise InvalidArgumentError(f"shard_start is {shown(start)} but must be an integer, this rank's first class")
     if loss.weight is not None and loss.weight.ndim != 1:
         raise InvalidArgumentError(f"weight has shape {tuple(loss.weight.shape)} but must have one axis, the classes")
     for name, tensor in (("labels", labels), ("weight", loss.weight)):

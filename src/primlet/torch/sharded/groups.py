@@ -7,14 +7,14 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
-from primlet.core.errors import EngineError, InvalidArgumentError
+from primlet.core.errors import EngineError, InvalidArgumentError, shown
 from primlet.torch.ops.pre_ops import PreOps
 
 
 def name_of(group: Any, pre_ops: PreOps) -> str:
     if not isinstance(group, dist.ProcessGroup):
         raise InvalidArgumentError(
-            f"group is {group!r} but must be a process group that this rank is in, such as distributed.group.WORLD"
+            f"group is {shown(group)} but must be a process group that this rank is in, such as distributed.group.WORLD"
         )
     if pre_ops.causal:
         raise InvalidArgumentError("causal needs whole rows, and with group= they are split; pass this shard's mask=")
