@@ -18,6 +18,7 @@ from primlet.compat.baracuda import (
     UnaryParamPlan,
     Unsupported,
 )
+from tests.support.functions import square_and_multiply
 from tests.support.number_types import GRADIENT_TYPES, TYPES
 from tests.support.optional import import_peer
 from tests.support.samples import noise
@@ -50,13 +51,6 @@ def widened(x):
     return x if x.dtype == np.float64 else x.astype("f4")
 
 
-def power(x, n):
-    base, result, n = 1 / x if n < 0 else x, np.ones_like(x), abs(n)
-    while n:
-        result, base, n = result * base if n & 1 else result, base * base, n >> 1
-    return result
-
-
 def assert_same_bits(actual, expected):
     """Any NaN will do for a NaN."""
     expected, bits = expected.astype(actual.dtype), f"u{actual.itemsize}"
@@ -80,21 +74,21 @@ def test_threshold_is_strict_with_f32_parameters_and_takes_nan_to_v(element):
 @np.errstate(all="ignore")
 def test_powi_is_square_and_multiply_rounded_once(element, n):
     x, dy = samples(element), samples(element)[::-1].copy()
-    assert_same_bits(forward(POWI, (n, np.nan), x), power(widened(x), n))
-    gradient = np.zeros_like(dy) if n == 0 else n * power(widened(x), n - 1) * widened(dy)
+    assert_same_bits(forward(POWI, (n, np.nan), x), square_and_multiply(widened(x), n))
+    gradient = np.zeros_like(dy) if n == 0 else n * square_and_multiply(widened(x), n - 1) * widened(dy)
     assert_same_bits(backward(POWI, (n, np.nan), dy, x), gradient)
 
 
 def test_every_engine_gives_the_same_bits(engine):
     x, dy = noise(100), noise(100, seed=1)
-    assert_same_bits(forward(POWI, (-6, 0), x, engine=engine), power(x, -6))
+    assert_same_bits(forward(POWI, (-6, 0), x, engine=engine), square_and_multiply(x, -6))
     assert_same_bits(backward(THRESHOLD, (0.5, 9), dy, x, engine=engine), np.where(x > 0.5, dy, 0))
 
 
 @pytest.mark.parametrize(("given", "n"), [(2.9, 2), (-0.5, 0), (-1.9, -1), (2**24 + 1, 2**24)])
 def test_the_exponent_is_an_f32_truncated_toward_zero(given, n):
     x = np.array([-1, 0.5, 1], "f4")
-    assert_same_bits(forward(POWI, (given, 0), x), power(x, n))
+    assert_same_bits(forward(POWI, (given, 0), x), square_and_multiply(x, n))
 
 
 @pytest.mark.parametrize("n", [-(2**31), 2**24 + 2])
@@ -106,10 +100,10 @@ def test_the_gradients_exponent_keeps_its_parity_beyond_i32_and_f32(n):
 def test_powi_takes_each_operand_by_its_own_strides():
     row, whole = noise(3), np.full(12, np.nan, "f4")
     plan_for(POWI, (2, 3)).run(TensorView(row, (2, 3), (0, 1)), TensorView(whole, (2, 3), (2, 4)))
-    assert_same_bits(whole[::2], np.repeat(power(row, 3), 2))
+    assert_same_bits(whole[::2], np.repeat(square_and_multiply(row, 3), 2))
     assert np.isnan(whole[1::2]).all()
     x = noise((3, 4)).T[::-2]
-    assert_same_bits(forward(POWI, (3, 0), x), power(x, 3))
+    assert_same_bits(forward(POWI, (3, 0), x), square_and_multiply(x, 3))
 
 
 def test_rank_0_is_one_element():
@@ -207,8 +201,8 @@ def test_threshold_wants_exact_strides_also_on_extents_of_1_and_0(library, shape
 
 def test_only_a_strided_run_with_elements_is_limited_to_rank_8():
     x = noise((2,) * 9)
-    assert_same_bits(forward(POWI, (3, 0), x), power(x, 3))
-    assert_same_bits(forward(POWI, (3, 0), x[0].T), power(x[0].T, 3))
+    assert_same_bits(forward(POWI, (3, 0), x), square_and_multiply(x, 3))
+    assert_same_bits(forward(POWI, (3, 0), x[0].T), square_and_multiply(x[0].T, 3))
     assert forward(POWI, (3, 0), x.T[:0]).size == 0
     plan_for(POWI, x.shape).can_implement(x.T, x.copy())
     with pytest.raises(InvalidProblem, match="rank is 9"):
@@ -236,7 +230,7 @@ def test_the_engine_given_to_select_is_the_default_and_an_absent_one_a_driver_er
     with pytest.raises(baracuda.Driver):
         plan.run(x, x)
     plan.run(x, x, engine="cpu")
-    assert_same_bits(x, power(noise(1), 3))
+    assert_same_bits(x, square_and_multiply(noise(1), 3))
 
 
 @pytest.mark.parametrize("plan", [UnaryParamPlan, UnaryParamBackwardPlan])

@@ -118,7 +118,7 @@ def test_the_output_may_be_the_last_input(front, backward):
         ({"inputs": [[1.0]]}, "x is a list"),
         ({"alpha": None}, "alpha is None"),
         ({"beta": None}, "beta is None"),
-        ({"alpha": np.ones(2)}, "alpha is array"),
+        ({"alpha": np.ones(2)}, "alpha is an array"),
         ({"alpha": np.nan}, "alpha: it is nan"),
         ({"alpha": 1e39}, "alpha: .* in f32 must be finite"),
         ({"beta": np.inf}, "beta: it is inf"),

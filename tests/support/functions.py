@@ -202,3 +202,10 @@ BINARY = (
         "min": lambda v, operand: np.where(v < operand, v, operand),
     }
 )
+
+
+def square_and_multiply(x, n):
+    base, result, n = 1 / x if n < 0 else x, np.ones_like(x), abs(n)
+    while n:
+        result, base, n = result * base if n & 1 else result, base * base, n >> 1
+    return result

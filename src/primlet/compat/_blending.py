@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 from primlet.compat._front import Call, Operand, run
 from primlet.core.algorithms import PropKind, SoftmaxAlg
+from primlet.core.arguments import real_number
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, shown
-from primlet.core.post_ops import SumOp, real_number
+from primlet.core.post_ops import SumOp
 from primlet.pd.problems.problem import Problem
 from primlet.pd.problems.softmax import backward_problem, forward_problem
 from primlet.primitives.checks import checked_scale

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from primlet.core.arguments import is_one_of, listed
 from primlet.core.dropout import DROPOUT_MASK
-from primlet.core.errors import InvalidArgumentError, a_type, is_one_of, shown
+from primlet.core.errors import InvalidArgumentError, a_type, shown
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import PostOp, chain_tensors, checked_chain, listed, with_tensors
+from primlet.core.post_ops import PostOp, chain_tensors, checked_chain, with_tensors
 from primlet.core.pre_ops import PreOps, pre_op_tensors
 
 FIXED_ACCUMULATION_MODES = ("f32", "s32", "f16")

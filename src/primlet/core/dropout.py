@@ -6,8 +6,8 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
+from primlet.core.arguments import real_number
 from primlet.core.errors import InvalidArgumentError, shown
-from primlet.core.post_ops import real_number
 
 DROPOUT_MASK = "mask_out"
 

@@ -56,11 +56,6 @@ def shown(value: object) -> str:
     return text if isinstance(value, str) or (len(text) <= _LONGEST_SHOWN and "\n" not in text) else a_type(value)
 
 
-def is_one_of(value: object, names: Iterable[str]) -> bool:
-    """`value in names` for whatever a caller passed. An array would answer `==` with another array."""
-    return isinstance(value, str) and value in names
-
-
 descriptor_observers: list[Callable[[str], None]] = []
 """Told the reason for each refused memory descriptor. This is how `verbose`, a layer above, logs them."""
 

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from primlet.core.arguments import is_one_of
 from primlet.core.data_types import DataType
-from primlet.core.errors import bad_descriptor, is_one_of, shown
+from primlet.core.errors import bad_descriptor, shown
 from primlet.core.format_tags import MAX_RANK, Block, Format, parse_tag
 from primlet.core.once import cached_property
 

@@ -8,8 +8,8 @@ from primlet.pd.implementation import Checks, Implementation
 from primlet.verbose.reasons import Reason
 
 ALL_TYPES = tuple(DataType)
-RESULT_TYPES = (*(dtype for dtype in DataType if dtype.is_float), DataType.S8, DataType.U8)
 FLOAT_TYPES = tuple(dtype for dtype in DataType if dtype.is_float)
+RESULT_TYPES = (*FLOAT_TYPES, DataType.S8, DataType.U8)
 GRADIENT_TYPES = tuple(dtype for dtype in FLOAT_TYPES if dtype.size > 1)
 
 SOFTMAX_BACKWARD_ATTRIBUTES = AttrMask.SCALES | AttrMask.POST_OPS | AttrMask.PRE_OPS

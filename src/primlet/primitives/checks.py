@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from primlet.core.arguments import real_number
 from primlet.core.arrays.host import HostArray
 from primlet.core.arrays.kind import HOST, ArrayInfo
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import real_number
 from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Runtime
 from primlet.kernels.formulas.floats import float_format

@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from primlet.core.arguments import is_one_of
 from primlet.core.errors import InvalidArgumentError, a_type, shown
+from primlet.pd.problems.cross_entropy import REDUCTIONS
 from primlet.torch.ops.operator import are_saved_tensors_guarded, is_leaf_or_its_view
 from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps
 
 Dims: TypeAlias = int | Sequence[int] | None
 
 _INTEGERS, _REALS = (int, numbers.Integral), (float, numbers.Real)  # the first of each is much quicker to check
-_REDUCTIONS = ("none", "mean", "sum")
 
 
 def check_tensor(name: str, value: Any) -> None:
@@ -107,8 +108,8 @@ def class_axis(logits: Tensor, labels: Tensor, axis: int | None, *, is_sharded: 
 
 
 def check_loss(weight: Tensor | None, reduction: str) -> None:
-    if not (isinstance(reduction, str) and reduction in _REDUCTIONS):
-        raise InvalidArgumentError(f"reduction is {shown(reduction)} but must be one of {_REDUCTIONS}")
+    if not is_one_of(reduction, REDUCTIONS):
+        raise InvalidArgumentError(f"reduction is {shown(reduction)} but must be one of {REDUCTIONS}")
     if weight is not None:
         check_tensor("weight", weight)
         if weight.requires_grad and torch.is_grad_enabled():

@@ -9,7 +9,14 @@ import primlet as pl
 from primlet.kernels.formulas import binary, eltwise
 from tests.support.arguments import PARAMETERS, as_given, landmarks, samples, without_denormals
 from tests.support.formulas import FIXED, evaluate, evaluate_eltwise
-from tests.support.functions import BINARY, EVERY_ELTWISE, SLOPES_FROM_RESULT, WELL_CONDITIONED, ulp_errors
+from tests.support.functions import (
+    BINARY,
+    EVERY_ELTWISE,
+    SLOPES_FROM_RESULT,
+    WELL_CONDITIONED,
+    square_and_multiply,
+    ulp_errors,
+)
 from tests.support.oracle import Interval, Oracle, assert_within
 
 GATED = ("soft_relu", "swish", "mish", "gelu_erf", "gelu_tanh")
@@ -56,13 +63,6 @@ def test_the_error_of_a_high_power_stays_below_that_from_rounding_its_base(engin
     exact = x.astype(oracle.wide) ** beta
     error = (4 + abs(beta) / 2) * oracle.u * exact
     assert_within(evaluate(engine, "pow", x, 1, beta), Interval(exact - error, exact + error, np.isnan(x)))
-
-
-def square_and_multiply(x, n):
-    base, result, n = 1 / x if n < 0 else x, np.ones_like(x), abs(n)
-    while n:
-        result, base, n = result * base if n & 1 else result, base * base, n >> 1
-    return result
 
 
 @each_real

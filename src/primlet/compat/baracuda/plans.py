@@ -14,10 +14,11 @@ from primlet.compat.baracuda.errors import BufferTooSmall, InvalidProblem, Unsup
 from primlet.compat.baracuda.records import KernelSku, PrecisionGuarantee, UnaryKind, UnaryParamDescriptor
 from primlet.compat.baracuda.views import TensorView, integers, is_contiguous
 from primlet.core.algorithms import PropKind
+from primlet.core.arguments import listed, real_number
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import Error, InvalidArgumentError, a_type, shown
-from primlet.core.post_ops import EltwiseOp, listed, real_number
+from primlet.core.post_ops import EltwiseOp
 from primlet.pd.problems.elementwise import eltwise_backward_problem, eltwise_forward_problem
 from primlet.pd.problems.problem import Problem
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from primlet.compat._front import Operand
 from primlet.compat.baracuda.errors import InvalidProblem, as_variant
+from primlet.core.arguments import listed
 from primlet.core.arrays.registry import describe
 from primlet.core.errors import Error, shown
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import listed
 from primlet.engines.memory import Memory
 
 

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from primlet.core.data_types import DataType
 
+PREFETCH_BYTES = 2048
+"""Far enough ahead to cover the latency of memory, and near enough for the lines to stay in the first cache."""
+
 
 class Tiling(NamedTuple):
     """A vector holds `segment` neighbouring elements from each of `rows` neighbouring rows.

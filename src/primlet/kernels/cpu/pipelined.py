@@ -17,6 +17,7 @@ from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import Variable, VectorOps
 from primlet.kernels.cpu.bundles import bundled
+from primlet.kernels.cpu.layout import PREFETCH_BYTES
 from primlet.kernels.cpu.reduction import Combine, Sum, over_segments, tree
 from primlet.kernels.cpu.softmax import Softmax, lowest_peak, weight
 from primlet.kernels.cpu.spans import span_of
@@ -26,9 +27,6 @@ from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
 
 RECORDS_PER_BLOCK = 4
 """Vectors for each group: a peak and a total, for the unit being scanned and for the one being emitted."""
-
-PREFETCH_BYTES = 2048
-"""Far enough ahead to cover the latency of memory, and near enough for the lines to stay in the first cache."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
-from primlet.kernels.cpu.layout import Access, Operand
+from primlet.kernels.cpu.layout import PREFETCH_BYTES, Access, Operand
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import is_counter
-
-_PREFETCH_BYTES = 2048
 
 
 def extent_of(dim: int) -> str:
@@ -73,7 +71,7 @@ class Strip:
     def prefetch(self, operands: Iterable[Operand]) -> None:
         for name, dtype, access in operands:
             for offset in range(0, self.lanes * dtype.size * (access is Access.PACKED), CACHE_LINE):
-                self.ops.prefetch(self.addresses[name] + (_PREFETCH_BYTES + offset), 1)
+                self.ops.prefetch(self.addresses[name] + (PREFETCH_BYTES + offset), 1)
 
     def read(self, name: str, dtype: DataType | None = None) -> list[Value]:
         return widen(self.ops, [self.stored(name, dtype)], dtype or self.operands[name].dtype)

@@ -8,8 +8,8 @@ from typing import Any
 
 from primlet.core.data_types import DataType
 from primlet.core.plan import KernelSpec, Launch, Parameter, Plan
-from primlet.kernels.cpu.layout import Access, Layout, Operand, extent_name, stride_name
-from primlet.kernels.cpu.pipelined import PREFETCH_BYTES, RECORDS_PER_BLOCK, Pipelined, pipelined
+from primlet.kernels.cpu.layout import PREFETCH_BYTES, Access, Layout, Operand, extent_name, stride_name
+from primlet.kernels.cpu.pipelined import RECORDS_PER_BLOCK, Pipelined, pipelined
 from primlet.kernels.cpu.resident import Resident, resident
 from primlet.kernels.cpu.softmax import Softmax
 from primlet.kernels.cpu.sweep import TAIL, UNROLL

@@ -148,11 +148,8 @@ class Tiler:
         )
 
     def _is_dense(self, name: str) -> bool:
-        length = self.geometry.length
-        return length <= _LONGEST_DENSE_ROW and (self._line.strides[name], self.geometry.axis[0].strides[name]) == (
-            length,
-            1,
-        )
+        length, axis = self.geometry.length, self.geometry.axis[0]
+        return length <= _LONGEST_DENSE_ROW and axis.strides[name] == 1 and self._line.strides[name] == length
 
     def _scaled_down(self, vectors: int, tiling: Tiling) -> int:
         """Each vector has its own copy of the steps and of any access by elements, so fewer then fit."""

@@ -9,10 +9,11 @@ from math import isnan
 from typing import Any, TypeAlias
 
 from primlet.core.algorithms import PropKind
+from primlet.core.arguments import is_one_of
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
-from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, a_type, is_one_of, shown
+from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, a_type, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, EltwiseOp, SumOp, chain_tensors
 from primlet.core.pre_ops import PreOps, pre_op_tensors

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from math import inf
 
 from primlet.core.algorithms import PropKind
+from primlet.core.arguments import is_one_of, real_number
 from primlet.core.arrays.host import HostArray
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
-from primlet.core.errors import InvalidArgumentError, UnimplementedError, is_one_of, shown
+from primlet.core.errors import InvalidArgumentError, UnimplementedError, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.plan import Source
-from primlet.core.post_ops import real_number
 from primlet.kernels.formulas import cross_entropy as steps
 from primlet.kernels.formulas.epilogue import Activate, Combine
 from primlet.kernels.formulas.logsumexp import Conclude
@@ -29,7 +29,7 @@ from primlet.pd.problems.rows import RowProblem, check_per_row
 from primlet.verbose.reasons import Reason
 
 _KIND = "cross_entropy"
-_REDUCTIONS = ("none", "mean", "sum")
+REDUCTIONS = ("none", "mean", "sum")
 _MOST_CLASSES = 2**31 - 1
 _MAP, _SUM = Program(Action.MAP), Program(Action.SUM)
 
@@ -50,7 +50,7 @@ class Loss:
             "ignore_index": (is_index, "an integer of 64 bits"),
             "label_smoothing": (0 <= smoothing <= 1, "from 0 to 1"),
             "z_loss": (0 <= z_loss < inf, "finite and not negative"),
-            "reduction": (is_one_of(self.reduction, _REDUCTIONS), f"one of {_REDUCTIONS}"),
+            "reduction": (is_one_of(self.reduction, REDUCTIONS), f"one of {REDUCTIONS}"),
         }
         for name, (holds, rule) in rules.items():
             require(_KIND, holds, Reason.PARAMETER.format(name), f"it is {getattr(self, name)!r} but must be {rule}")

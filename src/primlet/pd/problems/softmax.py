@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from primlet.core.algorithms import PropKind, SoftmaxAlg
+from primlet.core.arguments import is_one_of
 from primlet.core.attr import Attr
-from primlet.core.errors import is_one_of
 from primlet.core.memory_desc import MemoryDesc
 from primlet.kernels.formulas.epilogue import Combine
 from primlet.kernels.formulas.pre_ops import hiding

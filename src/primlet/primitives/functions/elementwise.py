@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from primlet.core.algorithms import PropKind
+from primlet.core.arguments import is_one_of
 from primlet.core.arrays.registry import is_array
 from primlet.core.data_types import DataType
 from primlet.core.dropout import Dropout
-from primlet.core.errors import InvalidArgumentError, is_one_of
+from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import EltwiseOp, PostOp
 from primlet.engines.engine import Engine

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from primlet.core.algorithms import PropKind
+from primlet.core.arguments import is_one_of, real_number
 from primlet.core.data_types import DataType
-from primlet.core.errors import InvalidArgumentError, is_one_of
+from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import real_number
 from primlet.kernels.formulas.floats import float_format
 from primlet.pd.problems import cross_entropy as cross_entropy_problems
 from primlet.pd.problems import logsumexp as logsumexp_problems

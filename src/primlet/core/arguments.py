@@ -1,0 +1,36 @@
+"""Reading a number, a list or a name from whatever a caller passed."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from primlet.core.data_types import DataType
+from primlet.core.errors import InvalidArgumentError, shown
+
+_FLOAT_NAMES = tuple(dtype.numpy_name for dtype in DataType if dtype.is_float)  # bf16 and f8 are not `Real`
+
+
+def real_number(name: str, value: Any) -> float:
+    """`value` as a float, if it is a Python or NumPy number."""
+    if not isinstance(value, numbers.Real) and type(value).__name__ not in _FLOAT_NAMES:
+        raise InvalidArgumentError(f"{name} is {shown(value)} but must be a real number")
+    try:
+        return float(value)
+    except OverflowError:
+        raise InvalidArgumentError(f"{name} is too large for a float; pass a number below 1e308") from None
+
+
+def listed(values: Any) -> tuple[Any, ...] | None:
+    """The entries of a list or any other iterable, or None for text, a mapping or a single value."""
+    try:
+        entries = iter(values)
+    except TypeError:
+        return None
+    return None if isinstance(values, str | Mapping) else tuple(entries)
+
+
+def is_one_of(value: object, names: Iterable[str]) -> bool:
+    """`value in names` for whatever a caller passed. An array would answer `==` with another array."""
+    return isinstance(value, str) and value in names
