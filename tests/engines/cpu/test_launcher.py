@@ -177,7 +177,7 @@ def test_the_launcher_builds_and_runs_without_openmp(tmp_path):
     if not shutil.which("cmake"):
         absent("cmake")
     configure = ["-DCMAKE_DISABLE_FIND_PACKAGE_OpenMP=ON", f"-DPython_EXECUTABLE={sys.executable}"]
-    for arguments in (["-S", Path(__file__).parents[2], "-B", tmp_path, *configure], ["--build", tmp_path]):
+    for arguments in (["-S", Path(__file__).parents[3], "-B", tmp_path, *configure], ["--build", tmp_path]):
         subprocess.run(["cmake", *arguments], check=True, capture_output=True)
     script = """
         import sys
