@@ -112,9 +112,9 @@ def test_the_engine_can_be_chosen(replay, engine):
 
 def test_a_logs_text_is_never_markup(replay):
     done = replay(
-        line("4x20", 1).replace("softmax_accurate", "[/b]\x1b[7m") + line("4", 1).replace(",softmax,", ",[i]\a,")
+        line("4x20", 1).replace("softmax_accurate", "[/b]\x1b[2J") + line("4", 1).replace(",softmax,", ",[i]\a,")
     )
-    assert r"[/b]\x1b[7m inference" in done.out
+    assert r"[/b]\x1b[2J inference" in done.out
     assert r"([i]\x07 1)" in done.out
     assert "\x1b" not in done.out + done.err
 

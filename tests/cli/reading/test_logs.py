@@ -71,11 +71,12 @@ def test_every_spelling_of_a_line_is_the_same_problem(read):
         f"primlet_verbose,v1,primitive,exec,{PLAIN},1",
         f"onednn_verbose,v1,1798219073562.349121,primitive,exec,{PLAIN.replace('jit:avx2', 'ref:any')},1",
         f"[rank 0] INFO onednn_verbose,v1,primitive,exec,{PLAIN},1",
+        f"\x1b[1;32monednn_verbose\x1b[m\x1b[K,v1,primitive,exec,{PLAIN},1\x1b[0m",
         f"onednn_verbose,primitive,exec,{version_0},1",
         f"onednn_verbose,exec,{version_0.replace('::f0', ':f0')},1",
         f"onednn_verbose,v1,primitive,exec,{PLAIN}",
     ]
-    assert read("\n".join(lines) + "\n").problems == {Logged("cpu", PLAIN_CASE): Usage(6, 5)}
+    assert read("\n".join(lines) + "\n").problems == {Logged("cpu", PLAIN_CASE): Usage(7, 6)}
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
@@ -97,6 +98,7 @@ def test_a_line_cut_anywhere_before_its_time_is_an_error_and_never_another_probl
     [
         ("8x9", "8x*", "is not a shape"),
         (",0.5", ",fast", "'fast' is not a number"),
+        (",0.5", ",0.5step 1, 250", "has other output run into it?"),
         (",0.5", ",-1", "is not a time"),
         (" axis:1", "", "is not of the form alg:NAME axis:N"),
         (" dst:f32:a:blocked:ab::f0", "", "describes src, dst"),

@@ -17,6 +17,7 @@ from primlet.verbose.formats import Info
 
 # Anything may precede it, such as a logger's prefix. Before oneDNN 3.3 the lines had no "primitive" field.
 _EXECUTION = re.compile(r"(?:onednn|primlet)_verbose,(?:v[01],)?(?:[0-9.]+,)?(?:primitive,)?exec,")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # in logs saved from a terminal or a CI service
 # Version 0 joins the name and the type with "_", and the oldest lines have no strides.
 _TENSOR = re.compile(
     r"(?P<name>diff_dst|diff_src|diff|data|src|dst)[:_](?P<dtype>\w+):\w*:(?P<kind>\w+):(?P<tag>\w*)"
@@ -53,7 +54,7 @@ class Log:
 def read_log(path: str) -> Log:
     log, usages = Log(), dict[Info, Usage]()
     for place, line in numbered_lines(path):
-        for text in _EXECUTION.split(line)[1:]:
+        for text in _EXECUTION.split(_COLOUR.sub("", line))[1:]:
             try:
                 info, milliseconds = _split(text)
                 if info.primitive not in DRIVERS:
@@ -79,10 +80,15 @@ def _split(text: str) -> tuple[Info, float]:
         raise InvalidArgumentError(
             f"the line stops in field {len(values)} of the {count + 1} after 'exec'; is it cut off?"
         )
+    info = Info(*values[:count])
+    if len(values) > count + 1 and info.primitive in DRIVERS:
+        raise InvalidArgumentError(
+            f"the line has {len(values)} fields after 'exec' but must have {count + 1}; has other output run into it?"
+        )
     milliseconds = fields.number(values[-1])
     if not 0 <= milliseconds < math.inf:
         raise fields.refusal(values[-1], "a time in milliseconds")
-    return Info(*values[:count]), milliseconds
+    return info, milliseconds
 
 
 def case_of(info: Info) -> Case:
