@@ -117,6 +117,13 @@ class ClusterMath(DeviceMath, Protocol):
         """Put a sub-group's pair on every board of the cluster, and wait until all `parts` pairs are on this one."""
 
 
+class PrefetchingMath(DeviceMath, Protocol):
+    """More, for a device whose tuning asks for prefetches."""
+
+    def prefetch(self, address: Value) -> None:
+        """Ask for a cache line. It is a hint, so any address will do."""
+
+
 class GpuOps(Protocol):
     """What a GPU kernel builder sees. It returns `kernel(call, group, item)`, a function for numba."""
 

@@ -10,12 +10,12 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from primlet.core.data_types import DataType
-from primlet.engines.codegen.memory import WORD
+from primlet.engines.codegen.memory import WORD, TracedPointer
 from primlet.engines.codegen.numba_ops import DeviceTracedMath, NumbaOps, numba_type
 from primlet.engines.codegen.values import Traced
 from primlet.engines.sycl.dpex_repairs import numba_dpex
 
-_MANGLED = {"float": "f", "double": "d", "i32": "j"}
+_MANGLED = {"float": "f", "double": "d", "i32": "j", "i64": "m", "i8 addrspace(1)*": "PU3AS1Kh"}
 _WORK_GROUP_SCOPE = 2
 _ACQUIRE_RELEASE_LOCAL_MEMORY = 0x108
 
@@ -45,6 +45,9 @@ class SpirvMath(DeviceTracedMath):
         arguments = value.node, WORD(lane_mask)
         node = call_builtin(self.builder, "SubgroupShuffleXorINTEL", value.node.type, *arguments, pure=False)
         return Traced(self, node, value.dtype)
+
+    def prefetch(self, address: TracedPointer) -> None:
+        call_builtin(self.builder, "ocl_prefetch", ir.VoidType(), address.node, ir.IntType(64)(1), pure=False)
 
     def barrier(self) -> None:
         arguments = map(WORD, (_WORK_GROUP_SCOPE, _WORK_GROUP_SCOPE, _ACQUIRE_RELEASE_LOCAL_MEMORY))

@@ -24,10 +24,12 @@ def resident(ops: GpuOps, softmax: Softmax) -> Kernel:
     peak_of, total_of, finish = steps_of(ops, softmax)
     lanes_peak, lanes_total, rescale, open_board, merge_parts = team_reduction(ops, softmax)
     new_tile, one_per_row = ops.private_array(walk.tile_size), ops.private_array(rows)
+    prefetch = ops.traced(walk.prefetch)
 
     def kernel(call: Call, group: int, item: int) -> None:
         board, tile = open_board(), new_tile()
         part_peaks, peaks, totals = one_per_row(), one_per_row(), one_per_row()
+        prefetch(call, group, item)
         load(tile, call, group, item, 0)
 
         for row in range(ops.unrolled(rows)):

@@ -33,6 +33,8 @@ class Tiling:
     """How many of the device's own work-groups make up the group."""
     loops: bool = False
     """Whether a row may take more than one step."""
+    prefetch_bytes: int = 0
+    """How far ahead of its own rows a group asks for a later group's, or 0 if it does not."""
 
     @property
     def teams(self) -> int:

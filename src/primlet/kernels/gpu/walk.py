@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Call, DeviceMath, Slots, Value
+from primlet.core.ops import Call, DeviceMath, PrefetchingMath, Slots, Value
+from primlet.core.vector_ops import CACHE_LINE
 from primlet.kernels.formulas.epilogue import AddOld
 from primlet.kernels.formulas.logsumexp import PEAK
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
 from primlet.kernels.formulas.steps import apply_steps
-from primlet.kernels.gpu.operands import Operand, Operands
+from primlet.kernels.gpu.operands import Access, Operand, Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
 from primlet.kernels.gpu.stage import Stage
 from primlet.kernels.gpu.tiling import Tiling
@@ -55,6 +56,17 @@ class Walk:
 
     def step_count(self, math: DeviceMath, call: Call) -> Value:
         return (call["length"] + (self.tiling.step_length - 1)) // self.tiling.step_length
+
+    def prefetch(self, math: PrefetchingMath, call: Call, group: Value, item: Value) -> None:
+        """Each item asks for its own cache lines, as if the rows lay end to end."""
+        tiling, streams = self.tiling, (*self.operands.inputs, self.operands.output)
+        for operand in streams if tiling.prefetch_bytes and not self.program.is_causal else ():
+            if operand.access is Access.PACKED:
+                start = self.operands.offset(math, call, operand, "batch", self._first_row(math, group))
+                rows = advanced(call[operand.name], start, operand)
+                for line in range(-(-self.input_size * operand.dtype.size // CACHE_LINE)):
+                    distance = tiling.prefetch_bytes + (line * tiling.group_size + item) * CACHE_LINE
+                    math.prefetch(rows.advanced(distance, DataType.U8))
 
     def load(self, math: DeviceMath, tile: Slots, call: Call, group: Value, item: Value, step: Value) -> None:
         """Load the inputs, through the prologue. The slots beyond a row's end get its padding."""

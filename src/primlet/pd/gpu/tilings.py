@@ -80,6 +80,7 @@ class Tiler:
             rows_per_item=1 if ragged else min(tuning.rows_per_item, power_of_two_below(values // (packs * width))),
             ragged=ragged,
             cluster_size=min(clusters.most_groups, team_size // clusters.group_size) if clusters else 1,
+            prefetch_bytes=tuning.prefetch_bytes,
         )
 
     def _staged_rows(self) -> Tiling:

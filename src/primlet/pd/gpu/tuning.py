@@ -49,6 +49,8 @@ class Tuning:
     staged_up_to: int = 0
     """The longest row that goes through local memory when wide packs do not divide it."""
     clusters: Clusters | None = None
+    prefetch_bytes: int = 0
+    """For a device that runs neighbouring groups one after another, so that no other group hides a load's latency."""
 
 
 # No Intel GPU has timed these. They are the largest tiles that Intel's compiler keeps in registers.
@@ -83,6 +85,8 @@ _CPU = Tuning(
     streamed_group_size=64,
     reducing_group_size=64,
     hardware_exp=False,
+    rows_per_item=4,
+    prefetch_bytes=16 << 10,  # twice as fast past the caches, on a Zen 5
 )
 
 # Timed on an H100.
