@@ -130,29 +130,32 @@ def size_class(length):
     return -(-length // step) * step
 
 
-SIZE_CLASSES = [list(lengths) for _, lengths in itertools.groupby(range(1, 301), size_class)]
+LENGTHS = range(1, 301)
+SIZE_CLASSES = [list(lengths) for _, lengths in itertools.groupby(LENGTHS, size_class)]
 
 
-def cases(*, on_cpu, full_step, quick_step):
-    """Each operation on each implementation at every length, with the types taking turns, since each costs a compile.
+def cases(*, on_cpu, quick_step):
+    """With `--full`, each operation on each implementation, in every type and at every length.
 
-    The steps thin that out. They are primes, so what they keep still goes through all the size classes.
+    The quick sample takes one size class each, since that costs a compile. Its step is a prime, so it meets them all.
     """
-    every = (
-        (operation, site, [*types][(turn + number) % len(types)], lengths)
+    places = [
+        (operation, site, [*types], turn)
         for operation, (types, cpu_impls, gpu_impls) in OPERATIONS.items()
         for turn, site in enumerate(sites(*(cpu_impls if on_cpu else gpu_impls)))
-        for number, lengths in enumerate(SIZE_CLASSES)
-    )
-    return [
-        pytest.param(
-            (operation, site, dtype, lengths),
-            id=f"{operation.__name__}-{site}-{dtype}-{lengths[-1]}",
-            marks=() if number % quick_step == quick_step // 2 else pytest.mark.full,
-        )
-        for number, (operation, site, dtype, lengths) in enumerate(every)
-        if number % full_step == 0 or number % quick_step == quick_step // 2
     ]
+    sample = [
+        (operation, site, types[(turn + number) % len(types)], lengths)
+        for operation, site, types, turn in places
+        for number, lengths in enumerate(SIZE_CLASSES)
+    ][quick_step // 2 :: quick_step]
+    every = [(operation, site, dtype, LENGTHS) for operation, site, types, _ in places for dtype in types]
+
+    def param(operation, site, dtype, lengths):
+        name = f"{operation.__name__}-{site}-{dtype}-{lengths[0]}-{lengths[-1]}"
+        return pytest.param((operation, site, dtype, lengths), id=name, marks=[pytest.mark.full] * (lengths is LENGTHS))
+
+    return list(itertools.starmap(param, sample + every))
 
 
 class Run:
@@ -197,13 +200,13 @@ def run_case(engine, operation, site, dtype, lengths):
 
 
 @pytest.mark.engines("cpu")
-@pytest.mark.parametrize("case", cases(on_cpu=True, full_step=1, quick_step=47))
+@pytest.mark.parametrize("case", cases(on_cpu=True, quick_step=47))
 def test_on_the_cpu(engine, case):
     run_case(engine, *case)
 
 
 @pytest.mark.engines("sycl")
-@pytest.mark.parametrize("case", cases(on_cpu=False, full_step=41, quick_step=397))
+@pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=397))
 def test_on_the_sycl_cpu_device(engine, case):
     if engine.device.kind != "cpu":
         pytest.skip("the host's page protection does not bind a GPU")
