@@ -41,7 +41,8 @@ def compile_object(spec: KernelSpec, isa: Isa) -> bytes:
 def load_kernel(spec: KernelSpec, isa: Isa) -> MachineCode:
     target = f"{_triple(isa)} {isa.cpu} {_features(isa)}"
     code = disk_cache.fetch(spec, target, ("llvmlite",), lambda: compile_object(spec, isa))
-    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(isa))
+    # Code reaches its constants by 32-bit offsets. LLVM's own memory manager may map the two gigabytes apart.
+    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(isa), use_lmm=True)
     linker.add_object_file(llvm.ObjectFileRef.from_data(code))
     linker.finalize_object()
     return MachineCode(linker.get_function_address(_ENTRY_NAME), linker)
