@@ -139,6 +139,7 @@ def test_calls_that_feed_each_other_do_not_overtake(torch):
 def test_a_captured_graph_replays_on_new_data(torch, values, is_logging, caplog):
     caplog.set_level(logging.DEBUG if is_logging else logging.WARNING, "primlet")
     x, graph = torch.zeros(values.shape, device="cuda"), torch.cuda.CUDAGraph()
+    gc.collect()  # a compile would collect earlier tests' graphs and arrays, and freeing those can spoil a capture
     with torch.cuda.graph(graph):
         y = pl.softmax(x, result_scale=1.0)  # not warmed up: the kernel may load here
     for data in (values, -values):

@@ -13,7 +13,7 @@ from primlet.core.once import once
 from primlet.core.plan import KernelSpec
 from primlet.engines import disk_cache
 from primlet.engines.cuda import devices
-from primlet.engines.cuda.driver import checked, current, outside_capture
+from primlet.engines.cuda.driver import checked, current, is_capturing, outside_capture
 
 ENTRY_NAME = "primlet"
 OVERLAPS_LAUNCHES_FROM = (9, 0)
@@ -32,7 +32,7 @@ class Allocation:
             if stream is None:
                 self.address = int(checked(cu.cuMemAlloc(max(byte_count, 1))))
             else:
-                self.address = int(checked(cu.cuMemAllocFromPoolAsync(max(byte_count, 1), context.pool, stream)))
+                self.address = context.allocate_on(stream, max(byte_count, 1))
         weakref.finalize(self, _free, context.handle, self.address, stream).atexit = False
 
 
@@ -47,8 +47,14 @@ class Context:
         self.handle = checked(cu.cuDevicePrimaryCtxRetain(index))
         self.load_kernel = once()(self._load_kernel)  # never unloaded, since a captured graph may hold it
 
+    def allocate_on(self, stream: int, byte_count: int) -> int:
+        """In stream order. Call it in this context."""
+        if "_pool" not in vars(self) and is_capturing(stream):  # a graph owns its memory, so it needs no pool made now
+            return int(checked(cu.cuMemAllocAsync(byte_count, stream)))
+        return int(checked(cu.cuMemAllocFromPoolAsync(byte_count, self._pool, stream)))
+
     @functools.cached_property
-    def pool(self) -> cu.CUmemoryPool:
+    def _pool(self) -> cu.CUmemoryPool:
         properties = cu.CUmemPoolProps()
         properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type, properties.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, self.index

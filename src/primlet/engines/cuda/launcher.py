@@ -122,8 +122,8 @@ class CudaExecutable:
 
     def _submit_with_scratch(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
         with current(self._context.handle):
-            scratch = checked(cu.cuMemAllocFromPoolAsync(self._plan.scratch_bytes, self._context.pool, stream))
+            scratch = self._context.allocate_on(stream, self._plan.scratch_bytes)
             try:
-                self._submit(stream, addresses, (*scalars, int(scratch)))
+                self._submit(stream, addresses, (*scalars, scratch))
             finally:
                 checked(cu.cuMemFreeAsync(scratch, stream))
