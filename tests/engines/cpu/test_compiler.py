@@ -1,4 +1,4 @@
-"""Loading compiled kernels into this process."""
+"""Compiling kernels, and loading them into this process."""
 
 from tests.support.processes import run_script
 
@@ -28,4 +28,23 @@ def test_a_kernel_finds_its_constants_in_a_fragmented_address_space():
             libc.munmap(start + gap * spacing, page)
         for name, exact in {"tanh": np.tanh, "logistic": lambda x: 1 / (1 + np.exp(-x))}.items():
             np.testing.assert_allclose(pl.eltwise(x, name, impl="jit"), exact(x.astype(np.float64)), rtol=1e-6)
+    """)
+
+
+def test_no_kernel_calls_svml_even_if_numba_has_switched_it_on():
+    """Such a kernel would crash in a process without that library, or through the library's own calling convention."""
+    run_script("""
+        import llvmlite.binding
+        import primlet as pl
+        from primlet.engines.cpu.compiler import compile_object
+        from primlet.engines.cpu.isa import host_levels
+        from primlet.engines.cpu.runtime import CpuRuntime
+
+        llvmlite.binding.set_option("SVML", "-vector-library=SVML")
+        for isa in host_levels():
+            for dtype, length in ("f32", 1000), ("f64", 1000), ("f32", 5):
+                desc = pl.MemoryDesc((length,), dtype)
+                pd = pl.EltwiseForward.pd(pl.Engine(CpuRuntime(isa)), desc, desc, "sqrt", impl="jit")
+                (plan,) = pd._implementation.plans(aligned=True)
+                assert b"svml" not in compile_object(plan.launches[0].kernel, isa), (isa.name, dtype, length)
     """)

@@ -41,8 +41,7 @@ def compile_object(spec: KernelSpec, isa: Isa) -> bytes:
 def load_kernel(spec: KernelSpec, isa: Isa) -> MachineCode:
     target = f"{_triple(isa)} {isa.cpu} {_features(isa)}"
     code = disk_cache.fetch(spec, target, ("llvmlite",), lambda: compile_object(spec, isa))
-    # Code reaches its constants by 32-bit offsets. LLVM's own memory manager may map the two gigabytes apart.
-    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(isa), use_lmm=True)
+    linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(isa))
     linker.add_object_file(llvm.ObjectFileRef.from_data(code))
     linker.finalize_object()
     return MachineCode(linker.get_function_address(_ENTRY_NAME), linker)
@@ -61,4 +60,7 @@ def _target_machine(isa: Isa) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(_triple(isa))
-    return target.create_target_machine(isa.cpu, _features(isa), opt=2, reloc="pic", codemodel="small")
+    # On x86-64 the linker may map a kernel and its constants gigabytes apart, so addresses need all 64 bits. On Arm,
+    # llvmlite maps them together.
+    reloc, model = ("static", "large") if isa.architecture == "x86_64" else ("pic", "small")
+    return target.create_target_machine(isa.cpu, _features(isa), opt=2, reloc=reloc, codemodel=model)

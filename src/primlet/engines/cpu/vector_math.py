@@ -13,6 +13,7 @@ from primlet.engines.codegen.memory import WORD
 from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
 from primlet.engines.cpu.isa import Isa
 
+_WIDEST_IN_SVML = 16
 _INTRINSICS = {"fma": "fmuladd"}  # one instruction where there is one, and never a call to the C library
 
 
@@ -69,6 +70,14 @@ class VectorMath(TracedMath):
         return Traced(
             self, self.call(f"llvm.{_INTRINSICS.get(name, name)}.{suffix}", first.node.type, nodes), first.dtype
         )
+
+    def sqrt(self, value: Traced) -> Traced:
+        """Importing numba can make all of LLVM call SVML at the usual widths. The unused lanes here are dropped."""
+        lanes = lanes_of(value)
+        if not 1 < lanes <= _WIDEST_IN_SVML:
+            return self.float_function("sqrt", value)
+        widened = self.shuffle([value], [lane % lanes for lane in range(2 * _WIDEST_IN_SVML)])
+        return self.shuffle([self.float_function("sqrt", widened)], range(lanes))
 
     def call(self, name: str, returns: ir.Type, arguments: Sequence[ir.Value]) -> ir.Value:
         module = self.builder.module
