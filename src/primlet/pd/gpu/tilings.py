@@ -108,7 +108,9 @@ class Tiler:
         if team_size * most_teams <= tuning.max_group_size:
             packs = size_class(divide_up(geometry.length, team_size))
         else:
-            team_size, packs = tuning.max_group_size // most_teams, max(1, values // 2)
+            largest = tuning.max_column_group_size if self.work.program.exponentiates else tuning.max_group_size
+            team_size = min(tuning.max_group_size, largest) // most_teams
+            packs = max(1, values // 2)
         group_size = max(tuning.group_size, team_size * most_teams)
         loops = team_size * packs < geometry.length
         return Tiling(group_size, tuning.sub_group_size, team_size, packs, width, width, across=True, loops=loops)

@@ -43,6 +43,8 @@ class Tuning:
     """For a kernel that loops along a row."""
     reducing_group_size: int = 256
     """The same with one result for a row. Nothing is read twice, so small groups lose no cache hits."""
+    max_column_group_size: int = 1024
+    """For an exponential's loop down a column. Merging the sub-groups' peaks takes registers for each of them."""
     hardware_exp: bool = True
     rows_per_item: int = 2
     """The most short rows that an item holds. More of them keep more loads in flight."""
@@ -66,6 +68,7 @@ _XE = Tuning(
     fewest_members=4,
     busy_items=0,
     streamed_group_size=512,
+    max_column_group_size=256,
 )
 _XE_SMALL_REGISTERS = replace(_XE, values_per_item=16, streamed_values=16, column_values=8, column_width=1)
 _ITEMS_PER_XE_UNIT = 8 * 16  # threads on a vector engine, times lanes
