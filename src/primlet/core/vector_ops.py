@@ -73,9 +73,6 @@ class VectorOps(Math, Protocol):
         """Store past the caches, without first reading the line. The address is a multiple of `STREAM_BYTES`, as is the
         value's size."""
 
-    def finish_streams(self) -> None:
-        """Other threads may not see what was streamed before this."""
-
     def prefetch(self, address: Value, level: int) -> None:
         """Ask for a line in the first or second cache. It is a hint, so any address will do."""
 

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import primlet as pl
+from primlet.engines.cpu.isa import LEVELS
+from primlet.engines.cpu.runtime import CpuRuntime
+from primlet.engines.cpu.vector_ops import trace
 from primlet.pd.cpu import streaming
 from primlet.pd.cpu.streaming import LEAST_STREAMED_BYTES
 from tests.support.guarded import shifted
@@ -14,9 +17,13 @@ pytestmark = pytest.mark.engines("cpu")
 GUARD = 77
 
 
-def streams(engine, elements, attr=None):
+def sum_kernel(engine, elements, attr=None):
     desc = pl.MemoryDesc((elements,), "f32")
-    return plan_of(pl.Binary.pd(engine, desc, desc, desc, alg="add", attr=attr)).launches[0].kernel.constants.streams
+    return plan_of(pl.Binary.pd(engine, desc, desc, desc, alg="add", attr=attr)).launches[0].kernel
+
+
+def streams(engine, elements, attr=None):
+    return sum_kernel(engine, elements, attr).constants.streams
 
 
 def test_only_a_large_output_that_is_not_read_is_streamed(engine):
@@ -24,6 +31,13 @@ def test_only_a_large_output_that_is_not_read_is_streamed(engine):
     assert streams(engine, least)
     assert not streams(engine, least - 1)
     assert not streams(engine, least, pl.Attr(post_ops=[pl.SumOp(1.0)]))
+
+
+@pytest.mark.parametrize("isa", LEVELS, ids=lambda isa: isa.name)
+@pytest.mark.parametrize("elements", [4096, LEAST_STREAMED_BYTES], ids=["cached", "streamed"])
+def test_a_fence_follows_streamed_stores_on_x86(isa, elements):
+    code = str(trace(sum_kernel(pl.Engine(CpuRuntime(isa)), elements), isa, "kernel"))
+    assert ("sfence" in code) == (elements == LEAST_STREAMED_BYTES and isa.architecture == "x86_64")
 
 
 @pytest.mark.every_isa

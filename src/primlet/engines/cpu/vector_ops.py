@@ -37,6 +37,7 @@ def trace(spec: KernelSpec, isa: Isa, name: str) -> ir.Module:
         value = word(arguments, index)
         call[parameter] = ops.convert(ops.bitcast(value, DataType.F64), dtype) if dtype and dtype.is_float else value
     spec.builder(ops, spec.constants)(call)
+    ops.finish_streams()
     ops.builder.ret_void()
     return module
 
@@ -62,7 +63,7 @@ class TracedVectorOps(VectorMath):
 
     def __init__(self, builder: ir.IRBuilder, spec: KernelSpec, isa: Isa, barrier: ir.Value) -> None:
         super().__init__(builder, spec.real, isa, flushes_denormals=spec.flushes_denormals)
-        self._barrier = barrier
+        self._barrier, self._has_streamed = barrier, False
 
     def variable(self, initial: Traced) -> _Variable:
         return _Variable(self, initial)
@@ -89,13 +90,15 @@ class TracedVectorOps(VectorMath):
         self.builder.store(value.node, self._pointer(address, value.node.type.as_pointer()), align=1)
 
     def stream(self, address: Traced, value: Traced) -> None:
+        self._has_streamed = True
         for index, piece in enumerate(self.split(value, lanes_of(value) * value.dtype.size // STREAM_BYTES)):
             pointer = self._pointer(address + index * STREAM_BYTES, piece.node.type.as_pointer())
             store = self.builder.store(piece.node, pointer, align=STREAM_BYTES)
             store.set_metadata("nontemporal", self.builder.module.add_metadata([WORD(1)]))
 
     def finish_streams(self) -> None:
-        if self._isa.architecture == "x86_64":  # elsewhere they are ordered like any other store
+        """On x86, other threads may not see what was streamed before a fence. Elsewhere it is like any other store."""
+        if self._has_streamed and self._isa.architecture == "x86_64":
             self.call("llvm.x86.sse.sfence", ir.VoidType(), [])
 
     def prefetch(self, address: Traced, level: int) -> None:

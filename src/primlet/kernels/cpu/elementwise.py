@@ -11,8 +11,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from primlet.core.ops import Call, Value
-from primlet.core.vector_ops import CACHE_LINE, STREAM_BYTES, VectorOps
-from primlet.kernels.cpu.layout import Operand
+from primlet.core.vector_ops import CACHE_LINE, VectorOps
+from primlet.kernels.cpu.layout import Operand, suits_streaming
 from primlet.kernels.cpu.strip import Strip, extent_of
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import apply_steps
@@ -67,9 +67,7 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
         address = strip.addresses[output.name]
         through_caches: AbstractContextManager[None] = nullcontext()
         if constants.streams:
-            streams = address % STREAM_BYTES == 0
-            for operand in constants.inputs:  # in place, the line has been read anyway
-                streams &= address != strip.addresses[operand.name]
+            streams = suits_streaming(address, (strip.addresses[each.name] for each in constants.inputs))
             with ops.when(streams):
                 ops.stream(address, done[0][1])
             through_caches = ops.when(~streams)
@@ -109,8 +107,6 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
                 with ops.loop(top, stop, height) as line:
                     run_lines(plane.moved(down, line), height, *span)
                 top = stop
-        if constants.streams:
-            ops.finish_streams()
 
     return kernel
 

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
 from primlet.core.data_types import DataType
+from primlet.core.ops import Value
+from primlet.core.vector_ops import STREAM_BYTES
 
 PREFETCH_BYTES = 2048
 """Far enough ahead to cover the latency of memory, and near enough for the lines to stay in the first cache."""
+
+
+def suits_streaming(output: Value, inputs: Iterable[Value]) -> Value:
+    """Whether an output at this address may go past the caches. In place, its lines have been read anyway."""
+    is_suited = output % STREAM_BYTES == 0
+    for address in inputs:
+        is_suited &= output != address
+    return is_suited
 
 
 class Tiling(NamedTuple):

@@ -93,8 +93,6 @@ class _Pipeline:
                 with ops.when(scans):
                     ops.barrier()
                     self.combine_blocks(number)
-        if self.layout.streams:
-            ops.finish_streams()
 
     def unit(self, number: Value) -> Unit:
         return Unit(self.ops, self.layout, self.call, span_of(self.ops, self.layout, self.call, number))

@@ -60,7 +60,7 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
         for spots, vectors in zip(groups, finished):
             unit.store(layout.output, spots, vectors)
 
-    def run_units(call: Call) -> None:
+    def kernel(call: Call) -> None:
         positions = [*range(0, (constants.vectors - 1) * segment, segment), call["length"] - segment]
         groups = [[Spot(group, position) for position in positions] for group in range(tiling.groups)]
         repeated = lanes_before(ops, layout, constants.vectors * segment - call["length"])
@@ -77,10 +77,5 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
             with ops.when(~is_full), ops.loop(0, (size + piece_size - 1) // piece_size) as index:
                 piece = span.piece(ops, index, tiling.rows, LEAST_GROUPS)
                 run(Unit(ops, layout, call, piece), groups[:LEAST_GROUPS], repeated, call["rows_ahead"])
-
-    def kernel(call: Call) -> None:
-        run_units(call)
-        if layout.streams:
-            ops.finish_streams()
 
     return kernel

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
-from primlet.core.vector_ops import CACHE_LINE, STREAM_BYTES, VectorOps
+from primlet.core.vector_ops import CACHE_LINE, VectorOps
 from primlet.kernels.cpu.bundles import bundle, unbundle
-from primlet.kernels.cpu.layout import Access, Layout, Operand, stride_name
+from primlet.kernels.cpu.layout import Access, Layout, Operand, stride_name, suits_streaming
 from primlet.kernels.cpu.spans import Span
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import Steps, apply_steps, is_counter
@@ -112,11 +112,8 @@ class Unit:
         return self._layout.streams and operand == self._layout.output
 
     def _is_streamed(self) -> Value:
-        output = self._call[self._layout.output.name]
-        is_streamed = (self._call["is_aligned"] != 0) & (output % STREAM_BYTES == 0)
-        for operand in self._layout.inputs:  # in place, the line has been read anyway
-            is_streamed &= output != self._call[operand.name]
-        return is_streamed
+        output, *inputs = (self._call[each.name] for each in (self._layout.output, *self._layout.inputs))
+        return (self._call["is_aligned"] != 0) & suits_streaming(output, inputs)
 
     def _unless_streamed(self, operand: Operand) -> AbstractContextManager[None]:
         return self._ops.when(~self._is_streamed()) if self._may_stream(operand) else nullcontext()
