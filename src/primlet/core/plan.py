@@ -11,6 +11,9 @@ from primlet.core.data_types import DataType
 MAX_ACCESS_BYTES = 16
 """The widest single access on any GPU, and so the largest alignment that a plan asks for."""
 
+ENTRY_NAME = "primlet"
+"""The symbol of the one kernel in each compiled module."""
+
 SCRATCH = "scratch"
 """The pointer parameter that receives a call's own temporary memory."""
 

@@ -1,7 +1,10 @@
 """torch, CuPy, JAX and DLPack arrays on an NVIDIA GPU: no copy, the caller's stream, and no hidden wait."""
 
 import gc
+import importlib.util
 import logging
+import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 
 import primlet as pl
 from tests.support import oracle, row_oracle
+from tests.support.processes import run_script
 from tests.support.row_calls import labels_for
 from tests.support.samples import noise
 
@@ -63,16 +67,25 @@ def test_cupy_arrays_run_on_the_current_cupy_stream(torch):
     assert_softmax(pl.softmax(x, stream=side).get(stream=side))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_jax_arrays_give_jax_arrays(engine, dtype, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    jax = pytest.importorskip("jax")
-    x = jax.numpy.asarray(X, dtype)
-    y = pl.softmax(x)
-    assert (isinstance(y, jax.Array), y.dtype, y.devices()) == (True, x.dtype, x.devices())
-    assert_softmax(np.asarray(y), np.asarray(x))
-    with pytest.raises(pl.InvalidArgumentError, match="read-only"):
-        pl.softmax(x, out=y)
+@pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="JAX is not installed")
+def test_jax_arrays_give_jax_arrays(engine):
+    """In a process of its own: once JAX has run, a thread of its own spoils torch's captures at random."""
+    script = """
+        import jax, numpy as np, pytest
+        import primlet as pl
+        from tests.support import oracle, samples
+
+        for dtype in "float32", "bfloat16":
+            x = jax.numpy.asarray(samples.noise((37, 77)), dtype)
+            y = pl.softmax(x)
+            assert (isinstance(y, jax.Array), y.dtype, y.devices()) == (True, x.dtype, x.devices())
+            oracle.assert_softmax(np.asarray(y), np.asarray(x))
+            with pytest.raises(pl.InvalidArgumentError, match="read-only"):
+                pl.softmax(x, out=y)
+            print(y.dtype)
+    """
+    output = run_script(script, XLA_PYTHON_CLIENT_PREALLOCATE="false", PYTHONPATH=os.pathsep.join(sys.path))
+    assert output.split() == ["float32", "bfloat16"]
 
 
 def test_any_dlpack_exporter_is_ordered_with_its_own_stream(torch):
@@ -139,13 +152,40 @@ def test_calls_that_feed_each_other_do_not_overtake(torch):
 def test_a_captured_graph_replays_on_new_data(torch, values, is_logging, caplog):
     caplog.set_level(logging.DEBUG if is_logging else logging.WARNING, "primlet")
     x, graph = torch.zeros(values.shape, device="cuda"), torch.cuda.CUDAGraph()
-    gc.collect()  # a compile would collect earlier tests' graphs and arrays, and freeing those can spoil a capture
     with torch.cuda.graph(graph):
         y = pl.softmax(x, result_scale=1.0)  # not warmed up: the kernel may load here
     for data in (values, -values):
         x.copy_(torch.from_numpy(data))
         graph.replay()
         assert_softmax(y.cpu().numpy(), data)
+
+
+def test_the_first_call_that_needs_scratch_memory_may_be_captured(torch, monkeypatch):
+    from primlet.engines.cuda.context import context_of
+
+    x, graph = torch.from_numpy(LONG).cuda(), torch.cuda.CUDAGraph()
+    context = vars(context_of(torch.cuda.current_device()))
+    monkeypatch.delitem(context, "_pool", raising=False)
+    with torch.cuda.graph(graph):
+        y = pl.softmax(x)
+    assert "_pool" in context
+    graph.replay()
+    assert_softmax(y.cpu().numpy(), LONG)
+
+
+def test_an_old_graph_that_is_collected_during_a_compile_does_not_spoil_a_capture(torch, monkeypatch):
+    from primlet.engines.cuda import context
+
+    x, garbage, graph = torch.from_numpy(X).cuda(), [torch.cuda.CUDAGraph()], torch.cuda.CUDAGraph()
+    with torch.cuda.graph(garbage[0]):
+        x.neg()
+    cubin_of = context.cubin_of
+    monkeypatch.setattr(context, "cubin_of", lambda *arguments: garbage.clear() or cubin_of(*arguments))
+    with torch.cuda.graph(graph):
+        y = pl.softmax(x, post_ops=[pl.EltwiseOp("abs")] * 5)  # no other test has loaded this kernel
+    assert not garbage
+    graph.replay()
+    assert_softmax(y.cpu().numpy())
 
 
 @pytest.mark.parametrize("values", [X, noise((3, 128256)), LONG], ids=["rows", "vocabulary", "scratch memory"])

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from primlet.core.plan import KernelSpec
+from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines import disk_cache
 from primlet.engines.cpu.isa import Isa
-
-_ENTRY_NAME = "primlet"
 
 
 class MachineCode(NamedTuple):
@@ -23,7 +21,7 @@ def compile_object(spec: KernelSpec, isa: Isa) -> bytes:
     """`isa` need not be this machine's."""
     from primlet.engines.cpu.vector_ops import trace  # not needed while the disk cache is warm
 
-    text = str(trace(spec, isa, _ENTRY_NAME))
+    text = str(trace(spec, isa, ENTRY_NAME))
     with (
         _target_machine(isa) as machine,
         llvm.create_context() as context,
@@ -44,7 +42,7 @@ def load_kernel(spec: KernelSpec, isa: Isa) -> MachineCode:
     linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine(isa))
     linker.add_object_file(llvm.ObjectFileRef.from_data(code))
     linker.finalize_object()
-    return MachineCode(linker.get_function_address(_ENTRY_NAME), linker)
+    return MachineCode(linker.get_function_address(ENTRY_NAME), linker)
 
 
 def _triple(isa: Isa) -> str:

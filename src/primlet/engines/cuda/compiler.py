@@ -18,9 +18,9 @@ from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from primlet.core.data_types import DataType
-from primlet.core.plan import KernelSpec
+from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines.codegen.numba_ops import NumbaOps, numba_type
-from primlet.engines.cuda.context import ENTRY_NAME, OVERLAPS_LAUNCHES_FROM
+from primlet.engines.cuda.context import OVERLAPS_LAUNCHES_FROM
 from primlet.engines.cuda.ptx_ops import PtxMath, PtxPointer
 
 vars(np).setdefault("row_stack", np.vstack)  # NumPy 2.5 dropped it, and numba-cuda registers an overload for it

@@ -10,12 +10,11 @@ from cuda.bindings import driver as cu
 
 from primlet.core.errors import EngineError
 from primlet.core.once import once
-from primlet.core.plan import KernelSpec
+from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines import disk_cache
 from primlet.engines.cuda import devices
-from primlet.engines.cuda.driver import checked, current, is_capturing, outside_capture
+from primlet.engines.cuda.driver import checked, current, outside_capture
 
-ENTRY_NAME = "primlet"
 OVERLAPS_LAUNCHES_FROM = (9, 0)
 """From this compute capability on, a kernel can be set up while the one before it still runs."""
 
@@ -49,8 +48,6 @@ class Context:
 
     def allocate_on(self, stream: int, byte_count: int) -> int:
         """In stream order. Call it in this context."""
-        if "_pool" not in vars(self) and is_capturing(stream):  # a graph owns its memory, so it needs no pool made now
-            return int(checked(cu.cuMemAllocAsync(byte_count, stream)))
         return int(checked(cu.cuMemAllocFromPoolAsync(byte_count, self._pool, stream)))
 
     @functools.cached_property
@@ -65,8 +62,9 @@ class Context:
         return pool
 
     def _load_kernel(self, spec: KernelSpec) -> cu.CUfunction:
-        cubin = cubin_of(spec, self.capability)
+        # The compile is inside too: it sets off the garbage collector, and freeing an old graph would spoil a capture.
         with current(self.handle), outside_capture():
+            cubin = cubin_of(spec, self.capability)
             function = checked(cu.cuModuleGetFunction(checked(cu.cuModuleLoadData(cubin)), ENTRY_NAME.encode()))
             if spec.cluster_size > 1:
                 any_size = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED

@@ -15,9 +15,8 @@ from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from primlet.core.errors import EngineError
-from primlet.core.plan import KernelSpec
+from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines.codegen.memory import WORD
-from primlet.engines.sycl.programs import ENTRY_NAME
 from primlet.engines.sycl.spirv_ops import SpirvOps, call_builtin
 
 _LONG = ir.IntType(64)

@@ -9,11 +9,10 @@ import dpctl.program
 
 from primlet.core.errors import EngineError
 from primlet.core.once import once
-from primlet.core.plan import KernelSpec
+from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines import disk_cache
 from primlet.engines.runtime import MOST_KERNELS
 
-ENTRY_NAME = "primlet"
 _COMPILER_PACKAGES = ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")
 
 # Without these, the compiler for a client GPU may cut offsets to 32 bits. The CPU device refuses both.
