@@ -33,7 +33,10 @@ def build(kernel, capability):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_family_compiles_without_f64_or_local_arrays(family, options, device, capability):
     for kernel in kernels_of(device, family, **options):
-        assert ("ld.global.v4" in build(kernel, capability)) or family.strategy in (":ref", ":columns")
+        assert re.search(r"ld\.global\S*\.v4\.b32", build(kernel, capability)) or family.strategy in (
+            ":ref",
+            ":columns",
+        )
 
 
 @pytest.mark.parametrize("options", DIRECTIONS.values(), ids=DIRECTIONS)
@@ -42,6 +45,14 @@ def test_a_vocabulary_row_spans_a_cluster_only_where_the_device_has_them(options
     assert "barrier.cluster" in build(kernel, (9, 0))
     (kernel,) = kernels_of(A100, Family("cuda", ("streaming",), (4096, 128256)), **options)
     assert "cluster" not in build(kernel, (8, 0))
+
+
+def test_a_long_backward_row_has_one_cached_sweep_and_shuffles_no_peak():
+    (kernel,) = kernels_of(A100, FAMILIES["long"], forward=False, dtype="f32")
+    ptx = build(kernel, (7, 5))  # the oldest GPUs take the hint too
+    accesses = set(re.findall(r"(?:ld|st)\.global\S*(?=\.v4)", ptx))
+    assert accesses == {"ld.global", "ld.global.L1::no_allocate", "st.global.L1::no_allocate"}
+    assert ptx.count("shfl") == 2 * 5  # the total alone, over 32 lanes and then over 32 warps
 
 
 def test_the_oldest_gpus_get_the_conversion_formulas():

@@ -78,6 +78,9 @@ class Pointer(Protocol):
 
     def advanced(self, elements: Value, dtype: DataType) -> Pointer: ...
 
+    def uncached(self) -> Pointer:
+        """The same address, with a hint: what passes through it should push nothing out of the first cache."""
+
     def load(self, dtype: DataType, count: int, present: Value = None, fill: float = 0.0) -> list[Value]:
         """One aligned access of `count` elements. Where not `present`, there is none and each is `fill`."""
 

@@ -54,6 +54,9 @@ class TracedPointer:
         typed = builder.bitcast(self.node, llvm_type(dtype.carrier).as_pointer(self.node.type.addrspace))
         return type(self)(self.math, builder.gep(typed, [self.math.convert(elements, DataType.S64).node]))
 
+    def uncached(self) -> TracedPointer:
+        return self
+
     def load(self, dtype: DataType, count: int, present: Traced | None = None, fill: float = 0.0) -> list[Traced]:
         if count * dtype.size > MAX_ACCESS_BYTES:
             halves = self, self.advanced(count // 2, dtype)
@@ -77,19 +80,22 @@ class TracedPointer:
             self.store(dtype, values[: len(values) // 2])
             return self.advanced(len(values) // 2, dtype).store(dtype, values[len(values) // 2 :])
         word, word_count = _words(dtype, len(values))
-        builder, per_word = self.math.builder, len(values) // word_count
+        per_word = len(values) // word_count
         words = list(values[::per_word])
         if per_word > 1:
             bits = [self.math.convert(self.math.bitcast(value, dtype.unsigned), word) for value in values]
             words = bits[::per_word]
             for index in range(1, per_word):
                 words = [low | (high << index * dtype.bits) for low, high in zip(words, bits[index::per_word])]
-        pack = words[0].node
-        if word_count > 1:
-            pack = ir.VectorType(llvm_type(word), word_count)(ir.Undefined)
+        self.store_words(words)
+
+    def store_words(self, words: Sequence[Traced]) -> None:
+        builder, pack = self.math.builder, words[0].node
+        if len(words) > 1:
+            pack = ir.VectorType(pack.type, len(words))(ir.Undefined)
             for index, each in enumerate(words):
                 pack = builder.insert_element(pack, each.node, WORD(index))
-        builder.store(pack, self._as(pack.type), align=word.size * word_count)
+        builder.store(pack, self._as(pack.type), align=words[0].dtype.size * len(words))
 
     def load_words(self, word: DataType, count: int) -> list[Traced]:
         builder, element = self.math.builder, llvm_type(word)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import nan
+from typing import ClassVar
 
 from llvmlite import ir
 
@@ -157,19 +158,42 @@ class PtxMath(DeviceTracedMath):
 
 class PtxPointer(TracedPointer):
     math: PtxMath
+    cache_hint: ClassVar[str] = ""
+
+    def uncached(self) -> PtxPointer:
+        return _UncachedPointer(self.math, self.node)
 
     def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
         """A predicated load and not a branch, so that all of a tile's loads are in flight before the first is used."""
-        math, word = self.math, filler.dtype
-        register = U16 if word.size == 1 else word  # there are no 8-bit registers
-        results = ", ".join(f"${index}" for index in range(count))
+        math, word, register = self.math, filler.dtype, _register_for(filler.dtype)
         text = f"""{{
             .reg .pred present;
             setp.ne.u32 present, ${count + 1}, 0;
-            @present ld.global{f".v{count}" * (count > 1)}.b{word.bits} {{{results}}}, [${count}];
+            @present ld{self._access(word, count)} {_first_operands(count)}, [${count}];
         }}"""
         arguments = math.address(self.node, _GLOBAL_ADDRESS_SPACE), math.convert(present, U32)
         words = math.assembly(
             text, [register] * count, *arguments, pure=False, starts_as=math.convert(filler, register)
         )
         return [math.convert(each, word) for each in words]
+
+    def _access(self, word: DataType, count: int) -> str:
+        return f".global{self.cache_hint}{f'.v{count}' * (count > 1)}.b{word.bits}"
+
+
+class _UncachedPointer(PtxPointer):
+    cache_hint = ".L1::no_allocate"
+
+    def store_words(self, words: Sequence[Traced]) -> None:
+        math, word, count = self.math, words[0].dtype, len(words)
+        text = f"st{self._access(word, count)} [${count}], {_first_operands(count)};"
+        registers = [math.convert(each, _register_for(word)) for each in words]
+        math.assembly(text, [], *registers, math.address(self.node, _GLOBAL_ADDRESS_SPACE), pure=False)
+
+
+def _register_for(word: DataType) -> DataType:
+    return U16 if word.size == 1 else word  # there are no 8-bit registers
+
+
+def _first_operands(count: int) -> str:
+    return "{" + ", ".join(f"${index}" for index in range(count)) + "}"

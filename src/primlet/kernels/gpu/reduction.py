@@ -25,7 +25,7 @@ class TeamReduction(NamedTuple):
 
 
 def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
-    tiling, real, has_peak = softmax.walk.tiling, softmax.real, softmax.program.exponentiates
+    tiling, real, has_peak = softmax.walk.tiling, softmax.real, softmax.has_peak
     rows, teams, lanes, parts = tiling.rows_per_item, tiling.teams, tiling.lanes, tiling.parts
     parts_per_lane, zero, lowest = -(-parts // lanes), softmax.number(0), softmax.lowest
 
@@ -43,7 +43,8 @@ def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
     def larger(math: DeviceMath, left: Value, right: Value) -> Value:
         return math.maximum(left, right) if has_peak else left
 
-    lanes_peak, lanes_total = over_lanes(larger), over_lanes(lambda math, left, right: left + right)
+    lanes_peak = over_lanes(larger) if has_peak else ops.traced(lambda math, peak: peak, real)
+    lanes_total = over_lanes(lambda math, left, right: left + right)
     maximum, rescale = ops.traced(larger, real), ops.traced(rescaled, real)
     team_of = ops.traced(lambda math, item: tiling.team_of(item), DataType.S32)
     lane_of = ops.traced(lambda math, item: tiling.member_of(item) % lanes, DataType.S32)
@@ -118,13 +119,14 @@ class RunningSum(NamedTuple):
 
 
 def running_sum(ops: GpuOps, softmax: Softmax, team: TeamReduction) -> RunningSum:
-    rows, rescale, has_peak = softmax.walk.tiling.rows_per_item, team.rescale, softmax.program.exponentiates
-    zero, one, lowest = softmax.number(0), softmax.number(1), softmax.lowest
+    rows, rescale, has_peak = softmax.walk.tiling.rows_per_item, team.rescale, softmax.has_peak
+    zero, one = softmax.number(0), softmax.number(1)
+    first_peak = softmax.lowest if has_peak else zero
 
     @ops.function
     def start(peaks: Slots, totals: Slots, carries: Slots) -> None:
         for row in range(ops.unrolled(rows)):
-            peaks[row], totals[row], carries[row] = lowest, zero, zero
+            peaks[row], totals[row], carries[row] = first_peak, zero, zero
 
     @ops.function
     def raise_peak(peaks: Slots, totals: Slots, carries: Slots, row: int, candidate: Value) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from primlet.core.data_types import DataType
@@ -134,7 +135,8 @@ class _Sweeps(NamedTuple):
 def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
     walk, tiling, one = softmax.walk, softmax.walk.tiling, softmax.number(1)
     rows, team_size = tiling.rows_per_item, tiling.team_size
-    load, store = ops.traced(walk.load), ops.traced(walk.store)
+    last_walk = replace(walk, is_uncached=True)  # or the second sweep would evict what it is about to read
+    load, reload, store = ops.traced(walk.load), ops.traced(last_walk.load), ops.traced(last_walk.store)
     peak_of, total_of, finish = steps_of(ops, softmax)
     lanes_peak, lanes_total, rescale, open_board, merge_parts = team = team_reduction(ops, softmax)
     start, raise_peak, add = running_sum(ops, softmax, team)
@@ -182,7 +184,7 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
     def emit(call: Call, group: int, item: int, first_step: int, end_step: int, peaks: Slots, totals: Slots) -> None:
         tile = new_tile()
         for step in range(end_step - 1, first_step - 1, -1):  # backwards, to meet what the scan left in the cache
-            load(tile, call, group, item, step)
+            reload(tile, call, group, item, step)
             for row in range(ops.unrolled(rows)):
                 total_of(tile, row, peaks[row])
                 finish(tile, row, peaks[row], totals[row], one)

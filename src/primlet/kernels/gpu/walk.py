@@ -45,6 +45,8 @@ class Walk:
     tiling: Tiling
     operands: Operands
     program: Program
+    is_uncached: bool = False
+    """Whether to hint that whole packs of the inputs and the output should stay out of the first cache."""
 
     @property
     def input_size(self) -> int:
@@ -129,6 +131,8 @@ class Walk:
             start = operands.offset(math, call, operand, "batch", run.row)
             offset = start + operands.offset(math, call, operand, "axis", run.first_position)
             address = advanced(call[operand.name], offset, operand)
+            if self.is_uncached and operand.access is Access.PACKED and operand not in operands.others:
+                address = address.uncached()
         for pack in run.packs:
             yield PackAddress(operand, address, operands.stride(call, operand, operands.pack_side), len(pack.slots))
             address = advanced(address, operands.stride(call, operand, "axis") * run.spacing, operand)
