@@ -78,4 +78,4 @@ static void job_dealloc(PyObject *self) {
 
 static PyType_Slot slots[] = {{Py_tp_new, job_new}, {Py_tp_call, job_call}, {Py_tp_dealloc, job_dealloc}, {0, NULL}};
 
-PyType_Spec job_spec = {"primlet.engines.cpu._launcher.Job", sizeof(Job), 0, Py_TPFLAGS_DEFAULT, slots};
+PyType_Spec job_spec = {"primlet.engines._launcher.Job", sizeof(Job), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -1,5 +1,6 @@
-/* The extension module primlet.engines.cpu._launcher. _launcher.pyi describes what it exports. */
+/* The extension module primlet.engines._launcher. _launcher.pyi describes what it exports. */
 #include "cpu_features.h"
+#include "cuda_job.h"
 #include "job.h"
 #include "repeat.h"
 
@@ -53,7 +54,7 @@ PyMODINIT_FUNC PyInit__launcher(void) {
     if (!team_initialise()) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
     if (module == NULL) return NULL;
-    if (!add_type(module, &job_spec) || !add_type(module, &repeat_spec) ||
+    if (!add_type(module, &job_spec) || !add_type(module, &cuda_job_spec) || !add_type(module, &repeat_spec) ||
         PyModule_AddObjectRef(module, "HAS_OPENMP", HAS_OPENMP) < 0)
         Py_CLEAR(module);
     return module;

@@ -175,5 +175,4 @@ static PyMethodDef methods[] = {
 static PyType_Slot slots[] = {
     {Py_tp_new, repeat_new}, {Py_tp_methods, methods}, {Py_tp_dealloc, repeat_dealloc}, {0, NULL}};
 
-PyType_Spec repeat_spec = {"primlet.engines.cpu._launcher.Repeat", sizeof(Repeat), sizeof(Operand), Py_TPFLAGS_DEFAULT,
-                           slots};
+PyType_Spec repeat_spec = {"primlet.engines._launcher.Repeat", sizeof(Repeat), sizeof(Operand), Py_TPFLAGS_DEFAULT, slots};

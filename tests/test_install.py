@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from primlet.engines.cpu import _launcher
+from primlet.engines import _launcher
 from tests.support.optional import absent
 from tests.support.processes import run_script
 from tests.support.public import PACKAGE
 
-LAUNCHER = "engines/cpu/_launcher.abi3.so"
+LAUNCHER = "engines/_launcher.abi3.so"
 PRIMLET_LAST = ("dpnp", "scipy.special", "torch", "primlet")
 ORDERS = [
     order if order == PRIMLET_LAST else pytest.param(order, marks=pytest.mark.full)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from primlet.core.arrays.registry import KINDS
-from primlet.engines.cpu import _launcher
+from primlet.engines import _launcher
 from primlet.engines.runtime import Launcher
 from primlet.primitives.checks import Window, may_be_output
 from primlet.primitives.compiled import Compiled

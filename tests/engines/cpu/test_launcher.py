@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from primlet.engines.cpu import _launcher
+from primlet.engines import _launcher
 from primlet.engines.cpu.isa import best_level, host_levels
 from tests.support.optional import absent, import_peer
 from tests.support.processes import run_script
@@ -183,7 +183,7 @@ def test_the_launcher_builds_and_runs_without_openmp(tmp_path):
         import sys
         sys.path.insert(0, sys.argv[1])
         import _launcher
-        sys.modules["primlet.engines.cpu._launcher"] = _launcher
+        sys.modules["primlet.engines._launcher"] = _launcher
         import numpy as np
         import primlet as pl
         pl.set_num_threads(4)

@@ -12,7 +12,7 @@ import numpy as np
 from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.once import once
 from primlet.core.plan import KernelSpec, Plan
-from primlet.engines.cpu import _launcher
+from primlet.engines import _launcher
 from primlet.engines.cpu.isa import Isa
 from primlet.engines.cpu.numpy_math import NumpyMath
 from primlet.engines.runtime import MOST_KERNELS, Launcher

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from typing import NamedTuple
 
-from primlet.engines.cpu import _launcher
+from primlet.engines import _launcher
 from primlet.verbose.settings import environment_variable
 
 

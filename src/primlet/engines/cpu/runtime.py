@@ -15,7 +15,7 @@ from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.core.plan import Plan
 from primlet.core.vector_ops import CACHE_LINE
-from primlet.engines.cpu import _launcher
+from primlet.engines import _launcher
 from primlet.engines.cpu.executables import JitExecutable, NumpyExecutable
 from primlet.engines.cpu.isa import Isa, best_level
 from primlet.engines.runtime import Executable, Runtime

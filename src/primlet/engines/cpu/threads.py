@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from primlet.core.errors import InvalidArgumentError
-from primlet.engines.cpu import _launcher
+from primlet.engines import _launcher
 
 _MOST_THREADS = 1024
 """OpenMP ends the process if it cannot start a thread."""

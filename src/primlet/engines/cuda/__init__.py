@@ -1,1 +1,1 @@
-"""The `cuda` engine: numba-cuda compiles to PTX, and cuda-bindings launches."""
+"""The `cuda` engine: numba-cuda compiles to PTX, and cuda-bindings reaches the driver."""

@@ -11,7 +11,8 @@ from cuda.bindings import driver as cu
 
 from primlet.core.errors import EngineError
 
-SUCCESS = cu.CUresult.CUDA_SUCCESS
+_ABI_VERSION = 13000
+"""native/cuda_job.c declares its functions as CUDA 13.0 has them."""
 
 _ADVICE = {
     cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY: "; free some device memory, such as a framework's cache, and call again",
@@ -19,11 +20,21 @@ _ADVICE = {
 }
 
 
+def failure(status: cu.CUresult) -> EngineError:
+    return EngineError(f"the CUDA driver answered {status.name}{_ADVICE.get(status, '')}")
+
+
 def checked(answer: tuple[Any, ...]) -> Any:
     """The value in a driver call's answer, if it has one."""
-    if answer[0] is not SUCCESS:
-        raise EngineError(f"the CUDA driver answered {answer[0].name}{_ADVICE.get(answer[0], '')}")
+    if answer[0] is not cu.CUresult.CUDA_SUCCESS:
+        raise failure(answer[0])
     return answer[1] if len(answer) > 1 else None
+
+
+def entry_point(name: str) -> int:
+    """The address of a driver function, for C to call."""
+    flags = cu.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
+    return int(checked(cu.cuGetProcAddress(name.encode(), _ABI_VERSION, flags.value)))
 
 
 @contextmanager

@@ -2,51 +2,43 @@
 
 from __future__ import annotations
 
-import ctypes
-import struct
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from cuda.bindings import driver as cu
 
 from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.plan import SCRATCH, Launch, Plan
+from primlet.engines import _launcher
 from primlet.engines.cuda.arrays import DEFAULT_STREAM, CudaArray
 from primlet.engines.cuda.context import OVERLAPS_LAUNCHES_FROM, Context
-from primlet.engines.cuda.driver import SUCCESS, Event, checked, current, is_capturing
+from primlet.engines.cuda.driver import Event, checked, current, entry_point, failure, is_capturing
 from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Launcher
 
 _SLOT_BYTES = 8
+_ENTRY_POINTS = ("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernelEx")
 _in_flight = InFlight(Event.is_done)
-_launch_kernel, _current_context = cu.cuLaunchKernelEx, cu.cuCtxGetCurrent
 
 
-class _Frame:
-    """A plan's arguments and launch settings in the driver's form. One call uses it at a time.
-
-    Each argument has a slot of 8 bytes. Those that come with a call are first, so one `pack_into` sets them all.
-    """
-
-    def __init__(self, context: Context, plan: Plan) -> None:
-        spec = plan.launches[0].kernel
-        types = {name: dtype.numpy.char if dtype else "Q" for name, dtype in spec.parameters}
-        given = [*plan.operands, *plan.scalars, *([SCRATCH] if plan.scratch_bytes else [])]
-        names = [*given, *(name for name in types if name not in given)]
-        formats = [types[name] + "x" * (_SLOT_BYTES - struct.calcsize(types[name])) for name in names]
-        self.values = ctypes.create_string_buffer(_SLOT_BYTES * len(names))
-        fixed = [
-            ctypes.c_float(plan.arguments[name]).value if types[name] == "f" else plan.arguments[name]
-            for name in names[len(given) :]
-        ]
-        struct.pack_into("".join(formats), self.values, 0, *[0] * len(given), *fixed)
-        self.pack = struct.Struct("".join(formats[: len(given)])).pack_into
-
-        first = ctypes.addressof(self.values)
-        self._pointers = (ctypes.c_void_p * len(types))(*(first + _SLOT_BYTES * names.index(name) for name in types))
-        self.pointers = ctypes.addressof(self._pointers)
-        self.kernels = [(_configuration(context, each), context.load_kernel(each.kernel)) for each in plan.launches]
-        self.stream = DEFAULT_STREAM
+def _job(context: Context, plan: Plan) -> _launcher.CudaJob:
+    """The plan in the driver's form. C submits it, since Python's way there would take longer than torch's launch."""
+    types = {name: np.dtype(dtype.numpy if dtype else np.uint64) for name, dtype in plan.launches[0].kernel.parameters}
+    given = [*plan.operands, *plan.scalars, *([SCRATCH] if plan.scratch_bytes else [])]
+    with np.errstate(over="ignore"):  # a constant beyond f32's range is infinite
+        values = [dtype.type(0 if name in given else plan.arguments[name]) for name, dtype in types.items()]
+    configurations = [_configuration(context, each) for each in plan.launches]
+    functions = [context.load_kernel(each.kernel) for each in plan.launches]
+    return _launcher.CudaJob(
+        configurations,
+        [entry_point(name) for name in _ENTRY_POINTS],
+        int(context.handle),
+        tuple((each.getPtr(), int(function)) for each, function in zip(configurations, functions)),
+        b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in values),
+        np.array([list(types).index(name) for name in given], np.uint16).tobytes(),
+        "".join(types[name].char for name in given).encode(),
+    )
 
 
 def _configuration(context: Context, launch: Launch) -> cu.CUlaunchConfig:
@@ -69,8 +61,7 @@ def _configuration(context: Context, launch: Launch) -> cu.CUlaunchConfig:
 
 class CudaExecutable:
     def __init__(self, context: Context, plan: Plan) -> None:
-        self._context, self._context_address, self._plan = context, int(context.handle), plan
-        self._idle_frames = [_Frame(context, plan)]
+        self._context, self._plan, self._job = context, plan, _job(context, plan)
 
     def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
         streams = [info.kind.current_stream(array) for info, array in zip(infos, arrays, strict=True)]
@@ -102,23 +93,8 @@ class CudaExecutable:
         return launch_plainly if stream is None and not foreign and not timed else launch
 
     def _submit(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
-        if int(_current_context()[1] or 0) != self._context_address:
-            with current(self._context.handle):
-                return self._submit(stream, addresses, scalars)
-        try:
-            frame = self._idle_frames.pop()
-        except IndexError:  # other threads hold them all
-            frame = _Frame(self._context, self._plan)
-        frame.pack(frame.values, 0, *addresses, *scalars)
-        for configuration, function in frame.kernels:
-            if stream != frame.stream:
-                configuration.hStream = stream
-            answer = _launch_kernel(configuration, function, frame.pointers, 0)
-            if answer[0] is not SUCCESS:
-                checked(answer)
-        frame.stream = stream
-        self._idle_frames.append(frame)
-        return None
+        if status := self._job.submit(stream, addresses, scalars):
+            raise failure(cu.CUresult(status))
 
     def _submit_with_scratch(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
         with current(self._context.handle):

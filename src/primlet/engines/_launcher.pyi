@@ -32,6 +32,28 @@ class Job:
     ) -> None: ...
     def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float], /) -> None: ...
 
+class CudaJob:
+    """Kernels that share their parameters, each of which has a slot of 8 bytes. Threads may share it.
+
+    `driver` has the addresses of cuCtxGetCurrent, cuCtxPushCurrent, cuCtxPopCurrent and cuLaunchKernelEx. A launch is
+    those of a CUlaunchConfig, whose attributes `owner` keeps alive, and of a CUfunction. Each argument that comes with
+    a call has a uint16 in `given_places`, and the `struct` module's letter in `given_types`.
+    """
+
+    def __init__(
+        self,
+        owner: object,
+        driver: Sequence[int],
+        context: int,
+        launches: tuple[tuple[int, int], ...],
+        slots: bytes,
+        given_places: bytes,
+        given_types: bytes,
+        /,
+    ) -> None: ...
+    def submit(self, stream: int, addresses: Sequence[int], scalars: Sequence[float], /) -> int:
+        """The CUresult of the first step that fails, or 0."""
+
 class Repeat:
     """A launcher for arrays like the `examples`. It raises BufferError if it cannot read their layouts.
 

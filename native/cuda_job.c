@@ -1,0 +1,148 @@
+#include "cuda_job.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* CUlaunchConfig, from cuda.h. */
+typedef struct {
+    unsigned grid[3], block[3], shared_bytes;
+    void *stream, *attributes;
+    unsigned attribute_count;
+} Configuration;
+
+typedef struct {
+    int (*current_context)(void **context);
+    int (*push_context)(void *context);
+    int (*pop_context)(void **context);
+    int (*launch)(const Configuration *configuration, void *function, void **arguments, void **extra);
+} Driver;
+
+typedef struct {
+    Configuration configuration;
+    void *function;
+} Launch;
+
+/* The driver reads as many bytes as the parameter has, and every CUDA host puts the low ones first. */
+typedef union {
+    uint64_t integer;
+    float f32;
+    double f64;
+} Slot;
+
+typedef struct {
+    PyObject_VAR_HEAD
+    PyObject *owner;
+    PyObject *slots, *given_places, *given_types; /* bytes */
+    Driver driver;
+    void *context;
+    Launch launches[];
+} CudaJob;
+
+static bool read_given(const CudaJob *job, PyObject *addresses, PyObject *scalars, Slot *slots) {
+    const uint16_t *places = (const uint16_t *)PyBytes_AsString(job->given_places);
+    const char *types = PyBytes_AsString(job->given_types);
+    Py_ssize_t address_count = PySequence_Size(addresses);
+    for (Py_ssize_t index = 0; types[index] != '\0' && !PyErr_Occurred(); index++) {
+        PyObject *item = index < address_count ? PySequence_GetItem(addresses, index)
+                                               : PySequence_GetItem(scalars, index - address_count);
+        if (item == NULL) break;
+        Slot *slot = &slots[places[index]];
+        if (types[index] == 'f')
+            slot->f32 = (float)PyFloat_AsDouble(item);
+        else if (types[index] == 'd')
+            slot->f64 = PyFloat_AsDouble(item);
+        else
+            slot->integer = PyLong_AsUnsignedLongLongMask(item);
+        Py_DECREF(item);
+    }
+    return !PyErr_Occurred();
+}
+
+/* The thread keeps its own context, so that a framework's current device does not change. */
+static int launch_all(const CudaJob *job, void *stream, void **arguments) {
+    void *context;
+    int status = job->driver.current_context(&context);
+    bool is_switched = status == 0 && context != job->context;
+    if (is_switched) status = job->driver.push_context(job->context);
+    if (status != 0) return status;
+    for (Py_ssize_t index = 0; index < Py_SIZE((PyObject *)job) && status == 0; index++) {
+        Launch launch = job->launches[index];
+        launch.configuration.stream = stream;
+        status = job->driver.launch(&launch.configuration, launch.function, arguments, NULL);
+    }
+    if (is_switched) job->driver.pop_context(&context);
+    return status;
+}
+
+static PyObject *cuda_job_submit(PyObject *self, PyObject *const *given, Py_ssize_t given_count) {
+    const CudaJob *job = (CudaJob *)self;
+    if (given_count != 3) return PyErr_Format(PyExc_TypeError, "submit takes a stream, addresses and scalars");
+    size_t count = PyBytes_Size(job->slots) / sizeof(Slot);
+    Slot slots[count];
+    void *arguments[count], *stream = PyLong_AsVoidPtr(given[0]);
+    memcpy(slots, PyBytes_AsString(job->slots), sizeof slots);
+    if (PyErr_Occurred() || !read_given(job, given[1], given[2], slots)) return NULL;
+    for (size_t place = 0; place < count; place++) arguments[place] = &slots[place];
+
+    PyThreadState *state = PyEval_SaveThread(); /* a launch waits when the stream's queue is full */
+    int status = launch_all(job, stream, arguments);
+    PyEval_RestoreThread(state);
+    return PyLong_FromLong(status);
+}
+
+static int read_address(PyObject *integer, void *address) {
+    void *value = PyLong_AsVoidPtr(integer);
+    memcpy(address, &value, sizeof value);
+    return !PyErr_Occurred();
+}
+
+static PyObject *cuda_job_new(PyTypeObject *type, PyObject *positional, PyObject *Py_UNUSED(keywords)) {
+    PyObject *owner, *launches, *slots, *given_places, *given_types;
+    Driver driver;
+    void *context;
+    if (!PyArg_ParseTuple(positional, "O(O&O&O&O&)O&O!SSS", &owner, read_address, &driver.current_context, read_address,
+                          &driver.push_context, read_address, &driver.pop_context, read_address, &driver.launch,
+                          read_address, &context, &PyTuple_Type, &launches, &slots, &given_places, &given_types))
+        return NULL;
+    CudaJob *job = (CudaJob *)PyType_GenericAlloc(type, PyTuple_Size(launches));
+    if (job == NULL) return NULL;
+    job->owner = Py_NewRef(owner);
+    job->slots = Py_NewRef(slots);
+    job->given_places = Py_NewRef(given_places);
+    job->given_types = Py_NewRef(given_types);
+    job->driver = driver;
+    job->context = context;
+    for (Py_ssize_t index = 0; index < PyTuple_Size(launches); index++) {
+        const Configuration *configuration;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(launches, index), "O&O&", read_address, &configuration, read_address,
+                              &job->launches[index].function)) {
+            Py_DECREF((PyObject *)job);
+            return NULL;
+        }
+        job->launches[index].configuration = *configuration;
+    }
+    return (PyObject *)job;
+}
+
+static void cuda_job_dealloc(PyObject *self) {
+    CudaJob *job = (CudaJob *)self;
+    PyTypeObject *type = Py_TYPE(self);
+    Py_DECREF(job->owner);
+    Py_DECREF(job->slots);
+    Py_DECREF(job->given_places);
+    Py_DECREF(job->given_types);
+    PyObject_Free(self);
+    Py_DECREF(type);
+}
+
+static PyMethodDef methods[] = {
+    {"submit", (PyCFunction)(void (*)(void))cuda_job_submit, METH_FASTCALL, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot type_slots[] = {
+    {Py_tp_new, cuda_job_new}, {Py_tp_methods, methods}, {Py_tp_dealloc, cuda_job_dealloc}, {0, NULL}};
+
+PyType_Spec cuda_job_spec = {"primlet.engines._launcher.CudaJob", sizeof(CudaJob), sizeof(Launch), Py_TPFLAGS_DEFAULT,
+                             type_slots};
