@@ -33,10 +33,8 @@ def build(kernel, capability):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_family_compiles_without_f64_or_local_arrays(family, options, device, capability):
     for kernel in kernels_of(device, family, **options):
-        assert re.search(r"ld\.global\S*\.v4\.b32", build(kernel, capability)) or family.strategy in (
-            ":ref",
-            ":columns",
-        )
+        has_wide_loads = re.search(r"ld\.global\S*\.v4\.b32", build(kernel, capability))
+        assert has_wide_loads or family.strategy in (":ref", ":columns")
 
 
 @pytest.mark.parametrize("options", DIRECTIONS.values(), ids=DIRECTIONS)
