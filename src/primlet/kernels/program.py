@@ -44,6 +44,11 @@ class Program:
         return self.action in (Action.SOFTMAX, Action.LOGSUMEXP)
 
     @property
+    def has_peak(self) -> bool:
+        """Whether a row is searched for its peak. If not, 0 stands for it."""
+        return self.exponentiates and self.alg is not SoftmaxAlg.FAST
+
+    @property
     def is_causal(self) -> bool:
         """Whether the prologue replaces what lies beyond the diagonal with the padding, so that it need not be read."""
         return any(isinstance(step, Causal) for step in self.prologue)

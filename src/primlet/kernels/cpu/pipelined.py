@@ -120,12 +120,12 @@ class _Pipeline:
 
         A prologue makes that search so long that memory would idle meanwhile.
         """
-        is_slow = self.softmax.has_peak and self.program.prologue and not self.tiling.across
+        is_slow = self.program.has_peak and self.program.prologue and not self.tiling.across
         return len(step.spots) // 2 if is_slow else 0
 
     def block_peaks(self, unit: Unit, block: Block, scans: Value, to_scan: Unit, distance: Value) -> list[Value]:
         ops, largest = self.ops, self.lowest(self.width)
-        if not self.softmax.has_peak:
+        if not self.program.has_peak:
             return [self.filled(0.0)] * self.tiling.groups
         with ops.when(scans):
             for step in sweep(ops, self.layout, self.call, block):

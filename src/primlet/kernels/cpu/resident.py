@@ -36,7 +36,7 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
         return [value for value in values for _ in range(constants.vectors)]
 
     def peaks_of(vectors: list[Value]) -> list[Value]:
-        if not softmax.has_peak:
+        if not softmax.program.has_peak:
             return [ops.vector([0.0] * tiling.lanes, ops.real)] * len(by_group(vectors))
         largest = [tree(ops.maximum, group) for group in by_group(vectors)]
         return over_segments(ops, tiling, ops.maximum, largest, lambda peak: ops.maximum(peak, lowest_peak(ops)))

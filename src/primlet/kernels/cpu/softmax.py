@@ -35,11 +35,6 @@ class Softmax:
         return self.program.alg is SoftmaxAlg.LOG
 
     @property
-    def has_peak(self) -> bool:
-        """If not, 0 stands for it."""
-        return self.is_forward and self.program.alg is not SoftmaxAlg.FAST
-
-    @property
     def scales_terms(self) -> bool:
         """Whether a result is its term times the norm."""
         return self.is_forward and not self.is_log

@@ -25,7 +25,7 @@ class TeamReduction(NamedTuple):
 
 
 def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
-    tiling, real, has_peak = softmax.walk.tiling, softmax.real, softmax.has_peak
+    tiling, real, has_peak = softmax.walk.tiling, softmax.real, softmax.program.has_peak
     rows, teams, lanes, parts = tiling.rows_per_item, tiling.teams, tiling.lanes, tiling.parts
     parts_per_lane, zero, lowest = -(-parts // lanes), softmax.number(0), softmax.lowest
 
@@ -119,7 +119,7 @@ class RunningSum(NamedTuple):
 
 
 def running_sum(ops: GpuOps, softmax: Softmax, team: TeamReduction) -> RunningSum:
-    rows, rescale, has_peak = softmax.walk.tiling.rows_per_item, team.rescale, softmax.has_peak
+    rows, rescale, has_peak = softmax.walk.tiling.rows_per_item, team.rescale, softmax.program.has_peak
     zero, one = softmax.number(0), softmax.number(1)
     first_peak = softmax.lowest if has_peak else zero
 

@@ -33,11 +33,6 @@ class Softmax:
     def program(self) -> Program:
         return self.walk.program
 
-    @property
-    def has_peak(self) -> bool:
-        """If not, every peak is 0."""
-        return self.program.exponentiates and self.program.alg is not SoftmaxAlg.FAST
-
     def number(self, value: float) -> Value:
         """numba would make a Python float an f64, which some GPUs refuse to build."""
         return self.real.numpy.type(value)
@@ -106,7 +101,7 @@ def _forward(ops: GpuOps, softmax: Softmax) -> Steps:
             tile[row * slots + slot] = (tile[row * slots + slot] - peak) - log_total
 
     return Steps(
-        peak_of if softmax.has_peak else _no_peak(ops, softmax),
+        peak_of if softmax.program.has_peak else _no_peak(ops, softmax),
         total_of,
         ops.function(subtract_log if is_log else normalise),
     )

@@ -112,7 +112,7 @@ def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tupl
     kept = (segments + tail) * tiling.groups * len(inputs)
     fits = kept * tiling.lanes * tiler.work.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
     keeps = fits and (softmax.scales_terms or not rereads_cheaply)
-    stages = softmax.has_peak and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
+    stages = softmax.program.has_peak and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
     has_gaps = any(tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length for operand in inputs)
     reads_straight = not softmax.is_forward and rereads_cheaply and (blocks > 1 or not has_gaps)
 
