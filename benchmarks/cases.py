@@ -122,6 +122,10 @@ SUITES: dict[str, Sequence[Case]] = {
     "gpu-odd": varied(
         [*rows((77, 1001, 4097, 2, 3, 5, 8, 12, 21, 32, 50, 64), _PAST_GPU_CACHES), SEGMENTATION], _GPU_TYPES
     ),
+    "gpu-columns": varied(
+        [Softmax((_PAST_GPU_CACHES // (length * 1024), length, 1024), axis=1) for length in (256, 4096, 32768)],
+        _GPU_TYPES,
+    ),
     "gpu-vocabulary": varied(rows(VOCABULARIES, 2 * _PAST_GPU_CACHES), _GPU_TYPES),
     "gpu-portable": [
         replace(case, portable=True) for case in varied(rows(VOCABULARIES, 2 * _PAST_GPU_CACHES), _GPU_TYPES)
