@@ -68,7 +68,7 @@ def assert_fits_registers(ocloc, kernels_for):
 
     for gpu, device in GPUS.items():
         for kernel in kernels_for(device):
-            spirv = spirv_of(kernel)
+            spirv = spirv_of(kernel, device)
             assert (OP_CAPABILITY, CAPABILITY_FLOAT64) not in instructions(spirv)
             assert not any(opcode in ATOMIC_OPS for opcode, _ in instructions(spirv))
             binary = ocloc(gpu, spirv, build_options(LEVEL_ZERO_GPU))
@@ -100,10 +100,10 @@ def test_f64_kernel_declares_f64_and_builds_only_where_the_device_has_it(ocloc):
     from primlet.engines.sycl.programs import spirv_of
 
     (kernel,) = kernels_of(MAX, FAMILIES["rows"], forward=True, dtype="f64")
-    assert (OP_CAPABILITY, CAPABILITY_FLOAT64) in instructions(spirv_of(kernel))
-    assert field(ocloc("pvc", spirv_of(kernel), ""), b"simd_size") == 16
+    assert (OP_CAPABILITY, CAPABILITY_FLOAT64) in instructions(spirv_of(kernel, MAX))
+    assert field(ocloc("pvc", spirv_of(kernel, MAX), ""), b"simd_size") == 16
     with pytest.raises(AssertionError, match=r"(?i)double"):
-        ocloc("dg2", spirv_of(kernel), "")
+        ocloc("dg2", spirv_of(kernel, MAX), "")
 
 
 def test_our_build_option_gives_arc_a_buffers_over_4_gb(ocloc):
@@ -111,5 +111,5 @@ def test_our_build_option_gives_arc_a_buffers_over_4_gb(ocloc):
 
     (kernel,) = kernels_of(ARC_A, FAMILIES["rows"], **WITH_TWO_POST_OPS["forward"])
     marker = re.compile(rb"has_4gb_buffers:\s+true")
-    assert marker.search(ocloc("dg2", spirv_of(kernel), build_options(LEVEL_ZERO_GPU)))
-    assert not marker.search(ocloc("dg2", spirv_of(kernel), ""))
+    assert marker.search(ocloc("dg2", spirv_of(kernel, ARC_A), build_options(LEVEL_ZERO_GPU)))
+    assert not marker.search(ocloc("dg2", spirv_of(kernel, ARC_A), ""))

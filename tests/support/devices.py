@@ -18,8 +18,10 @@ ARC_A = pl.DeviceInfo(
     sub_group_sizes=(8, 16, 32),
     max_group_size=1024,
     max_argument_bytes=2048,
+    compiler="dpex",
+    has_bf16_rounding=True,
 )
-IRIS_XE = replace(ARC_A, name="Iris Xe", compute_units=96, max_group_size=512)
+IRIS_XE = replace(ARC_A, name="Iris Xe", compute_units=96, max_group_size=512, has_bf16_rounding=False)
 METEOR_LAKE = replace(ARC_A, name="Meteor Lake", has_f64=True, compute_units=128)
 ARC_B = replace(ARC_A, name="Arc B580", has_f64=True, compute_units=160, sub_group_sizes=(16, 32))
 MAX = replace(ARC_B, name="Max 1550", compute_units=512)
@@ -33,6 +35,7 @@ A100 = pl.DeviceInfo(
     sub_group_sizes=(32,),
     max_group_size=1024,
     max_argument_bytes=4096,
+    compiler="cuda",
 )
 H100 = replace(A100, name="H100", compute_units=132, max_cluster_size=16)
 RTX_5070 = replace(A100, name="RTX 5070", compute_units=48, max_cluster_size=8)
@@ -54,8 +57,8 @@ def weaker_cpu_engines():
     return {f"cpu:{isa.name}": pl.Engine(CpuRuntime(isa)) for isa in weaker}
 
 
-def configured_as(engine, device):
-    """`engine`, planning as `device` would and running those plans on its own hardware."""
+def configured_as(engine, device, compiler=None):
+    """`engine`, planning as `device` would and running those plans on its own hardware. It keeps its compiler."""
     runtime = copy.copy(runtime_of(engine))
-    runtime.device = device
+    runtime.device = replace(device, compiler=compiler or runtime.device.compiler)
     return pl.Engine(runtime)

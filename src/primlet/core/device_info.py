@@ -25,6 +25,10 @@ class DeviceInfo:
     """The width of the vectors that the `cpu` engine compiles for, or 0 if it cannot."""
     cache_bytes: int = 1 << 20
     """The size of a CPU core's second cache."""
+    compiler: str = "jit"
+    """What builds its kernels, and starts the names of their implementations: "jit", "dpex", "spirv" or "cuda"."""
+    has_bf16_rounding: bool = False
+    """Whether a SYCL device's driver has an instruction that rounds f32 to bf16."""
 
     @property
     def label(self) -> str:

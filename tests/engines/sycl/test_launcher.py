@@ -55,7 +55,7 @@ def plan_for(engine, schedule):
 @each_launch_count
 def test_a_kernel_is_built_for_the_sub_group_size_of_its_plan(engine, queue, programs, schedule):
     for spec, _ in plan_for(engine, schedule).launches:
-        kernel = programs.load_kernel(queue.sycl_context, queue.sycl_device, spec)
+        kernel = programs.load_kernel(queue.sycl_context, queue.sycl_device, spec, engine.device)
         assert kernel.compile_sub_group_size == spec.sub_group_size
         assert spec.sub_group_size in (16, 32)
 
@@ -69,8 +69,9 @@ def test_the_build_options_reach_the_driver(engine, queue, programs, monkeypatch
 
     monkeypatch.setattr(programs, "build_options", lambda device: "-for-this-device")
     monkeypatch.setattr(dpctl.program, "create_program_from_spirv", refuse)
+    spec = plan_for(engine, "rows").launches[0].kernel
     with pytest.raises(pl.EngineError, match="could not build a kernel"):
-        programs.load_kernel.__wrapped__(queue.sycl_context, queue.sycl_device, plan_for(engine, "rows").launches[0][0])
+        programs.load_kernel.__wrapped__(queue.sycl_context, queue.sycl_device, spec, engine.device)
     assert given == ["-for-this-device"]
 
 

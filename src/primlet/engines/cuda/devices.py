@@ -62,6 +62,7 @@ def describe(index: int) -> DeviceInfo:
         max_group_size=_attribute(index, "MAX_THREADS_PER_BLOCK"),
         max_argument_bytes=_ARGUMENT_BYTES,
         max_cluster_size=cluster_size if _attribute(index, "CLUSTER_LAUNCH") else 1,
+        compiler="cuda",
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError
 from primlet.core.once import once
+from primlet.engines.sycl.compilers import chosen_compiler
 
 _INTEL = "Intel"
 _GPU_ARGUMENT_BYTES = 2048  # CL_DEVICE_MAX_PARAMETER_SIZE on Intel's GPUs; the CPU device allows more
@@ -86,4 +87,5 @@ def describe(device: Any, devices: Sequence[Any]) -> DeviceInfo:
         sub_group_sizes=tuple(device.sub_group_sizes),
         max_group_size=device.max_work_group_size,
         max_argument_bytes=_GPU_ARGUMENT_BYTES,
+        compiler=chosen_compiler(),
     )

@@ -30,9 +30,9 @@ _NO_OFFSET = ctypes.c_int64(0)
 class _Kernel:
     """One launch, with all its arguments in place but those that come with a call."""
 
-    def __init__(self, queue: dpctl.SyclQueue, plan: Plan, launch: Launch) -> None:
-        spec = launch.kernel
-        self._kernel = load_kernel(queue.sycl_context, queue.sycl_device, spec)
+    def __init__(self, runtime: SyclRuntime, plan: Plan, launch: Launch) -> None:
+        spec, queue = launch.kernel, runtime.queue
+        self._kernel = load_kernel(queue.sycl_context, queue.sycl_device, spec, runtime.device)
         self._arguments: list[Any] = [None]
         self._pointer_places: list[tuple[int, int]] = []
         self._scalar_places: list[tuple[int, int, Any]] = []
@@ -69,7 +69,7 @@ class _Kernel:
 class SyclExecutable:
     def __init__(self, runtime: SyclRuntime, plan: Plan) -> None:
         self._runtime, self._scratch_bytes = runtime, plan.scratch_bytes
-        self._kernels = [_Kernel(runtime.queue, plan, launch) for launch in plan.launches]
+        self._kernels = [_Kernel(runtime, plan, launch) for launch in plan.launches]
 
     def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
         runtime, kernels, scratch_bytes = self._runtime, self._kernels, self._scratch_bytes

@@ -7,13 +7,12 @@ from typing import Any
 import dpctl
 import dpctl.program
 
+from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError
 from primlet.core.once import once
 from primlet.core.plan import ENTRY_NAME, KernelSpec
-from primlet.engines import disk_cache
 from primlet.engines.runtime import MOST_KERNELS
-
-_COMPILER_PACKAGES = ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")
+from primlet.engines.sycl.compilers import spirv_of
 
 # Without these, the compiler for a client GPU may cut offsets to 32 bits. The CPU device refuses both.
 _LARGE_BUFFER_OPTIONS = {
@@ -26,18 +25,11 @@ def build_options(device: Any) -> str:
     return _LARGE_BUFFER_OPTIONS[device.backend.name] if device.is_gpu else ""
 
 
-def spirv_of(spec: KernelSpec) -> bytes:
-    def compile_now() -> bytes:
-        from primlet.engines.sycl.compiler import compile_spirv  # imports numba, which takes a second
-
-        return compile_spirv(spec)
-
-    return disk_cache.fetch(spec, "spirv", _COMPILER_PACKAGES, compile_now)
-
-
 @once(MOST_KERNELS)
-def load_kernel(context: dpctl.SyclContext, device: dpctl.SyclDevice, spec: KernelSpec) -> dpctl.program.SyclKernel:
-    spirv = spirv_of(spec)
+def load_kernel(
+    context: dpctl.SyclContext, device: dpctl.SyclDevice, spec: KernelSpec, target: DeviceInfo
+) -> dpctl.program.SyclKernel:
+    spirv = spirv_of(spec, target)
     try:
         program = dpctl.program.create_program_from_spirv(
             dpctl.SyclQueue(context, device), spirv, build_options(device)

@@ -17,8 +17,6 @@ from primlet.pd.passes import Pass
 from primlet.pd.rows import RowStrategy
 from primlet.verbose.reasons import Reason
 
-_COMPILERS = {"sycl": "dpex", "cuda": "cuda"}
-
 
 class GpuStrategy(RowStrategy):
     strategy: ClassVar[str]
@@ -26,7 +24,7 @@ class GpuStrategy(RowStrategy):
 
     @property
     def name(self) -> str:
-        return f"{_COMPILERS[self.device.engine]}:{self.strategy}"
+        return f"{self.device.compiler}:{self.strategy}"
 
     def tiling(self, tiler: Tiler) -> Tiling:
         """For the main pass, if it has rows."""

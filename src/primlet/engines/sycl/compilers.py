@@ -1,0 +1,51 @@
+"""The compilers that make SPIR-V, and which of them is in use. Importing this module imports none."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+from typing import NamedTuple
+
+from primlet.core.device_info import DeviceInfo
+from primlet.core.errors import EngineError
+from primlet.core.plan import KernelSpec
+
+
+class _Compiler(NamedTuple):
+    module: str
+    """It has `compile_spirv`."""
+    needs: str
+    packages: tuple[str, ...]
+    """The distributions that shape its output."""
+
+
+_COMPILERS = {
+    "dpex": _Compiler("compiler", "numba_dpex", ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")),
+}
+"""By the name that starts their implementations' names. The first that is installed is the default."""
+
+
+def chosen_compiler() -> str:
+    installed = [name for name, compiler in _COMPILERS.items() if importlib.util.find_spec(compiler.needs)]
+    name = os.environ.get("PRIMLET_SYCL_COMPILER") or installed[0]
+    if name not in _COMPILERS:
+        raise EngineError(f"PRIMLET_SYCL_COMPILER is {name!r} but must be {' or '.join(_COMPILERS)}")
+    if name not in installed:
+        raise EngineError(
+            f"PRIMLET_SYCL_COMPILER is {name}, but numba-dpex is not installed, and has no wheel after Python 3.11; "
+            "unset the variable to use the spirv compiler"
+        )
+    return name
+
+
+def spirv_of(spec: KernelSpec, device: DeviceInfo) -> bytes:
+    """By the device's compiler, or from the disk cache."""
+    from primlet.engines import disk_cache
+
+    compiler = _COMPILERS[device.compiler]
+
+    def compile_now() -> bytes:
+        return bytes(importlib.import_module(f"primlet.engines.sycl.{compiler.module}").compile_spirv(spec))
+
+    return disk_cache.fetch(spec, f"spirv by {device.compiler}", compiler.packages, compile_now)
