@@ -33,6 +33,8 @@ def pytest_configure(config):
     if "PRIMLET_CACHE_DIR" not in os.environ:  # xdist's workers inherit it
         os.environ["PRIMLET_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="primlet-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    # It is ten times as quick. tests/kernels/gpu/test_compilers.py keeps each kernel family on numba-dpex too.
+    os.environ.setdefault("PRIMLET_SYCL_COMPILER", "spirv")
 
     demanded = config.getoption("engine")
     config.stash[ENGINES], config.stash[MISSING] = [], []
@@ -47,7 +49,7 @@ def pytest_configure(config):
 
 def pytest_terminal_summary(terminalreporter, config):
     for engine in config.stash[ENGINES]:
-        terminalreporter.write_line(f"tested engine: {engine.name} on {engine.device.name}")
+        terminalreporter.write_line(f"tested engine: {engine.name} on {engine.device.name}, with {engine.device.compiler}")
     for name in config.stash[MISSING]:
         terminalreporter.write_line(f"missing engine: {name}")
 

@@ -65,7 +65,7 @@ def test_blending_is_one_fused_kernel_on_the_engine_that_is_named(front, engine,
         front(algorithm, mode, 2, inputs, 0.5, output := old.copy(), engine=engine)
     assert_blended(output, algorithm, mode, 2, inputs, 0.5, old)
     (line,) = [record.getMessage() for record in caplog.records if record.event == "exec"]
-    assert {"cpu": "jit:", "sycl": "dpex:", "cuda": "cuda:"}[engine.device.engine] in line
+    assert f",{engine.device.compiler}:" in line
     assert "ref:" not in line
 
 

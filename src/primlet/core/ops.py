@@ -6,21 +6,21 @@ stands; a compiling engine *traces* it, so that each operation emits an instruct
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from primlet.core.data_types import DataType
 
 Value: TypeAlias = Any
-"""A NumPy array, a traced value or a number in a numba kernel. It has Python's arithmetic, comparison and bit
+"""A NumPy array, a traced value or a number in a kernel. It has Python's arithmetic, comparison and bit
 operators, and a Python number beside it takes its type. `//` and `%` are for values that are not negative."""
 
 Slots: TypeAlias = Any
 """An indexable run of floats in registers or local memory."""
 
 Call: TypeAlias = Mapping[str, Any]
-"""A kernel's arguments by name, as traced code sees them. A numba kernel only passes it along."""
+"""A kernel's arguments by name, as traced code sees them. The kernel itself only passes it along."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -128,10 +128,14 @@ class PrefetchingMath(DeviceMath, Protocol):
 
 
 class GpuOps(Protocol):
-    """What a GPU kernel builder sees. It returns `kernel(call, group, item)`, a function for numba."""
+    """What a GPU kernel builder sees. It returns `kernel(call, group, item)`, which numba or the tracer compiles.
+
+    A kernel and its functions branch only on constants, and leave choices among values to formulas. Only `Slots` and
+    memory carry a value out of a loop or a `when`, or from one turn to the next. The tracer refuses anything else.
+    """
 
     def function(self, function: Function) -> Function:
-        """Compile a Python function with numba, to be called from the kernel."""
+        """Make a Python function callable from the kernel."""
 
     def traced(self, formula: Callable[..., Value], returns: DataType | None = None) -> Callable[..., Value]:
         """Make `formula(math, *arguments)` callable from the kernel as `step(*arguments)`."""
@@ -141,6 +145,9 @@ class GpuOps(Protocol):
 
     def local_array(self, count: int) -> Callable[[], Slots]:
         """Floats that a work-group shares."""
+
+    def range(self, start: Value, stop: Value, step: int = 1) -> Iterable[Value]:
+        """Inside a kernel: a loop that runs on the device. The `step` is a constant."""
 
     def unrolled(self, count: int) -> int:
         """Inside a kernel: `for index in range(ops.unrolled(constant))`."""

@@ -179,8 +179,8 @@ def test_an_old_graph_that_is_collected_during_a_compile_does_not_spoil_a_captur
     x, garbage, graph = torch.from_numpy(X).cuda(), [torch.cuda.CUDAGraph()], torch.cuda.CUDAGraph()
     with torch.cuda.graph(garbage[0]):
         x.neg()
-    cubin_of = context.cubin_of
-    monkeypatch.setattr(context, "cubin_of", lambda *arguments: garbage.clear() or cubin_of(*arguments))
+    ptx_of = context.ptx_of
+    monkeypatch.setattr(context, "ptx_of", lambda *arguments: garbage.clear() or ptx_of(*arguments))
     with torch.cuda.graph(graph):
         y = pl.softmax(x, post_ops=[pl.EltwiseOp("abs")] * 5)  # no other test has loaded this kernel
     assert not garbage

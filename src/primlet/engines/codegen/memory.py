@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from llvmlite import ir
@@ -14,7 +14,8 @@ from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
 
 WORD = ir.IntType(32)
-LOCAL_ADDRESS_SPACE = 3
+GLOBAL_ADDRESS_SPACE, LOCAL_ADDRESS_SPACE = 1, 3
+GLOBAL_BYTES = ir.IntType(8).as_pointer(GLOBAL_ADDRESS_SPACE)
 
 
 def local_array(builder: ir.IRBuilder, dtype: DataType, count: int) -> ir.Value:
@@ -48,14 +49,17 @@ class TracedPointer:
 
     math: TracedMath
     node: ir.Value
+    origin: ir.Value
+    """The operand's first element."""
+    is_uncached: bool = False
 
     def advanced(self, elements: Value, dtype: DataType) -> TracedPointer:
         builder = self.math.builder
         typed = builder.bitcast(self.node, llvm_type(dtype.carrier).as_pointer(self.node.type.addrspace))
-        return type(self)(self.math, builder.gep(typed, [self.math.convert(elements, DataType.S64).node]))
+        return replace(self, node=builder.gep(typed, [self.math.convert(elements, DataType.S64).node]))
 
     def uncached(self) -> TracedPointer:
-        return self
+        return replace(self, is_uncached=True)
 
     def load(self, dtype: DataType, count: int, present: Traced | None = None, fill: float = 0.0) -> list[Traced]:
         if count * dtype.size > MAX_ACCESS_BYTES:

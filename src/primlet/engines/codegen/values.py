@@ -15,6 +15,10 @@ from primlet.core.ops import Value
 _FLOAT_TYPES = {DataType.F32: ir.FloatType(), DataType.F64: ir.DoubleType()}
 
 
+class TracingError(TypeError):
+    """Code that a trace would get wrong."""
+
+
 def llvm_type(dtype: DataType) -> ir.Type:
     """In a register, a boolean is one bit."""
     return _FLOAT_TYPES.get(dtype) or ir.IntType(1 if dtype is DataType.BOOLEAN else dtype.bits)
@@ -29,6 +33,8 @@ def _arithmetic(
         instruction = (
             for_floats if dtype.is_float else for_signed if dtype.is_signed_integer else for_unsigned or for_signed
         )
+        if not instruction or (dtype is DataType.BOOLEAN and instruction not in ("and_", "or_", "xor")):
+            raise TracingError(f"traced code has no such operator for {dtype}; use math.convert")
         return Traced(self.math, getattr(self.math.builder, instruction)(left.node, right.node), dtype)
 
     return apply
@@ -50,6 +56,8 @@ def _comparison(symbol: str) -> Callable[..., Traced]:
 class Traced:
     """A value that exists only when the kernel runs."""
 
+    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operation to this class
+
     def __init__(self, math: TracedMath, node: ir.Value, dtype: DataType) -> None:
         self.math, self.node, self.dtype = math, node, dtype
 
@@ -70,7 +78,7 @@ class Traced:
         return Traced(self.math, self.math.builder.not_(self.node), self.dtype)
 
     def __bool__(self) -> bool:
-        raise TypeError("traced code cannot branch on a value; use math.where or math.when")
+        raise TracingError("traced code cannot branch on a value; use math.where or math.when")
 
 
 class TracedMath(ABC):
@@ -92,13 +100,18 @@ class TracedMath(ABC):
         return llvm_type(dtype)
 
     def constant(self, number: float, dtype: DataType) -> Traced:
-        return Traced(self, llvm_type(dtype)(float(number) if dtype.is_float else int(number)), dtype)
+        if dtype.is_float:
+            return Traced(self, llvm_type(dtype)(float(number)), dtype)
+        bits = llvm_type(dtype).width
+        if not (float(number).is_integer() and -(1 << bits - 1) <= int(number) < 1 << bits):
+            raise TracingError(f"traced code takes {number} as {dtype}, which cannot hold it; use math.convert")
+        return Traced(self, llvm_type(dtype)(int(number)), dtype)
 
     def unify(self, *values: Value) -> list[Traced]:
         """The values in one type: the widest among the traced ones, or `real` if all are Python numbers."""
         dtypes = [value.dtype for value in values if isinstance(value, Traced)] or [self.real]
         if len({dtype.is_float for dtype in dtypes}) > 1:
-            raise TypeError(f"traced code mixes {dtypes}; use math.convert")
+            raise TracingError(f"traced code mixes {dtypes}; use math.convert")
         widest = max(dtypes, key=lambda dtype: dtype.size)
         return [self.convert(value, widest) for value in values]
 

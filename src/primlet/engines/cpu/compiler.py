@@ -19,20 +19,10 @@ class MachineCode(NamedTuple):
 
 def compile_object(spec: KernelSpec, isa: Isa) -> bytes:
     """`isa` need not be this machine's."""
-    from primlet.engines.cpu.vector_ops import trace  # not needed while the disk cache is warm
+    from primlet.engines.codegen.optimise import optimised  # neither is needed while the disk cache is warm
+    from primlet.engines.cpu.vector_ops import trace
 
-    text = str(trace(spec, isa, ENTRY_NAME))
-    with (
-        _target_machine(isa) as machine,
-        llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as module,
-    ):
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        # Kernels come unrolled and in vectors, so the cheapest pipeline is enough.
-        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = False
-        passes = llvm.create_pass_builder(machine, tuning)
-        passes.getModulePassManager().run(module, passes)
+    with _target_machine(isa) as machine, optimised(trace(spec, isa, ENTRY_NAME), machine, speed_level=1) as module:
         return bytes(machine.emit_object(module))
 
 

@@ -1,1 +1,1 @@
-"""The `cuda` engine: numba-cuda compiles to PTX, and cuda-bindings reaches the driver."""
+"""The `cuda` engine: the tracer and LLVM make PTX, and the driver, reached through cuda-bindings, compiles it."""

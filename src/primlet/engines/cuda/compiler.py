@@ -1,93 +1,51 @@
-"""From a kernel's specification to PTX and on to machine code. It needs no device.
-
-Every use of a private part of numba-cuda is in this file.
-"""
+"""From a kernel's specification to PTX, through the tracer and LLVM's NVPTX target. It needs nothing of CUDA."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
-from unittest import mock
-
-import numpy as np
-from cuda.bindings import nvjitlink
+import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import types
-from numba.core.compiler_lock import global_compiler_lock
 
 from primlet.core.data_types import DataType
 from primlet.core.plan import ENTRY_NAME, KernelSpec
-from primlet.engines.codegen.numba_ops import NumbaOps, numba_type
-from primlet.engines.cuda.context import OVERLAPS_LAUNCHES_FROM
-from primlet.engines.cuda.ptx_ops import PtxMath, PtxPointer
+from primlet.engines.codegen.memory import GLOBAL_BYTES
+from primlet.engines.codegen.optimise import optimised
+from primlet.engines.codegen.tracer import trace_kernel
+from primlet.engines.codegen.values import llvm_type
+from primlet.engines.cuda.devices import OLDEST_CAPABILITY, OVERLAPS_LAUNCHES_FROM
+from primlet.engines.cuda.ptx_ops import PtxMath
 
-vars(np).setdefault("row_stack", np.vstack)  # NumPy 2.5 dropped it, and numba-cuda registers an overload for it
-
-from numba import cuda  # noqa: E402
-from numba.cuda.extending import intrinsic  # noqa: E402
-
-
-class PtxOps(NumbaOps):
-    pointer_type = PtxPointer
-
-    def __init__(self, spec: KernelSpec, capability: tuple[int, int]) -> None:
-        super().__init__(spec)
-        self._capability = capability
-
-    def math(self, builder: ir.IRBuilder) -> PtxMath:
-        return PtxMath(builder, self.spec.real, self._capability)
-
-    def intrinsic(self, resolve: Callable[..., Any]) -> Any:
-        return intrinsic(resolve)
-
-    def function(self, function: Callable[..., Any]) -> Any:
-        return cuda.jit(device=True, forceinline=True)(function)
-
-    def slots_type(self, address_space: int) -> types.Type:
-        return types.CPointer(numba_type(self.spec.real))
+_TRIPLE = "nvptx64-nvidia-cuda"
+_PTX_VERSION = "+ptx81"
+"""The first with `st.async` and with f8 conversions on capability 8.9. It came with CUDA 12.1."""
+_TARGETS = ((9, 0), (8, 9), (8, 0), OLDEST_CAPABILITY)
+"""The capabilities at which our instructions differ. A driver compiles PTX for any later GPU."""
 
 
 def compile_ptx(spec: KernelSpec, capability: tuple[int, int]) -> str:
-    ops, block_size = PtxOps(spec, capability), spec.group_size // spec.cluster_size
-
-    def group_of(math: PtxMath) -> Any:
-        return math.special_register("ctaid.x") // spec.cluster_size
-
-    def item_of(math: PtxMath) -> Any:
-        block = math.special_register("ctaid.x") % spec.cluster_size
-        return block * block_size + math.special_register("tid.x") % block_size  # the `%` tells the compiler the range
-
-    def await_earlier_kernel(math: PtxMath) -> None:
-        """The next kernel may be set up while this one runs, and this one touches no memory before the last is done."""
-        if capability >= OVERLAPS_LAUNCHES_FROM:
-            math.assembly("griddepcontrol.launch_dependents; griddepcontrol.wait;", [], pure=False)
-
-    # Device functions ask the current GPU for its capability, even when `cc` is given.
-    device = SimpleNamespace(compute_capability=capability)
-    with global_compiler_lock, mock.patch("numba.cuda.dispatcher.get_current_device", return_value=device):
-        kernel, begin = ops.function(ops.build()), ops.traced(await_earlier_kernel)
-        group, item = ops.traced(group_of, DataType.S64), ops.traced(item_of, DataType.S32)
-
-        def entry(call: Any) -> None:
-            begin()
-            kernel(call, group(), item())
-
-        signature = types.void(ops.call_type)
-        ptx, _ = cuda.compile(entry, signature, device=False, abi="numba", cc=capability, launch_bounds=block_size)
-    (mangled_name,) = re.findall(r"\.entry (\w+)", ptx)
-    return str(ptx).replace(mangled_name, ENTRY_NAME)
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    major, minor = target = next(each for each in _TARGETS if each <= capability)
+    nvptx = llvm.Target.from_triple(_TRIPLE)
+    with (
+        nvptx.create_target_machine(f"sm_{major}{minor}", _PTX_VERSION, codemodel="default") as machine,
+        optimised(_trace(spec, target).module, machine, speed_level=2) as module,
+    ):
+        ptx: str = machine.emit_assembly(module)
+    # The largest block bounds the registers of a thread. LLVM's own way to state it differs from version to version.
+    signature, body = ptx.split("\n)\n{", 1)
+    return f"{signature}\n)\n.maxntid {spec.group_size // spec.cluster_size}, 1, 1\n{{{body}"
 
 
-def assemble(ptx: str, capability: tuple[int, int]) -> bytes:
-    """Machine code, which a driver loads even if it is too old to read this compiler's PTX."""
-    linker = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
-    try:
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx.encode(), len(ptx), "primlet")
-        nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-    finally:
-        nvjitlink.destroy(linker)
-    return bytes(cubin)
+def _trace(spec: KernelSpec, capability: tuple[int, int]) -> ir.Function:
+    types = [GLOBAL_BYTES if dtype is None else llvm_type(dtype) for _, dtype in spec.parameters]
+    entry = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), types), ENTRY_NAME)
+    entry.calling_convention = "ptx_kernel"
+    math = PtxMath(ir.IRBuilder(entry.append_basic_block()), spec.real, capability)
+    if capability >= OVERLAPS_LAUNCHES_FROM:
+        # The next kernel may be set up while this one runs, but not before the last is done: it may read that one's
+        # output ahead of its own wait.
+        math.assembly("griddepcontrol.wait; griddepcontrol.launch_dependents;", [], pure=False)
+    block, block_size = math.special_register("ctaid.x"), spec.group_size // spec.cluster_size
+    thread = math.special_register("tid.x") % block_size  # the `%` tells the compiler the range
+    group, item = block // spec.cluster_size, block % spec.cluster_size * block_size + thread
+    return trace_kernel(spec, math, entry.args, math.convert(group, DataType.S64).node, item.node)

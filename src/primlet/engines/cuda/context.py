@@ -13,12 +13,8 @@ from primlet.core.once import once
 from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines import disk_cache
 from primlet.engines.cuda import devices
-from primlet.engines.cuda.driver import checked, current, outside_capture
+from primlet.engines.cuda.driver import checked, current, load_ptx, outside_capture
 
-OVERLAPS_LAUNCHES_FROM = (9, 0)
-"""From this compute capability on, a kernel can be set up while the one before it still runs."""
-
-_COMPILER_PACKAGES = ("numba-cuda", "numba", "llvmlite", "cuda-bindings")
 _POOL_KEEPS_BYTES = 64 << 20
 """Without a reserve the pool returns its memory at every synchronisation, and the next call pays to get it back."""
 
@@ -64,8 +60,8 @@ class Context:
     def _load_kernel(self, spec: KernelSpec) -> cu.CUfunction:
         # The compile is inside too: it sets off the garbage collector, and freeing an old graph would spoil a capture.
         with current(self.handle), outside_capture():
-            cubin = cubin_of(spec, self.capability)
-            function = checked(cu.cuModuleGetFunction(checked(cu.cuModuleLoadData(cubin)), ENTRY_NAME.encode()))
+            module = load_ptx(ptx_of(spec, self.capability))
+            function = checked(cu.cuModuleGetFunction(module, ENTRY_NAME.encode()))
             if spec.cluster_size > 1:
                 any_size = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
                 checked(cu.cuFuncSetAttribute(function, any_size, 1))
@@ -75,10 +71,10 @@ class Context:
 context_of = once()(Context)
 
 
-def cubin_of(spec: KernelSpec, capability: tuple[int, int]) -> bytes:
+def ptx_of(spec: KernelSpec, capability: tuple[int, int]) -> bytes:
     def compile_now() -> bytes:
-        from primlet.engines.cuda.compiler import assemble, compile_ptx  # imports numba, which takes a second
+        from primlet.engines.cuda.compiler import compile_ptx  # not needed while the disk cache is warm
 
-        return assemble(compile_ptx(spec, capability), capability)
+        return compile_ptx(spec, capability).encode()
 
-    return disk_cache.fetch(spec, f"cubin {capability}", _COMPILER_PACKAGES, compile_now)
+    return disk_cache.fetch(spec, f"ptx {capability}", ("llvmlite",), compile_now)

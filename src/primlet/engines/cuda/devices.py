@@ -10,6 +10,11 @@ from primlet.core.errors import EngineError
 from primlet.core.once import once
 
 OLDEST_CAPABILITY = (7, 5)
+OLDEST_DRIVER = 12010
+"""CUDA 12.1, which brought the PTX that we write. native/cuda_job.c declares its functions as that version has them."""
+OVERLAPS_LAUNCHES_FROM = (9, 0)
+"""From this compute capability on, a kernel can be set up while the one before it still runs."""
+
 _ARGUMENT_BYTES = 4096
 _PORTABLE_CLUSTER, _LARGE_CLUSTER = 8, 16
 _MULTIPROCESSORS_FOR_LARGE_CLUSTERS = 120
@@ -18,11 +23,8 @@ _MULTIPROCESSORS_FOR_LARGE_CLUSTERS = 120
 
 @once()
 def device_count() -> int:
-    for module in ("cuda", "cuda.bindings", "numba_cuda"):
-        if importlib.util.find_spec(module) is None:
-            raise EngineError(
-                "the cuda engine needs numba-cuda; in primlet's source folder, run: pip install '.[cuda]'"
-            )
+    if not all(map(importlib.util.find_spec, ("cuda", "cuda.bindings"))):
+        raise EngineError("the cuda engine needs cuda-bindings; in primlet's source folder, run: pip install '.[cuda]'")
     from cuda.bindings import driver as cu
 
     from primlet.engines.cuda.driver import checked
@@ -31,7 +33,12 @@ def device_count() -> int:
         checked(cu.cuInit(0))
     except (RuntimeError, OSError) as error:
         reason = str(error).partition("\n")[0]
-        raise EngineError(f"the cuda engine found no NVIDIA GPU with a driver for CUDA 13 ({reason})") from error
+        raise EngineError(f"the cuda engine found no NVIDIA GPU with a driver ({reason})") from error
+    if (version := checked(cu.cuDriverGetVersion())) < OLDEST_DRIVER:
+        raise EngineError(
+            f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, and the cuda engine needs 12.1 "
+            "or later; install driver 530 or a newer one"
+        )
     return int(checked(cu.cuDeviceGetCount()))
 
 
@@ -48,7 +55,7 @@ def describe(index: int) -> DeviceInfo:
 
     name = checked(cu.cuDeviceGetName(256, index)).partition(b"\0")[0].decode()
     if capability(index) < OLDEST_CAPABILITY:
-        raise EngineError(f"{name} has compute capability {capability(index)}, and CUDA 13 needs {OLDEST_CAPABILITY}")
+        raise EngineError(f"{name} has compute capability {capability(index)}, and primlet needs {OLDEST_CAPABILITY}")
     units = _attribute(index, "MULTIPROCESSOR_COUNT")
     is_large = capability(index)[0] in (9, 10) and units >= _MULTIPROCESSORS_FOR_LARGE_CLUSTERS
     cluster_size = _LARGE_CLUSTER if is_large else _PORTABLE_CLUSTER

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +11,16 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from primlet.core.errors import EngineError
+from primlet.engines.cuda.devices import OLDEST_DRIVER
 
-_ABI_VERSION = 13000
-"""native/cuda_job.c declares its functions as CUDA 13.0 has them."""
+_LOG_BYTES = 1 << 14
+_ELAPSED_TIME = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)
 
 _ADVICE = {
     cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY: "; free some device memory, such as a framework's cache, and call again",
     cu.CUresult.CUDA_ERROR_NOT_INITIALIZED: "; CUDA does not survive a fork, so start workers with the 'spawn' method",
+    cu.CUresult.CUDA_ERROR_UNSUPPORTED_PTX_VERSION: "; install a driver for CUDA 12.1 or later",
+    cu.CUresult.CUDA_ERROR_JIT_COMPILER_NOT_FOUND: "; the driver's libnvidia-ptxjitcompiler.so.1 must be installed too",
 }
 
 
@@ -34,7 +38,18 @@ def checked(answer: tuple[Any, ...]) -> Any:
 def entry_point(name: str) -> int:
     """The address of a driver function, for C to call."""
     flags = cu.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_LEGACY_STREAM
-    return int(checked(cu.cuGetProcAddress(name.encode(), _ABI_VERSION, flags.value)))
+    return int(checked(cu.cuGetProcAddress(name.encode(), OLDEST_DRIVER, flags.value)))
+
+
+def load_ptx(ptx: bytes) -> cu.CUmodule:
+    """The driver compiles it for the current context's GPU, and keeps the machine code in a disk cache of its own."""
+    log = bytearray(_LOG_BYTES)
+    options = [cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER, cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    status, module = cu.cuModuleLoadDataEx(ptx + b"\0", len(options), options, [log, len(log)])
+    if status is not cu.CUresult.CUDA_SUCCESS:
+        text = log.partition(b"\0")[0].decode(errors="replace").strip()
+        raise EngineError(f"a kernel did not compile: {failure(status)}. Its log: {text or 'empty'}")
+    return module
 
 
 @contextmanager
@@ -76,3 +91,11 @@ class Event:
 
     def wait(self) -> None:
         checked(cu.cuEventSynchronize(self.handle))
+
+    def milliseconds_since(self, earlier: Event) -> float:
+        """Waits for this event. cuda-bindings' own function would need a driver for CUDA 12.8."""
+        self.wait()
+        elapsed_time = _ELAPSED_TIME(entry_point("cuEventElapsedTime"))
+        milliseconds = ctypes.c_float()
+        checked((cu.CUresult(elapsed_time(milliseconds, int(earlier.handle), int(self.handle))),))
+        return milliseconds.value

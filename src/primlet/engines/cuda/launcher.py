@@ -12,7 +12,8 @@ from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.plan import SCRATCH, Launch, Plan
 from primlet.engines import _launcher
 from primlet.engines.cuda.arrays import DEFAULT_STREAM, CudaArray
-from primlet.engines.cuda.context import OVERLAPS_LAUNCHES_FROM, Context
+from primlet.engines.cuda.context import Context
+from primlet.engines.cuda.devices import OVERLAPS_LAUNCHES_FROM
 from primlet.engines.cuda.driver import Event, checked, current, entry_point, failure, is_capturing
 from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Launcher
@@ -87,8 +88,7 @@ class CudaExecutable:
             _in_flight.hold(finished, arrays)
             if started is None:
                 return None
-            finished.wait()
-            return float(checked(cu.cuEventElapsedTime(started.handle, finished.handle)))
+            return finished.milliseconds_since(started)
 
         return launch_plainly if stream is None and not foreign and not timed else launch
 

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import nan
-from typing import ClassVar
 
 from llvmlite import ir
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Value
+from primlet.engines.codegen.device_math import DeviceTracedMath
 from primlet.engines.codegen.memory import LOCAL_ADDRESS_SPACE, TracedPointer, TracedSlots
-from primlet.engines.codegen.numba_ops import DeviceTracedMath
 from primlet.engines.codegen.values import Traced, llvm_type
 
 F32, U16, U32 = DataType.F32, DataType.U16, DataType.U32
 
-_GLOBAL_ADDRESS_SPACE = 1
 _REGISTER_CLASSES = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 _FLOAT_INSTRUCTIONS = {"fabs": "abs.{0}", "sqrt": "sqrt.rn.{0}", "rint": "cvt.rni.{0}.{0}", "fma": "fma.rn.{0}"}
 # Each rounds two f32 into one register, from this compute capability on.
@@ -28,7 +26,38 @@ _PAIR_CONVERSIONS = {
 }
 
 
+class PtxPointer(TracedPointer):
+    math: PtxMath
+
+    def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
+        """A predicated load and not a branch, so that all of a tile's loads are in flight before the first is used."""
+        math, word, register = self.math, filler.dtype, _register_for(filler.dtype)
+        text = f"""{{
+            .reg .pred present;
+            setp.ne.u32 present, ${count + 1}, 0;
+            @present ld{self._access(word, count)} {_first_operands(count)}, [${count}];
+        }}"""
+        arguments = math.address(self.node), math.convert(present, U32)
+        words = math.assembly(
+            text, [register] * count, *arguments, pure=False, starts_as=math.convert(filler, register)
+        )
+        return [math.convert(each, word) for each in words]
+
+    def store_words(self, words: Sequence[Traced]) -> None:
+        if not self.is_uncached:
+            return super().store_words(words)
+        math, word, count = self.math, words[0].dtype, len(words)
+        text = f"st{self._access(word, count)} [${count}], {_first_operands(count)};"
+        registers = [math.convert(each, _register_for(word)) for each in words]
+        math.assembly(text, [], *registers, math.address(self.node), pure=False)
+
+    def _access(self, word: DataType, count: int) -> str:
+        return f".global{'.L1::no_allocate' * self.is_uncached}{f'.v{count}' * (count > 1)}.b{word.bits}"
+
+
 class PtxMath(DeviceTracedMath):
+    pointer_type = PtxPointer
+
     def __init__(self, builder: ir.IRBuilder, real: DataType, capability: tuple[int, int]) -> None:
         super().__init__(builder, real)
         self._capability = capability
@@ -60,10 +89,9 @@ class PtxMath(DeviceTracedMath):
     def special_register(self, name: str) -> Traced:
         return self.assembly(f"mov.u32 $0, %{name};", [U32])[0]
 
-    def address(self, pointer: ir.Value, address_space: int) -> Traced:
-        dtype = U32 if address_space == LOCAL_ADDRESS_SPACE else DataType.U64
-        in_space = self.builder.addrspacecast(pointer, pointer.type.pointee.as_pointer(address_space))
-        return Traced(self, self.builder.ptrtoint(in_space, llvm_type(dtype)), dtype)
+    def address(self, pointer: ir.Value) -> Traced:
+        dtype = U32 if pointer.type.addrspace == LOCAL_ADDRESS_SPACE else DataType.U64
+        return Traced(self, self.builder.ptrtoint(pointer, llvm_type(dtype)), dtype)
 
     def float_function(self, name: str, *arguments: Traced) -> Traced:
         dtype = arguments[0].dtype
@@ -129,9 +157,7 @@ class PtxMath(DeviceTracedMath):
             fence.mbarrier_init.release.cluster;
             barrier.cluster.arrive.relaxed.aligned;
         }}"""
-        self.assembly(
-            text, [], self.address(board.node, LOCAL_ADDRESS_SPACE), self.special_register("tid.x"), pure=False
-        )
+        self.assembly(text, [], self.address(board.node), self.special_register("tid.x"), pure=False)
 
     def exchange(self, board: TracedSlots, parts: int, part: Traced, first: Traced, second: Traced) -> None:
         counter = 8 * parts
@@ -151,44 +177,7 @@ class PtxMath(DeviceTracedMath):
             @!complete bra poll;
         }}"""
         registers = map(self.special_register, ("tid.x", "laneid", "cluster_nctarank"))
-        self.assembly(
-            text, [], self.address(board.node, LOCAL_ADDRESS_SPACE), part, first, second, *registers, pure=False
-        )
-
-
-class PtxPointer(TracedPointer):
-    math: PtxMath
-    cache_hint: ClassVar[str] = ""
-
-    def uncached(self) -> PtxPointer:
-        return _UncachedPointer(self.math, self.node)
-
-    def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
-        """A predicated load and not a branch, so that all of a tile's loads are in flight before the first is used."""
-        math, word, register = self.math, filler.dtype, _register_for(filler.dtype)
-        text = f"""{{
-            .reg .pred present;
-            setp.ne.u32 present, ${count + 1}, 0;
-            @present ld{self._access(word, count)} {_first_operands(count)}, [${count}];
-        }}"""
-        arguments = math.address(self.node, _GLOBAL_ADDRESS_SPACE), math.convert(present, U32)
-        words = math.assembly(
-            text, [register] * count, *arguments, pure=False, starts_as=math.convert(filler, register)
-        )
-        return [math.convert(each, word) for each in words]
-
-    def _access(self, word: DataType, count: int) -> str:
-        return f".global{self.cache_hint}{f'.v{count}' * (count > 1)}.b{word.bits}"
-
-
-class _UncachedPointer(PtxPointer):
-    cache_hint = ".L1::no_allocate"
-
-    def store_words(self, words: Sequence[Traced]) -> None:
-        math, word, count = self.math, words[0].dtype, len(words)
-        text = f"st{self._access(word, count)} [${count}], {_first_operands(count)};"
-        registers = [math.convert(each, _register_for(word)) for each in words]
-        math.assembly(text, [], *registers, math.address(self.node, _GLOBAL_ADDRESS_SPACE), pure=False)
+        self.assembly(text, [], self.address(board.node), part, first, second, *registers, pure=False)
 
 
 def _register_for(word: DataType) -> DataType:

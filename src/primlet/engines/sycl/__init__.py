@@ -1,1 +1,1 @@
-"""The `sycl` engine: numba-dpex compiles to SPIR-V, and dpctl launches."""
+"""The `sycl` engine: one of two compilers makes SPIR-V, and dpctl launches it."""

@@ -12,6 +12,13 @@ from primlet.core.errors import EngineError
 from primlet.core.plan import KernelSpec
 
 
+class Target(NamedTuple):
+    """What of a device shapes the code for it."""
+
+    is_gpu: bool
+    has_bf16_rounding: bool
+
+
 class _Compiler(NamedTuple):
     module: str
     """It has `compile_spirv`."""
@@ -21,7 +28,8 @@ class _Compiler(NamedTuple):
 
 
 _COMPILERS = {
-    "dpex": _Compiler("compiler", "numba_dpex", ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")),
+    "dpex": _Compiler("dpex.compiler", "numba_dpex", ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")),
+    "spirv": _Compiler("spirv.compiler", "llvmlite", ("llvmlite",)),
 }
 """By the name that starts their implementations' names. The first that is installed is the default."""
 
@@ -41,11 +49,11 @@ def chosen_compiler() -> str:
 
 def spirv_of(spec: KernelSpec, device: DeviceInfo) -> bytes:
     """By the device's compiler, or from the disk cache."""
-    from primlet.engines import disk_cache
+    from primlet.engines import disk_cache  # not at the top, which `import primlet` runs
 
-    compiler = _COMPILERS[device.compiler]
+    compiler, target = _COMPILERS[device.compiler], Target(device.kind == "gpu", device.has_bf16_rounding)
 
     def compile_now() -> bytes:
-        return bytes(importlib.import_module(f"primlet.engines.sycl.{compiler.module}").compile_spirv(spec))
+        return bytes(importlib.import_module(f"primlet.engines.sycl.{compiler.module}").compile_spirv(spec, target))
 
-    return disk_cache.fetch(spec, f"spirv by {device.compiler}", compiler.packages, compile_now)
+    return disk_cache.fetch(spec, f"{device.compiler} for {target}", compiler.packages, compile_now)

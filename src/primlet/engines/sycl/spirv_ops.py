@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+import re
+from collections.abc import Sequence
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
 
 from primlet.core.data_types import DataType
+from primlet.engines.codegen.device_math import DeviceTracedMath
 from primlet.engines.codegen.memory import WORD, TracedPointer
-from primlet.engines.codegen.numba_ops import DeviceTracedMath, NumbaOps, numba_type
 from primlet.engines.codegen.values import Traced
-from primlet.engines.sycl.dpex_repairs import numba_dpex
+from primlet.engines.sycl.compilers import Target
 
 _MANGLED = {"float": "f", "double": "d", "i32": "j", "i64": "m", "i8 addrspace(1)*": "PU3AS1Kh"}
 _WORK_GROUP_SCOPE = 2
@@ -23,14 +21,21 @@ _ACQUIRE_RELEASE_LOCAL_MEMORY = 0x108
 def call_builtin(
     builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value, pure: bool = True
 ) -> ir.Value:
-    """Call the function that llvm-spirv turns into the SPIR-V instruction `name`."""
+    """Call the function that both compilers turn into the SPIR-V instruction `name`."""
     symbol, parameters = f"__spirv_{name}", [argument.type for argument in arguments]
     mangled = f"_Z{len(symbol)}{symbol}{''.join(_MANGLED[str(each)] for each in parameters)}"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, parameters), mangled)
-    function.calling_convention = "spir_func"
-    function.attributes.add("nounwind")
-    function.attributes.add("readnone" if pure else "convergent")
-    return builder.call(function, arguments)
+    if mangled not in builder.module.globals:
+        function = ir.Function(builder.module, ir.FunctionType(result, parameters), mangled)
+        function.calling_convention = "spir_func"
+        function.attributes.add("nounwind")
+        function.attributes.add("readnone" if pure else "convergent")
+    return builder.call(builder.module.globals[mangled], arguments)
+
+
+def builtin_name(function: ir.Function) -> str:
+    """The `name` that `call_builtin` declared it for."""
+    length, rest = re.findall(r"_Z(\d+)(.*)", function.name)[0]
+    return str(rest[: int(length)].removeprefix("__spirv_"))
 
 
 class SpirvMath(DeviceTracedMath):
@@ -65,15 +70,5 @@ class SpirvMath(DeviceTracedMath):
         return [Traced(self, node, target.carrier) for node in nodes]
 
 
-class SpirvOps(NumbaOps):
-    def math(self, builder: ir.IRBuilder) -> SpirvMath:
-        return SpirvMath(builder, self.spec.real)
-
-    def intrinsic(self, resolve: Callable[..., Any]) -> Any:
-        return intrinsic(target="spirv")(resolve)
-
-    def function(self, function: Callable[..., Any]) -> Any:
-        return numba_dpex.device_func(function)
-
-    def slots_type(self, address_space: int) -> types.Type:
-        return types.CPointer(numba_type(self.spec.real), addrspace=address_space)
+def math_for(target: Target, builder: ir.IRBuilder, real: DataType) -> SpirvMath:
+    return SpirvMath(builder, real)

@@ -52,7 +52,7 @@ def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
     def place(math: DeviceMath, team: Value, row: Value, part: Value) -> Value:
         return 2 * ((row * parts + part % parts) * teams + team)
 
-    place_of = ops.traced(place, DataType.S64)
+    place_of, where = ops.traced(place, DataType.S64), softmax.where(ops)
     open_board, publish = _cluster_board(ops, tiling) if tiling.cluster_size > 1 else _group_board(ops, tiling, place)
 
     @ops.function
@@ -68,7 +68,7 @@ def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
             for index in range(ops.unrolled(parts_per_lane)):
                 pair = place_of(team, row, index * lanes + lane)
                 term = rescale(board[pair + 1], board[pair], peaks[row])
-                total += term if index * lanes + lane < parts else zero
+                total += where(index * lanes + lane < parts, term, zero)
             totals[row] = lanes_total(total)
 
     if parts == 1:
@@ -118,9 +118,9 @@ class RunningSum(NamedTuple):
     add: Callable[[Slots, Slots, int, Value], None]
 
 
-def running_sum(ops: GpuOps, softmax: Softmax, team: TeamReduction) -> RunningSum:
-    rows, rescale, has_peak = softmax.walk.tiling.rows_per_item, team.rescale, softmax.program.has_peak
-    zero, one = softmax.number(0), softmax.number(1)
+def running_sum(ops: GpuOps, softmax: Softmax) -> RunningSum:
+    rows, has_peak = softmax.walk.tiling.rows_per_item, softmax.program.has_peak
+    zero, where = softmax.number(0), softmax.where(ops)
     first_peak = softmax.lowest if has_peak else zero
 
     @ops.function
@@ -128,12 +128,12 @@ def running_sum(ops: GpuOps, softmax: Softmax, team: TeamReduction) -> RunningSu
         for row in range(ops.unrolled(rows)):
             peaks[row], totals[row], carries[row] = first_peak, zero, zero
 
-    @ops.function
-    def raise_peak(peaks: Slots, totals: Slots, carries: Slots, row: int, candidate: Value) -> None:
-        # The peak may lag by 1. Each rescaling then shrinks the past e-fold, so its errors cannot pile up.
-        if has_peak and candidate - peaks[row] > one:
-            factor = rescale(one, peaks[row], candidate)
-            peaks[row], totals[row], carries[row] = candidate, totals[row] * factor, carries[row] * factor
+    def raise_peak(math: DeviceMath, peaks: Slots, totals: Slots, carries: Slots, row: Value, candidate: Value) -> None:
+        if has_peak:
+            # The peak may lag by 1. Each rescaling then shrinks the past e-fold, so its errors cannot pile up.
+            with math.when(candidate - peaks[row] > 1.0):
+                factor = softmax.weight(math, peaks[row], candidate)
+                peaks[row], totals[row], carries[row] = candidate, totals[row] * factor, carries[row] * factor
 
     @ops.function
     def add(totals: Slots, carries: Slots, row: int, term: Value) -> None:
@@ -141,6 +141,6 @@ def running_sum(ops: GpuOps, softmax: Softmax, team: TeamReduction) -> RunningSu
         corrected = term - carries[row]
         total = totals[row] + corrected
         carry = (total - totals[row]) - corrected
-        totals[row], carries[row] = total, carry if carry - carry == zero else zero  # keep an infinite total
+        totals[row], carries[row] = total, where(carry - carry == zero, carry, zero)  # keep an infinite total
 
-    return RunningSum(start, raise_peak, add)
+    return RunningSum(start, ops.traced(raise_peak), add)

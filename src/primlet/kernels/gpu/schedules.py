@@ -138,8 +138,8 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
     last_walk = replace(walk, is_uncached=True)  # or the second sweep would evict what it is about to read
     load, reload, store = ops.traced(walk.load), ops.traced(last_walk.load), ops.traced(last_walk.store)
     peak_of, total_of, finish = steps_of(ops, softmax)
-    lanes_peak, lanes_total, rescale, open_board, merge_parts = team = team_reduction(ops, softmax)
-    start, raise_peak, add = running_sum(ops, softmax, team)
+    lanes_peak, lanes_total, rescale, open_board, merge_parts = team_reduction(ops, softmax)
+    start, raise_peak, add = running_sum(ops, softmax)
     new_tile, one_per_row = ops.private_array(walk.tile_size), ops.private_array(rows)
 
     def read_saved(math: DeviceMath, call: Call, group: Value, item: Value, row: Value, field: Value) -> Value:
@@ -161,7 +161,7 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
     def scan(call: Call, group: int, item: int, first_step: int, end_step: int, peaks: Slots, totals: Slots) -> None:
         tile, carries = new_tile(), one_per_row()
         start(peaks, totals, carries)
-        for step in range(first_step, end_step):
+        for step in ops.range(first_step, end_step):
             load(tile, call, group, item, step)
             for row in range(ops.unrolled(rows)):
                 raise_peak(peaks, totals, carries, row, peak_of(tile, row))
@@ -172,7 +172,7 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
     def gather(call: Call, group: int, item: int, peaks: Slots, totals: Slots) -> None:
         carries, pieces = one_per_row(), piece_count(call)
         start(peaks, totals, carries)
-        for piece in range(member_of(item), pieces, team_size):
+        for piece in ops.range(member_of(item), pieces, team_size):
             for row in range(ops.unrolled(rows)):
                 peak = saved(call, group * pieces + piece, item, row, 0)
                 total = saved(call, group * pieces + piece, item, row, 1)
@@ -183,7 +183,7 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
     @ops.function
     def emit(call: Call, group: int, item: int, first_step: int, end_step: int, peaks: Slots, totals: Slots) -> None:
         tile = new_tile()
-        for step in range(end_step - 1, first_step - 1, -1):  # backwards, to meet what the scan left in the cache
+        for step in ops.range(end_step - 1, first_step - 1, -1):  # backwards, to meet what the scan left in the cache
             reload(tile, call, group, item, step)
             for row in range(ops.unrolled(rows)):
                 total_of(tile, row, peaks[row])

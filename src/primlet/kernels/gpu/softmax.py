@@ -37,6 +37,10 @@ class Softmax:
         """numba would make a Python float an f64, which some GPUs refuse to build."""
         return self.real.numpy.type(value)
 
+    def where(self, ops: GpuOps) -> Callable[[Value, Value, Value], Value]:
+        """`math.where` for a kernel, whose own `if` tests only constants."""
+        return ops.traced(lambda math, condition, chosen, other: math.where(condition, chosen, other), self.real)
+
     @property
     def lowest(self) -> Value:
         """Peaks start here and not at -inf, so that a fully masked stretch totals 0 and not NaN."""
@@ -65,7 +69,7 @@ def steps_of(ops: GpuOps, softmax: Softmax) -> Steps:
 
 def _forward(ops: GpuOps, softmax: Softmax) -> Steps:
     slots, zero, lowest = softmax.walk.tiling.slots, softmax.number(0), softmax.lowest
-    alg = softmax.program.alg
+    alg, where = softmax.program.alg, softmax.where(ops)
     is_log, inf_as_zero = alg is SoftmaxAlg.LOG, alg is SoftmaxAlg.INF_AS_ZERO
     weight_of, log = ops.traced(softmax.weight, softmax.real), ops.traced(elementary.log, softmax.real)
     maximum = ops.traced(lambda math, value, limit: math.maximum(value, limit), softmax.real)
@@ -90,7 +94,9 @@ def _forward(ops: GpuOps, softmax: Softmax) -> Steps:
         return total
 
     def normalise(tile: Slots, row: int, peak: Value, total: Value, factor: Value) -> None:
-        scale = zero if inf_as_zero and total == zero else factor * reciprocal(total)
+        scale = factor * reciprocal(total)
+        if inf_as_zero:
+            scale = where(total == zero, zero, scale)
         for slot in range(ops.unrolled(slots)):
             tile[row * slots + slot] *= scale
 

@@ -106,10 +106,10 @@ class Walk:
             Run(row, 0, 0, [Pack([index], is_first_member & (row < call["rows"]))])
             for index, row in enumerate(self._rows(math, group, item))
         ]
+        epilogue, output = self.program.epilogue, self.operands.output.name
         for ((index,), present), site in self._sites(stage, runs):
             with math.when(present):
-                results = apply_steps(math, self.program.epilogue, [totals[index]], call, site, {PEAK: [peaks[index]]})
-                site.write(self.operands.output.name, results)
+                site.write(output, apply_steps(math, epilogue, [totals[index]], call, site, {PEAK: [peaks[index]]}))
 
     def _is_needed(self, pack: Pack, site: PackSite) -> Value:
         """Whether a pack is present, and not wholly beyond the causal diagonal."""

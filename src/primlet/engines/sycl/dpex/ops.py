@@ -1,57 +1,41 @@
-"""`primlet.core.ops.GpuOps` for any numba target."""
+"""`primlet.core.ops.GpuOps` for numba-dpex."""
 
 from __future__ import annotations
 
 import functools
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.extending import intrinsic
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Value
 from primlet.core.plan import KernelSpec
-from primlet.engines.codegen.memory import LOCAL_ADDRESS_SPACE, TracedPointer, TracedSlots, local_array
-from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
+from primlet.engines.codegen.memory import LOCAL_ADDRESS_SPACE, TracedSlots, local_array
+from primlet.engines.codegen.values import Traced, llvm_type
+from primlet.engines.sycl.compilers import Target
+from primlet.engines.sycl.dpex.repairs import numba_dpex
+from primlet.engines.sycl.spirv_ops import SpirvMath, math_for
 
-
-class DeviceTracedMath(TracedMath):
-    """What `primlet.core.ops.DeviceMath` adds that is the same on every target."""
-
-    def local_memory(self, byte_count: int) -> TracedPointer:
-        return TracedPointer(self, local_array(self.builder, DataType.U32, -(-byte_count // 4)))
+_intrinsic = intrinsic(target="spirv")
 
 
 def numba_type(dtype: DataType) -> types.Type:
     return getattr(types, dtype.numpy.name)
 
 
-class NumbaOps(ABC):
+class DpexOps:
     """The device ops for one kernel."""
 
-    pointer_type: ClassVar[type[TracedPointer]] = TracedPointer
+    def __init__(self, spec: KernelSpec, target: Target) -> None:
+        self.spec, self._target = spec, target
 
-    def __init__(self, spec: KernelSpec) -> None:
-        self.spec = spec
-        self._unrolled = self.intrinsic(lambda context, count: (types.int64(types.int64), _request_full_unroll))
-
-    @abstractmethod
-    def math(self, builder: ir.IRBuilder) -> DeviceTracedMath: ...
-
-    @abstractmethod
-    def intrinsic(self, resolve: Callable[..., Any]) -> Any:
-        """The target's `numba.extending.intrinsic`."""
-
-    @abstractmethod
-    def function(self, function: Callable[..., Any]) -> Any: ...
-
-    @abstractmethod
-    def slots_type(self, address_space: int) -> types.Type:
-        """numba's type for a pointer to `real` in that address space."""
+    def function(self, function: Callable[..., Any]) -> Any:
+        return numba_dpex.device_func(function)
 
     def build(self) -> Callable[..., None]:
         """The Python function to compile."""
@@ -62,7 +46,8 @@ class NumbaOps(ABC):
             traced=self.traced,
             private_array=self.private_array,
             local_array=self.local_array,
-            unrolled=self._unrolled,
+            range=range,
+            unrolled=_intrinsic(lambda context, count: (types.int64(types.int64), _request_full_unroll)),
         )
         return self.spec.builder(ops, self.spec.constants)
 
@@ -73,7 +58,7 @@ class NumbaOps(ABC):
 
     def traced(self, formula: Callable[..., Value], returns: DataType | None = None) -> Any:
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, nodes: list[ir.Value]) -> ir.Value:
-            math = self.math(builder)
+            math = math_for(self._target, builder, self.spec.real)
             result = formula(math, *(self._wrap(math, *pair) for pair in zip(signature.args, nodes, strict=True)))
             return context.get_dummy_value() if returns is None else math.convert(result, returns).node
 
@@ -82,7 +67,7 @@ class NumbaOps(ABC):
             result_type = types.void if returns is None else numba_type(returns)
             return result_type(*map(types.unliteral, argument_types)), generate
 
-        return self.intrinsic(resolve)
+        return _intrinsic(resolve)
 
     def private_array(self, count: int) -> Any:
         return self._allocator(0, lambda builder: cgutils.alloca_once(builder, llvm_type(self.spec.real), size=count))
@@ -94,18 +79,16 @@ class NumbaOps(ABC):
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, nodes: list[ir.Value]) -> ir.Value:
             return builder.addrspacecast(allocate(builder), context.get_value_type(signature.return_type))
 
-        return self.intrinsic(lambda context: (self.slots_type(address_space)(), generate))
+        slots_type = types.CPointer(numba_type(self.spec.real), addrspace=address_space)
+        return _intrinsic(lambda context: (slots_type(), generate))
 
-    def _wrap(self, math: TracedMath, numba_kind: types.Type, node: ir.Value) -> Any:
+    def _wrap(self, math: SpirvMath, numba_kind: types.Type, node: ir.Value) -> Any:
         if isinstance(numba_kind, types.BaseTuple):
             fields = zip(self.spec.parameters, cgutils.unpack_tuple(math.builder, node), strict=True)
-            return {
-                name: self.pointer_type(math, field) if dtype is None else Traced(math, field, dtype)
-                for (name, dtype), field in fields
-            }
+            return {name: math.argument(field, dtype) for (name, dtype), field in fields}
         if isinstance(numba_kind, types.CPointer):
             return TracedSlots(math, node)
-        return Traced(math, node, DataType.of(numba_kind.name))
+        return Traced(math, node, DataType.BOOLEAN if numba_kind == types.boolean else DataType.of(numba_kind.name))
 
 
 def _request_full_unroll(context: Any, builder: ir.IRBuilder, signature: Any, nodes: list[ir.Value]) -> ir.Value:

@@ -1,8 +1,4 @@
-"""From a kernel's specification to SPIR-V. It needs no device.
-
-The entry point takes the launch's first work-group, then the parameters in order. A pointer comes as a USM
-allocation and a byte offset into it, because a GPU makes only the allocations that it is handed resident.
-"""
+"""From a kernel's specification to SPIR-V, through numba-dpex. It needs no device."""
 
 from __future__ import annotations
 
@@ -10,21 +6,26 @@ import subprocess
 from typing import Any
 
 from dpcpp_llvm_spirv import get_llvm_spirv_path
-from llvmlite import binding, ir
+from llvmlite import binding
 from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 
 from primlet.core.errors import EngineError
 from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines.codegen.memory import WORD
-from primlet.engines.sycl.spirv_ops import SpirvOps, call_builtin
+from primlet.engines.sycl.compilers import Target
+from primlet.engines.sycl.dpex.ops import DpexOps
+from primlet.engines.sycl.entry import open_entry
 
-_LONG = ir.IntType(64)
+_TRANSLATOR_OPTIONS = (
+    "--spirv-ext=+SPV_INTEL_subgroups,+SPV_INTEL_bfloat16_conversion",
+    "--spirv-max-version=1.3",  # from 1.4 on it may repeat a NoSignedWrap decoration, which is invalid
+)
 
 
-def compile_spirv(spec: KernelSpec) -> bytes:
+def compile_spirv(spec: KernelSpec, target: Target) -> bytes:
     with global_compiler_lock:
-        ops = SpirvOps(spec)
+        ops = DpexOps(spec, target)
         function = ops.function(ops.build())
         function.compile(types.void(ops.call_type, types.int64, types.int32))
         (compiled,) = function.overloads.values()
@@ -33,7 +34,7 @@ def compile_spirv(spec: KernelSpec) -> bytes:
         module.link_in(binding.parse_assembly(compiled.library.get_llvm_str()))
         _optimise(module)
         bitcode: bytes = module.as_bitcode()
-    command = [get_llvm_spirv_path(), "--spirv-ext=+SPV_INTEL_subgroups", "-o", "-", "-"]
+    command = [get_llvm_spirv_path(), *_TRANSLATOR_OPTIONS, "-o", "-", "-"]
     # In a session of its own, out of reach of a Ctrl-C at the terminal.
     translated = subprocess.run(command, input=bitcode, capture_output=True, check=False, start_new_session=True)
     if translated.returncode:
@@ -44,22 +45,13 @@ def compile_spirv(spec: KernelSpec) -> bytes:
 def _entry_module(compiled: Any, spec: KernelSpec) -> binding.ModuleRef:
     module = compiled.target_context.create_module("entry")
     body = compiled.target_context.declare_function(module, compiled.fndesc)
-    result_slot, *parameter_types, _, _ = body.function_type.args
-    entry_types = [_LONG]
-    for each in parameter_types:
-        entry_types += [each, _LONG] if each.is_pointer else [each]
-
-    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), entry_types), ENTRY_NAME)
-    entry.calling_convention = "spir_kernel"
-    entry.set_metadata("intel_reqd_sub_group_size", module.add_metadata([WORD(spec.sub_group_size)]))
-    entry.set_metadata("reqd_work_group_size", module.add_metadata([WORD(spec.group_size), WORD(1), WORD(1)]))
-
-    builder, given = ir.IRBuilder(entry.append_basic_block()), iter(entry.args)
-    group = builder.add(next(given), call_builtin(builder, "BuiltInWorkgroupId", _LONG, WORD(0)))
-    item = builder.trunc(call_builtin(builder, "BuiltInLocalInvocationId", _LONG, WORD(0)), WORD)
-    arguments = [
-        builder.gep(next(given), [next(given)]) if each.is_pointer else next(given) for each in parameter_types
-    ]
+    builder, arguments, group, item = open_entry(module, spec)
+    for name, sizes in (
+        ("intel_reqd_sub_group_size", [spec.sub_group_size]),
+        ("reqd_work_group_size", [spec.group_size, 1, 1]),
+    ):
+        builder.function.set_metadata(name, module.add_metadata([WORD(size) for size in sizes]))
+    result_slot = body.function_type.args[0]
     builder.call(body, [builder.alloca(result_slot.pointee), *arguments, group, item])
     builder.ret_void()
     # llvmlite separates a function's metadata with a comma, which LLVM rejects.

@@ -1,0 +1,36 @@
+"""The part of `primlet.core.ops.DeviceMath` that is the same on every target."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from types import FrameType
+from typing import ClassVar
+
+from llvmlite import ir
+
+from primlet.core.data_types import DataType
+from primlet.engines.codegen.memory import TracedPointer, local_array
+from primlet.engines.codegen.scopes import variables_unchanged
+from primlet.engines.codegen.values import Traced, TracedMath
+
+
+class DeviceTracedMath(TracedMath):
+    pointer_type: ClassVar[type[TracedPointer]] = TracedPointer
+
+    def argument(self, node: ir.Value, dtype: DataType | None) -> Traced | TracedPointer:
+        """A kernel's number of that type, or without one its pointer."""
+        return self.pointer_type(self, node, origin=node) if dtype is None else Traced(self, node, dtype)
+
+    def local_memory(self, byte_count: int) -> TracedPointer:
+        start = local_array(self.builder, DataType.U32, -(-byte_count // 4))
+        return TracedPointer(self, start, origin=start)
+
+    def when(self, condition: Traced) -> AbstractContextManager[None]:
+        return self._when(condition, sys._getframe(1))
+
+    @contextmanager
+    def _when(self, condition: Traced, caller: FrameType) -> Iterator[None]:
+        with variables_unchanged(caller), super().when(condition):
+            yield
