@@ -29,6 +29,8 @@ class DeviceInfo:
     """What builds its kernels, and starts the names of their implementations: "jit", "dpex", "spirv" or "cuda"."""
     has_bf16_rounding: bool = False
     """Whether a SYCL device's driver has an instruction that rounds f32 to bf16."""
+    has_cache_controls: bool = False
+    """Whether it takes hints on how an access should use each cache."""
 
     @property
     def label(self) -> str:

@@ -82,7 +82,10 @@ class Pointer(Protocol):
         """The same address, with a hint: what passes through it should push nothing out of the first cache."""
 
     def load(self, dtype: DataType, count: int, present: Value = None, fill: float = 0.0) -> list[Value]:
-        """One aligned access of `count` elements. Where not `present`, there is none and each is `fill`."""
+        """One aligned access of `count` elements. Where not `present`, each is `fill`.
+
+        There an Intel GPU reads the operand's first `count` elements instead, so those must exist, and be aligned.
+        """
 
     def store(self, dtype: DataType, values: Sequence[Value]) -> None:
         """One aligned access."""
@@ -102,6 +105,9 @@ class DeviceMath(Math, Protocol):
 
     def local_memory(self, byte_count: int) -> Pointer:
         """Memory that a work-group shares, aligned for any access."""
+
+    def issue_loads(self) -> None:
+        """Keep the compiler from moving the loads so far down to their uses. The whole sub-group must call it."""
 
     def shuffle_xor(self, value: Value, lane_mask: Value) -> Value:
         """The value of the item whose lane differs in `lane_mask`. The whole sub-group must call it."""

@@ -27,6 +27,9 @@ class DeviceTracedMath(TracedMath):
         start = local_array(self.builder, DataType.U32, -(-byte_count // 4))
         return TracedPointer(self, start, origin=start)
 
+    def issue_loads(self) -> None:
+        """Most compilers leave loads where they stand."""
+
     def when(self, condition: Traced) -> AbstractContextManager[None]:
         return self._when(condition, sys._getframe(1))
 

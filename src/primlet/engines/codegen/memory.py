@@ -85,25 +85,24 @@ class TracedPointer:
             return self.advanced(len(values) // 2, dtype).store(dtype, values[len(values) // 2 :])
         word, word_count = _words(dtype, len(values))
         per_word = len(values) // word_count
-        words = list(values[::per_word])
-        if per_word > 1:
-            bits = [self.math.convert(self.math.bitcast(value, dtype.unsigned), word) for value in values]
-            words = bits[::per_word]
-            for index in range(1, per_word):
-                words = [low | (high << index * dtype.bits) for low, high in zip(words, bits[index::per_word])]
-        self.store_words(words)
+        groups = (values[start : start + per_word] for start in range(0, len(values), per_word))
+        self.store_words([self.joined(each, word) for each in groups] if per_word > 1 else values)
+
+    def joined(self, values: Sequence[Traced], word: DataType) -> Traced:
+        """Narrow values in one word, the first in its lowest bits."""
+        joined, *rest = (self.math.convert(self.math.bitcast(each, each.dtype.unsigned), word) for each in values)
+        for index, each in enumerate(rest, 1):
+            joined |= each << index * values[0].dtype.bits
+        return joined
 
     def store_words(self, words: Sequence[Traced]) -> None:
-        builder, pack = self.math.builder, words[0].node
-        if len(words) > 1:
-            pack = ir.VectorType(pack.type, len(words))(ir.Undefined)
-            for index, each in enumerate(words):
-                pack = builder.insert_element(pack, each.node, WORD(index))
-        builder.store(pack, self._as(pack.type), align=words[0].dtype.size * len(words))
+        pack = self._vector(words) if len(words) > 1 else words[0].node
+        self.hint(self.math.builder.store(pack, self._as(pack.type), align=words[0].dtype.size * len(words)))
 
     def load_words(self, word: DataType, count: int) -> list[Traced]:
         builder, element = self.math.builder, llvm_type(word)
         pack = builder.load(self._as(ir.VectorType(element, count) if count > 1 else element), align=word.size * count)
+        self.hint(pack)
         nodes = [builder.extract_element(pack, WORD(index)) for index in range(count)] if count > 1 else [pack]
         return [Traced(self.math, node, word) for node in nodes]
 
@@ -118,6 +117,15 @@ class TracedPointer:
             phi.add_incoming(word.node, taken)
             phi.add_incoming(filler.node, skipped)
         return [Traced(self.math, phi, filler.dtype) for phi in merged]
+
+    def hint(self, access: ir.Instruction) -> None:
+        """Mark a load or store that `is_uncached`, if the target has a way to."""
+
+    def _vector(self, values: Sequence[Traced]) -> ir.Value:
+        vector = ir.VectorType(values[0].node.type, len(values))(ir.Undefined)
+        for index, each in enumerate(values):
+            vector = self.math.builder.insert_element(vector, each.node, WORD(index))
+        return vector
 
     def _as(self, pointee: ir.Type) -> ir.Value:
         return self.math.builder.bitcast(self.node, pointee.as_pointer(self.node.type.addrspace))

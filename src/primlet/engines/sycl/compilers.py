@@ -17,6 +17,7 @@ class Target(NamedTuple):
 
     is_gpu: bool
     has_bf16_rounding: bool
+    has_cache_controls: bool
 
 
 class _Compiler(NamedTuple):
@@ -51,7 +52,8 @@ def spirv_of(spec: KernelSpec, device: DeviceInfo) -> bytes:
     """By the device's compiler, or from the disk cache."""
     from primlet.engines import disk_cache  # not at the top, which `import primlet` runs
 
-    compiler, target = _COMPILERS[device.compiler], Target(device.kind == "gpu", device.has_bf16_rounding)
+    compiler = _COMPILERS[device.compiler]
+    target = Target(device.kind == "gpu", device.has_bf16_rounding, device.has_cache_controls)
 
     def compile_now() -> bytes:
         return bytes(importlib.import_module(f"primlet.engines.sycl.{compiler.module}").compile_spirv(spec, target))

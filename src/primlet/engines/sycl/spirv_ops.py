@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from llvmlite import ir
 
 from primlet.core.data_types import DataType
+from primlet.core.ops import Value
 from primlet.engines.codegen.device_math import DeviceTracedMath
 from primlet.engines.codegen.memory import WORD, TracedPointer
-from primlet.engines.codegen.values import Traced
+from primlet.engines.codegen.values import Traced, llvm_type
 from primlet.engines.sycl.compilers import Target
 
 _MANGLED = {"float": "f", "double": "d", "i32": "j", "i64": "m", "i8 addrspace(1)*": "PU3AS1Kh"}
-_WORK_GROUP_SCOPE = 2
-_ACQUIRE_RELEASE_LOCAL_MEMORY = 0x108
+CACHE_CONTROLS = "cache_controls"
+"""An access's metadata: decorations of SPV_INTEL_cache_controls, each with a level of cache and its policy there."""
+_STREAMING = {"load": [(6442, 0, 2), (6442, 1, 1)], "store": [(6443, 0, 3), (6443, 1, 2)]}
+"""The first cache evicts it before anything else, and the second keeps it as usual."""
+_WORK_GROUP_SCOPE, _SUB_GROUP_SCOPE = 2, 3
+_NO_MEMORY_ORDER, _ACQUIRE_RELEASE_LOCAL_MEMORY = 0, 0x108
 
 
 def call_builtin(
@@ -55,11 +61,15 @@ class SpirvMath(DeviceTracedMath):
         call_builtin(self.builder, "ocl_prefetch", ir.VoidType(), address.node, ir.IntType(64)(1), pure=False)
 
     def barrier(self) -> None:
-        arguments = map(WORD, (_WORK_GROUP_SCOPE, _WORK_GROUP_SCOPE, _ACQUIRE_RELEASE_LOCAL_MEMORY))
-        call_builtin(self.builder, "ControlBarrier", ir.VoidType(), *arguments, pure=False)
+        self._control_barrier(_WORK_GROUP_SCOPE, _ACQUIRE_RELEASE_LOCAL_MEMORY)
+
+    def _control_barrier(self, scope: int, semantics: int) -> None:
+        call_builtin(
+            self.builder, "ControlBarrier", ir.VoidType(), WORD(scope), WORD(scope), WORD(semantics), pure=False
+        )
 
     def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
-        """Every device converts f16. Older drivers may lack bf16's instructions, so that type keeps its formula."""
+        """Every device converts f16."""
         builder, half = self.builder, ir.HalfType()
         if (source, target) == (DataType.F16, DataType.F32):
             nodes = [builder.fpext(builder.bitcast(value.node, half), ir.FloatType()) for value in values]
@@ -70,5 +80,55 @@ class SpirvMath(DeviceTracedMath):
         return [Traced(self, node, target.carrier) for node in nodes]
 
 
+class XePointer(TracedPointer):
+    math: XeMath
+
+    def hint(self, access: ir.Instruction) -> None:
+        if self.is_uncached and self.math.target.has_cache_controls:
+            module = self.math.builder.module
+            controls = [module.add_metadata([*map(WORD, each)]) for each in _STREAMING[access.opname]]
+            access.set_metadata(CACHE_CONTROLS, module.add_metadata(controls))
+
+    def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
+        """Without a branch, in which Intel's compiler would wait for the load before it issued the next."""
+        builder = self.math.builder
+        safe = builder.select(present.node, self.node, builder.bitcast(self.origin, self.node.type))
+        return [
+            self.math.where(present, word, filler) for word in replace(self, node=safe).load_words(filler.dtype, count)
+        ]
+
+    def joined(self, values: Sequence[Traced], word: DataType) -> Traced:
+        """An instruction can write a part of each word, so this needs no shifts."""
+        return Traced(self.math, self.math.builder.bitcast(self._vector(values), llvm_type(word)), word)
+
+
+class XeMath(SpirvMath):
+    """For Intel's GPUs. The CPU device does better without these, since it has masked loads and no quick `fmax`."""
+
+    pointer_type = XePointer
+
+    def __init__(self, builder: ir.IRBuilder, real: DataType, target: Target) -> None:
+        super().__init__(builder, real)
+        self.target = target
+
+    def issue_loads(self) -> None:
+        """A sub-group's barrier takes no instruction, and the compiler moves no load past it."""
+        self._control_barrier(_SUB_GROUP_SCOPE, _NO_MEMORY_ORDER)
+
+    def minimum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return self.float_function("fmin", value, limit) if value.dtype.is_float else super().minimum(value, limit)
+
+    def maximum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return self.float_function("fmax", value, limit) if value.dtype.is_float else super().maximum(value, limit)
+
+    def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
+        if (source, target) != (DataType.F32, DataType.BF16) or not self.target.has_bf16_rounding:
+            return super().convert_natively(values, source, target)
+        nodes = [call_builtin(self.builder, "ConvertFToBF16INTEL", ir.IntType(16), value.node) for value in values]
+        return [Traced(self, node, target.carrier) for node in nodes]
+
+
 def math_for(target: Target, builder: ir.IRBuilder, real: DataType) -> SpirvMath:
-    return SpirvMath(builder, real)
+    return XeMath(builder, real, target) if target.is_gpu else SpirvMath(builder, real)

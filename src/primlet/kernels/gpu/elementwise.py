@@ -37,8 +37,9 @@ def elementwise(ops: GpuOps, patches: Patches) -> Callable[[Call, int, int], Non
         first = math.convert(group, patches.operands.row_index) * (patches.group_size * patches.per_item)
         first += math.convert(item, patches.operands.row_index)
         numbers = [first + index * patches.group_size for index in range(patches.per_item)]
-        # All loads are under way before the first is waited for.
-        for patch in [_Patch(math, call, patches, number) for number in numbers]:
+        loaded = [_Patch(math, call, patches, number) for number in numbers]
+        math.issue_loads()  # all are under way before the first is waited for
+        for patch in loaded:
             patch.finish()
         if patches.has_tail:
             with math.when(group == 0):

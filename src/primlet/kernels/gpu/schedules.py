@@ -15,6 +15,7 @@ from primlet.kernels.gpu.softmax import Softmax, steps_of
 Kernel: TypeAlias = Callable[[Call, int, int], None]
 
 SPLIT_PARAMETERS = (Parameter(SCRATCH), Parameter("pieces", DataType.U32), Parameter("steps_per_piece", DataType.S64))
+_PIECES_AT_ONCE = 4
 
 
 def resident(ops: GpuOps, softmax: Softmax) -> Kernel:
@@ -142,12 +143,20 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
     start, raise_peak, add = running_sum(ops, softmax)
     new_tile, one_per_row = ops.private_array(walk.tile_size), ops.private_array(rows)
 
-    def read_saved(math: DeviceMath, call: Call, group: Value, item: Value, row: Value, field: Value) -> Value:
-        return _pair(softmax, call, group, item, row).advanced(field, softmax.real).load(softmax.real, 1)[0]
+    def read_pairs(math: DeviceMath, pairs: Slots, call: Call, group: Value, item: Value, first_piece: Value) -> None:
+        """The item's next pieces of each row. One past the last has nothing to add."""
+        loaded, first_piece = [], first_piece + tiling.member_of(item)
+        for piece in (first_piece + index * team_size for index in range(_PIECES_AT_ONCE)):
+            present = piece < call["pieces"]
+            for row in range(rows):
+                pair = _pair(softmax, call, group * call["pieces"] + piece, item, row)
+                loaded.append((present, *pair.load(softmax.real, 2, present)))
+        math.issue_loads()
+        for index, (present, peak, total) in enumerate(loaded):
+            pairs[2 * index], pairs[2 * index + 1] = math.where(present, peak, softmax.lowest), total
 
-    saved = ops.traced(read_saved, softmax.real)
+    load_pairs, new_pairs = ops.traced(read_pairs), ops.private_array(2 * _PIECES_AT_ONCE * rows)
     piece_count = ops.traced(lambda math, call: call["pieces"], DataType.S64)
-    member_of = ops.traced(lambda math, item: tiling.member_of(item), DataType.S64)
 
     @ops.function
     def merge_members(item: int, peaks: Slots, totals: Slots) -> None:
@@ -170,12 +179,12 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
 
     @ops.function
     def gather(call: Call, group: int, item: int, peaks: Slots, totals: Slots) -> None:
-        carries, pieces = one_per_row(), piece_count(call)
+        pairs, carries = new_pairs(), one_per_row()
         start(peaks, totals, carries)
-        for piece in ops.range(member_of(item), pieces, team_size):
-            for row in range(ops.unrolled(rows)):
-                peak = saved(call, group * pieces + piece, item, row, 0)
-                total = saved(call, group * pieces + piece, item, row, 1)
+        for first_piece in ops.range(0, piece_count(call), _PIECES_AT_ONCE * team_size):
+            load_pairs(pairs, call, group, item, first_piece)
+            for index in range(ops.unrolled(_PIECES_AT_ONCE * rows)):
+                row, peak, total = index % rows, pairs[2 * index], pairs[2 * index + 1]
                 raise_peak(peaks, totals, carries, row, peak)
                 add(totals, carries, row, rescale(total, peak, peaks[row]))
         merge_members(item, peaks, totals)

@@ -76,11 +76,12 @@ class Walk:
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         if self.tiling.staged:
             stage.fill(self.operands.inputs)
-        loaded = [  # all are under way before the first is waited for
+        loaded = [
             (index, pack, site, site.addresses[name].load(math, dtype, self._is_needed(pack, site), padding))
             for pack, site in self._sites(stage, self._runs(math, call, group, item, step))
             for index, (name, dtype, _) in enumerate(self.operands.inputs)
         ]
+        math.issue_loads()  # all are under way before the first is waited for
         for index, pack, site, values in loaded:
             values = apply_steps(math, prologue, values, call, site._replace(present=pack.present))
             for slot, value in zip(pack.slots, values, strict=True):

@@ -34,6 +34,8 @@ def elementwise_plan(box: Box, tuning: Tuning, *, aligned: bool, is_general: boo
     )
     if outer:
         width = gcd(width, along.extent, *(dim.strides[work.output] for dim in outer))
+    elif along.extent < width:  # `Pointer.load` needs a whole pack in the operand
+        width = 1
     down, crossed = box.crossing() or (Dim(1, dict.fromkeys(work.tensors, 0)), ())
     outer, height = [dim for dim in outer if dim is not down], 1
     if crossed:

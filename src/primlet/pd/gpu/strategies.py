@@ -40,7 +40,7 @@ class GpuStrategy(RowStrategy):
             yield needed <= room, Reason.POST_OPS, detail
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
-        tuning = tuning_for(self.device)
+        tuning = tuning_for(self.device, work.program)
         if work.program.is_elementwise:
             for box in boxes_of(work):
                 starts_aligned = not any(offset % MAX_ACCESS_BYTES for _, offset in box.work.sources.values())
@@ -69,7 +69,8 @@ class Rows(_ContiguousAxis):
 
     def strategy_checks(self) -> Checks:
         yield from super().strategy_checks()
-        length, longest = self.geometry.length, Tiler(self.work, tuning_for(self.device), True).longest_resident_row
+        tiler = Tiler(self.work, tuning_for(self.device, self.work.program), aligned=True)
+        length, longest = self.geometry.length, tiler.longest_resident_row
         yield length <= longest, Reason.SHAPE, f"a row has {length} elements but registers hold {longest}"
 
     def tiling(self, tiler: Tiler) -> Tiling:

@@ -17,8 +17,6 @@ from primlet.pd.gpu.tuning import Clusters, Tuning
 from primlet.pd.passes import Pass
 
 _MOST_LIGHT_STEPS = 6
-_RAGGED_FROM_PACKS = 16
-"""Shorter rows would spend too much on their edges, and take narrower packs instead."""
 _MOST_STAGED_ROWS = 8
 _REF_ROW_FOR_ONE_ITEM = 64
 
@@ -153,7 +151,7 @@ class Tiler:
         """The width of a pack along a row, and whether rows are ragged at that width."""
         width, length = self._widest(self._values(self.tuning.values_per_item), across=False), self.geometry.length
         whole = self._dividing(width, length, self.geometry.batch)
-        return (width, True) if whole < width and length >= _RAGGED_FROM_PACKS * width else (whole, False)
+        return (width, True) if whole < width and length >= self.tuning.ragged_from_packs * width else (whole, False)
 
     def _widest(self, limit: int, *, across: bool) -> int:
         """The widest pack that the inputs and the output all allow."""

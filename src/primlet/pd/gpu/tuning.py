@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from primlet.core.device_info import DeviceInfo
+from primlet.kernels.program import Program
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,11 @@ class Tuning:
     hardware_exp: bool = True
     rows_per_item: int = 2
     """The most short rows that an item holds. More of them keep more loads in flight."""
+    ragged_from_packs: int = 16
+    """Shorter rows would spend too much on their edges, and take narrower packs instead."""
     staged_up_to: int = 0
-    """The longest row that goes through local memory when wide packs do not divide it."""
+    """The longest row that goes through local memory when wide packs do not divide it. Not for Intel's GPUs: a
+    stage's tensor may be smaller than a pack, which `Pointer.load` forbids there."""
     clusters: Clusters | None = None
     prefetch_bytes: int = 0
     """For a device that runs neighbouring groups one after another, so that no other group hides a load's latency."""
@@ -69,8 +73,14 @@ _XE = Tuning(
     busy_items=0,
     streamed_group_size=512,
     max_column_group_size=256,
+    ragged_from_packs=8,
 )
 _XE_SMALL_REGISTERS = replace(_XE, values_per_item=16, streamed_values=16, column_values=8, column_width=1)
+# Steps need registers of their own, so rows without any get larger tiles.
+_XE_BARE = replace(
+    _XE, values_per_item=48, rows_per_item=4, column_values=64, column_width=4, max_column_group_size=128
+)
+_XE_SMALL_REGISTERS_BARE = replace(_XE_SMALL_REGISTERS, values_per_item=32, column_values=16, column_width=2)
 _ITEMS_PER_XE_UNIT = 8 * 16  # threads on a vector engine, times lanes
 
 # The compiler turns a sub-group into one vector, so a pack is one element and a work-group is a loop on one core.
@@ -111,7 +121,7 @@ _NVIDIA = Tuning(
 _ITEMS_PER_MULTIPROCESSOR = 1024
 
 
-def tuning_for(device: DeviceInfo) -> Tuning:
+def tuning_for(device: DeviceInfo, program: Program) -> Tuning:
     if device.engine == "cuda":
         return replace(
             _NVIDIA,
@@ -121,7 +131,10 @@ def tuning_for(device: DeviceInfo) -> Tuning:
     if device.kind == "cpu":
         return _CPU
     # The generations that still offer 8 lanes have 4 KiB of registers for a sub-group, and later ones 8 KiB.
-    table = _XE_SMALL_REGISTERS if 8 in device.sub_group_sizes else _XE
+    with_steps, bare = (
+        (_XE_SMALL_REGISTERS, _XE_SMALL_REGISTERS_BARE) if 8 in device.sub_group_sizes else (_XE, _XE_BARE)
+    )
+    table = with_steps if program.prologue or program.epilogue or program.is_elementwise else bare
     return replace(
         table,
         max_group_size=min(table.max_group_size, device.max_group_size),

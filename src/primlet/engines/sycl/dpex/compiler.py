@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 from typing import Any
 
@@ -16,10 +17,15 @@ from primlet.engines.codegen.memory import WORD
 from primlet.engines.sycl.compilers import Target
 from primlet.engines.sycl.dpex.ops import DpexOps
 from primlet.engines.sycl.entry import open_entry
+from primlet.engines.sycl.spirv_ops import CACHE_CONTROLS
 
 _TRANSLATOR_OPTIONS = (
-    "--spirv-ext=+SPV_INTEL_subgroups,+SPV_INTEL_bfloat16_conversion",
+    "--spirv-ext=+SPV_INTEL_subgroups,+SPV_INTEL_bfloat16_conversion,+SPV_INTEL_cache_controls",
     "--spirv-max-version=1.3",  # from 1.4 on it may repeat a NoSignedWrap decoration, which is invalid
+)
+_HINTED_ACCESS = re.compile(
+    rf"^(?P<access>.*), (?P<type>[^,]+) addrspace\(1\)\* (?P<pointer>%\S+), (?P<rest>.*), !{CACHE_CONTROLS} (?P<hints>!\d+)",
+    re.MULTILINE,
 )
 
 
@@ -33,7 +39,7 @@ def compile_spirv(spec: KernelSpec, target: Target) -> bytes:
         module = _entry_module(compiled, spec)
         module.link_in(binding.parse_assembly(compiled.library.get_llvm_str()))
         _optimise(module)
-        bitcode: bytes = module.as_bitcode()
+        bitcode: bytes = _with_decorated_pointers(module).as_bitcode()
     command = [get_llvm_spirv_path(), *_TRANSLATOR_OPTIONS, "-o", "-", "-"]
     # In a session of its own, out of reach of a Ctrl-C at the terminal.
     translated = subprocess.run(command, input=bitcode, capture_output=True, check=False, start_new_session=True)
@@ -72,3 +78,16 @@ def _optimise(module: binding.ModuleRef) -> None:
     options.populate(passes)
     passes.run(module)
     passes.run(module)  # the first run unrolls too late to split every tile into scalars
+
+
+def _with_decorated_pointers(module: binding.ModuleRef) -> binding.ModuleRef:
+    """llvm-spirv wants cache controls on a copy of the pointer. Made any earlier, that copy would be optimised away."""
+
+    def decorated(match: re.Match[str]) -> str:
+        kind, copy = f"{match['type']} addrspace(1)*", f"%hinted.{match.start()}"
+        return (
+            f"{copy} = getelementptr {match['type']}, {kind} {match['pointer']}, i32 0, "
+            f"!spirv.Decorations {match['hints']}\n{match['access']}, {kind} {copy}, {match['rest']}"
+        )
+
+    return binding.parse_assembly(_HINTED_ACCESS.sub(decorated, str(module)))

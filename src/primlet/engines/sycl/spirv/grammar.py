@@ -4,8 +4,8 @@ from enum import IntEnum
 
 MAGIC_NUMBER, VERSION_1_1 = 0x07230203, 0x10100
 PHYSICAL_64, OPENCL_MEMORY_MODEL, KERNEL_EXECUTION_MODEL = 2, 2, 6
-ALIGNED, NONTEMPORAL = 2, 4
-"""The flags of a load or store."""
+ALIGNED = 2
+"""A flag of a load or store."""
 
 
 class Op(IntEnum):
@@ -35,7 +35,7 @@ class Op(IntEnum):
 
 class Capability(IntEnum):
     Addresses, Kernel, Float16, Float64, Int64, Int16, Int8, SubgroupDispatch = 4, 6, 9, 10, 11, 22, 39, 58
-    SubgroupShuffleINTEL, BFloat16ConversionINTEL = 5568, 6115
+    SubgroupShuffleINTEL, BFloat16ConversionINTEL, CacheControlsINTEL = 5568, 6115, 6441
 
 
 class StorageClass(IntEnum):
@@ -61,6 +61,7 @@ class OpenCLStd(IntEnum):
 EXTENSIONS = {
     Capability.SubgroupShuffleINTEL: "SPV_INTEL_subgroups",
     Capability.BFloat16ConversionINTEL: "SPV_INTEL_bfloat16_conversion",
+    Capability.CacheControlsINTEL: "SPV_INTEL_cache_controls",
 }
 """What a module must name to have a capability."""
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from primlet.engines.codegen.memory import WORD
 from primlet.engines.codegen.values import TracingError
 from primlet.engines.sycl.spirv import grammar
 from primlet.engines.sycl.spirv.grammar import (
@@ -23,7 +24,7 @@ from primlet.engines.sycl.spirv.grammar import (
     StorageClass,
 )
 from primlet.engines.sycl.spirv.module import BOOLEAN, STORAGE_CLASSES, Module, Section, literal
-from primlet.engines.sycl.spirv_ops import builtin_name
+from primlet.engines.sycl.spirv_ops import CACHE_CONTROLS, builtin_name
 
 # By LLVM's name for an instruction, or for a comparison's condition.
 # fmt: off
@@ -91,9 +92,9 @@ class _FunctionWriter:
             case "alloca", _:
                 self._define(node, Op.Variable, StorageClass.Function)
             case "load", [pointer]:
-                self._define(node, Op.Load, self._id(pointer), *_access_flags(node))
+                self._define(node, Op.Load, self._pointer(node, pointer), *_access_flags(node))
             case "store", [value, pointer]:
-                self._emit(Op.Store, self._id(pointer), self._id(value), *_access_flags(node))
+                self._emit(Op.Store, self._pointer(node, pointer), self._id(value), *_access_flags(node))
             case "extractelement", [vector, index]:
                 self._define(node, Op.CompositeExtract, self._id(vector), index.constant)
             case "insertelement", [vector, value, index]:
@@ -120,6 +121,17 @@ class _FunctionWriter:
         if isinstance(node.type, ir.VoidType):
             return self._emit(Op[name], *arguments)
         return self._define(node, Op[name], *arguments)
+
+    def _pointer(self, access: ir.Instruction, pointer: ir.Value) -> int:
+        """Cache controls decorate a pointer, so an access that has them gets a copy of its own."""
+        if CACHE_CONTROLS not in access.metadata:
+            return self._id(pointer)
+        module, copy = self._module, self._module.new_id()
+        module.require(Capability.CacheControlsINTEL)
+        self._emit(Op.PtrAccessChain, module.type(pointer.type), copy, self._id(pointer), self._id(WORD(0)))
+        for control in access.metadata[CACHE_CONTROLS].operands:
+            module.emit(Section.DECORATIONS, Op.Decorate, copy, *(each.constant for each in control.operands))
+        return copy
 
     def _built_in(self, node: ir.CallInstr, built_in: BuiltIn) -> None:
         """It is a variable with a number for each of three dimensions, and the call's argument chooses one."""
