@@ -2,6 +2,7 @@
 
 Usage: python examples/distilgpt2.py [engine]
 It needs the `sycl` and `examples` extras, and downloads the model (350 MB) on its first run.
+PRIMLET_SYCL_COMPILER chooses the compiler: dpex or spirv.
 """
 
 import argparse
@@ -87,12 +88,13 @@ def main(engine: pl.Engine) -> bool:
     print(f"Running on {engine.name}: {engine.device.name}")
     scores, d_weights, logits, d_log_probabilities = model_tensors()
     cases = [
-        ("attention", scores, d_weights, False, "dpex:rows"),
-        ("attention", scores, d_weights, False, "dpex:long"),
-        ("logits", logits, d_log_probabilities, True, "dpex:long"),
+        ("attention", scores, d_weights, False, "rows"),
+        ("attention", scores, d_weights, False, "long"),
+        ("logits", logits, d_log_probabilities, True, "long"),
     ]
     worst = 0.0
-    for name, x, dy, log, impl in cases:
+    for name, x, dy, log, strategy in cases:
+        impl = f"{engine.device.compiler}:{strategy}"
         shape = "x".join(map(str, x.shape))
         for function, fraction in errors(x, dy, log=log, engine=engine, impl=impl):
             print(f"{name:10} {shape:11} {impl:10} {function:21} worst error {fraction:.3f} of the bound")

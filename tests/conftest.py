@@ -49,9 +49,7 @@ def pytest_configure(config):
 
 def pytest_terminal_summary(terminalreporter, config):
     for engine in config.stash[ENGINES]:
-        terminalreporter.write_line(
-            f"tested engine: {engine.name} on {engine.device.name}, with {engine.device.compiler}"
-        )
+        terminalreporter.write_line(f"tested engine: {engine.name} on {engine.device.name} ({engine.device.compiler})")
     for name in config.stash[MISSING]:
         terminalreporter.write_line(f"missing engine: {name}")
 

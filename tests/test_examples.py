@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.optional import require_compiler
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -23,7 +25,9 @@ def test_quickstart_names_its_device_and_shows_the_verbose_lines(engine):
         pattern = rf",primitive,{event},.*,(forward_training|backward_data),.*attr-scales:.* attr-post-ops:"
         assert re.findall(pattern, done.stdout) == ["forward_training", "backward_data"]
     if engine.device.engine == "sycl":
-        assert re.search(r",create:dispatch,.*,dpex:rows,.*,unsupported src tensor layout,", done.stdout)
+        assert re.search(
+            rf",create:dispatch,.*,{engine.device.compiler}:rows,.*,unsupported src tensor layout,", done.stdout
+        )
     assert done.stdout.endswith("  accepts\n")
 
 
@@ -35,13 +39,16 @@ def test_quickstart_explains_an_unknown_engine_without_a_traceback():
 
 @pytest.mark.full
 @pytest.mark.engines("sycl")
-def test_distilgpt2_stays_within_the_bounds(engine):
+@pytest.mark.parametrize("compiler", ["dpex", "spirv"])
+def test_distilgpt2_stays_within_the_bounds(engine, compiler, monkeypatch):
+    require_compiler(compiler)
     pytest.importorskip("torch")
     pytest.importorskip("transformers")
+    monkeypatch.setenv("PRIMLET_SYCL_COMPILER", compiler)
     done = run_example("distilgpt2.py", engine.name)
     assert done.returncode == 0, done.stdout + done.stderr
-    rows = re.findall(r"(dpex:\w+) +(\w+) +worst error (\S+)", done.stdout)
-    assert {impl for impl, _, _ in rows} == {"dpex:rows", "dpex:long"}
+    rows = re.findall(r"(\w+:\w+) +(\w+) +worst error (\S+)", done.stdout)
+    assert {impl for impl, _, _ in rows} == {f"{compiler}:rows", f"{compiler}:long"}
     assert len({function for _, function, _ in rows}) == 4
     assert max(float(fraction) for _, _, fraction in rows) <= 1
 

@@ -1,9 +1,13 @@
-"""numba-cuda builds every kernel family, and NVIDIA's assembler takes the result. Neither needs a GPU."""
+"""Every kernel family becomes PTX, which the assembler of the oldest CUDA that we serve takes. No GPU is needed."""
 
+import os
 import re
+import subprocess
+from pathlib import Path
 
 import pytest
 
+from primlet.engines.cuda.compiler import compile_ptx
 from tests.compilers.families import FAMILIES, GELU, Family, kernels_of
 from tests.compilers.maps import MAPS, each_map, map_kernels
 from tests.support.devices import A100, H100
@@ -17,11 +21,11 @@ DIRECTIONS = {
 
 
 def build(kernel, capability):
-    import_peer("numba_cuda")
-    from primlet.engines.cuda.compiler import assemble, compile_ptx
-
+    (folder,) = import_peer("nvidia.cuda_nvcc").__path__
     ptx = compile_ptx(kernel, capability)
-    assert assemble(ptx, capability).startswith(b"\x7fELF")
+    command = [Path(folder, "bin", "ptxas"), "--gpu-name=sm_{}{}".format(*capability), "--output-file", os.devnull]
+    assembled = subprocess.run([*command, "-"], input=ptx, capture_output=True, text=True)
+    assert assembled.returncode == 0, assembled.stderr
     assert ".target sm_{}{}".format(*capability) in ptx
     assert ".local" not in ptx  # the tile is in registers
     assert not re.search(r"\.f64|atom\.", ptx)
@@ -64,6 +68,18 @@ def test_the_oldest_gpus_get_the_conversion_formulas():
 def test_an_elementwise_kernel_compiles_without_f64_or_local_arrays(problem, device, capability):
     for kernel in map_kernels(problem, device):
         build(kernel, capability)
+
+
+@pytest.mark.parametrize(("capability", "target"), [((7, 5), 75), ((8, 6), 80), ((8, 9), 89), ((12, 0), 90)])
+def test_a_gpu_gets_the_ptx_of_the_latest_generation_that_it_can_run(capability, target):
+    (kernel,) = kernels_of(A100, FAMILIES["rows"], **DIRECTIONS["forward"])
+    assert compile_ptx(kernel, capability) == build(kernel, divmod(target, 10))
+
+
+def test_a_kernel_waits_for_the_last_before_it_lets_the_next_start():
+    (kernel,) = kernels_of(H100, FAMILIES["rows"], forward=True, dtype="f32")
+    steps = re.findall(r"griddepcontrol\.\w+|ld\.global", build(kernel, (9, 0)))
+    assert steps[:3] == ["griddepcontrol.wait", "griddepcontrol.launch_dependents", "ld.global"]
 
 
 def test_a_transposition_loads_and_stores_only_whole_packs():

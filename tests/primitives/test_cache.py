@@ -61,7 +61,7 @@ def test_the_problem_and_its_attributes_are_in_the_key(create, change):
 
 @pytest.mark.engines("sycl")
 def test_the_engine_and_the_implementation_are_in_the_key(create, engine):
-    outcomes = [create(), create(engine), create(engine, impl="ref"), create(engine.name, impl="dpex")]
+    outcomes = [create(), create(engine), create(engine, impl="ref"), create(engine.name, impl=engine.device.compiler)]
     assert outcomes == ["miss", "miss", "miss", "hit"]
 
 

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import sys
 
 import pytest
 
@@ -14,6 +15,15 @@ def absent(what):
 
 
 def import_peer(name):
-    if importlib.util.find_spec(name.partition(".")[0]) is None:
+    parts = name.split(".")
+    if not all(importlib.util.find_spec(".".join(parts[:count])) for count in range(1, len(parts) + 1)):
         absent(name)
     return importlib.import_module(name)
+
+
+def require_compiler(name):
+    """numba-dpex has no wheel after Python 3.11, so there not even CI can have it."""
+    if name == "dpex" and importlib.util.find_spec("numba_dpex") is None:
+        if sys.version_info >= (3, 12):
+            pytest.skip("numba-dpex needs Python 3.11")
+        absent("numba-dpex")

@@ -7,10 +7,22 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.devices import ARC_A, ARC_B, MAX
+import primlet as pl
+from tests.support.devices import ARC_A, ARC_B, MAX, described
 
 GPUS = {"dg2": ARC_A, "pvc": MAX, "bmg": ARC_B}
 LARGE_BUFFERS = "-ze-opt-greater-than-4GB-buffer-required"
+SHAPES = {
+    "rows of 128": (1 << 19, 128),
+    "rows of 768": (65536, 768),
+    "rows of 1001": (65536, 1001),
+    "rows of 1024": (65536, 1024),
+    "rows of 4096": (16384, 4096),
+    "long rows": (2048, 128256),
+    "two long rows": (2, 1 << 20),
+    "columns": (128, 128, 4096),
+    "long columns": (16, 4096, 4096),
+}
 
 _LINE = re.compile(r"(?P<predicate>\([^)]*\))?\s*(?P<name>\S+)\s*(?:\((?P<lanes>\d+)\|M\d+\))?(?P<rest>.*)")
 
@@ -77,6 +89,20 @@ class Build(NamedTuple):
         path, loops = _fullest_path(code, labels)
         sweeps = [Sweep([code[place] for place in path if place in loop]) for loop in loops]
         return [each for each in sweeps if each.bursts] or [Sweep([code[place] for place in path])]
+
+
+def softmax_kernels(device, dims, dtype, *, forward):
+    """What `device` would launch for a plain softmax over axis 1."""
+    engine, desc = described(device), pl.MemoryDesc(dims, dtype)
+    pd = pl.SoftmaxForward.pd(engine, desc, desc, 1) if forward else pl.SoftmaxBackward.pd(engine, desc, desc, desc, 1)
+    return [launch.kernel for launch in pd._implementation.plans(aligned=True)[-1].launches]
+
+
+def instructions_per_element(kernel, built):
+    """Over all of its sweeps, for each element of one input's whole packs in a full tile."""
+    tiling = kernel.constants.walk.tiling
+    elements = tiling.packs * tiling.positions_per_pack * tiling.rows_per_item
+    return sum(len(sweep.instructions) for sweep in built.sweeps()) / elements
 
 
 def build(ocloc, gpu, spirv, options=LARGE_BUFFERS):

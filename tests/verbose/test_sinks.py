@@ -63,8 +63,12 @@ def test_a_device_opened_after_the_header_is_named_before_its_first_line(engine)
     done = run_python(f"pl.softmax(x); pl.softmax(x, engine={engine.name!r})", PRIMLET_VERBOSE="1")
     *header, _, announcement, execution = done.stdout.splitlines()
     assert header[-1] == f"primlet_verbose,v1,primitive,info,template:{TEMPLATE}"
-    assert announcement.endswith(f"runtime:SYCL,name:{engine.name},device:{engine.device.name}")
-    assert execution.startswith(f"primlet_verbose,v1,primitive,exec,{engine.device.label},softmax,dpex:")
+    assert announcement.endswith(
+        f"runtime:SYCL,name:{engine.name},compiler:{engine.device.compiler},device:{engine.device.name}"
+    )
+    assert execution.startswith(
+        f"primlet_verbose,v1,primitive,exec,{engine.device.label},softmax,{engine.device.compiler}:"
+    )
 
 
 def test_repeated_calls_are_traced_inside_a_block_and_only_there(engine, printed):

@@ -33,7 +33,7 @@ class Runtime(ABC):
 
     def __init__(self, name: str, device: DeviceInfo, *, place: Hashable, runtime_name: str) -> None:
         self.name, self.device, self.place = name, device, place
-        printer.announce(device.kind, runtime_name, f"name:{name},device:{device.name}")
+        printer.announce(device.kind, runtime_name, f"name:{name},compiler:{device.compiler},device:{device.name}")
 
     def reaches(self, place: Any) -> bool:
         """Whether kernels can use arrays that lie at `place`."""

@@ -36,3 +36,15 @@ from cuda.bindings import driver
 print(driver.cuDevicePrimaryCtxGetState(0)[2])
 """
     assert run_script(program).strip() == "0"
+
+
+def test_a_kernel_that_does_not_compile_is_an_engine_error_with_the_drivers_log(engine, monkeypatch):
+    from primlet.engines.cuda import context
+
+    ptx_of, x = context.ptx_of, noise((3, 77))
+    options = {"post_ops": [pl.EltwiseOp("abs")] * 4, "engine": engine}  # no other test has loaded this kernel
+    with monkeypatch.context() as patch:
+        patch.setattr(context, "ptx_of", lambda *arguments: ptx_of(*arguments).replace(b"ret;", b"retire;"))
+        with pytest.raises(pl.EngineError, match=r"(?s)did not compile.*INVALID_PTX.*retire"):
+            pl.softmax(x, **options)
+    oracle.assert_softmax(pl.softmax(x, **options), x)

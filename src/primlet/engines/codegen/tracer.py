@@ -116,8 +116,10 @@ class _TracingOps:
             return Traced(self._math, value.node, value.dtype)
         if isinstance(value, bool):
             return self._math.constant(value, DataType.BOOLEAN)
-        if isinstance(value, int | float | np.number):
-            return self._math.constant(value, S64 if isinstance(value, int | np.integer) else self._math.real)
+        if isinstance(value, int | np.integer):
+            return self._math.constant(int(value), S64)
+        if isinstance(value, float | np.floating):
+            return self._math.constant(float(value), self._math.real)
         return value
 
 
@@ -137,7 +139,7 @@ class _Integer(Traced):
     __and__, __or__, __xor__ = map(_in_64_bits, ("__and__", "__or__", "__xor__"))
     __lshift__, __rshift__ = map(_in_64_bits, ("__lshift__", "__rshift__"))
     __lt__, __le__, __gt__, __ge__ = map(_in_64_bits, ("__lt__", "__le__", "__gt__", "__ge__"))
-    __eq__, __ne__ = map(_in_64_bits, ("__eq__", "__ne__"))  # type: ignore[assignment]
+    __eq__, __ne__ = map(_in_64_bits, ("__eq__", "__ne__"))
 
     def __floordiv__(self, divisor: Value) -> Traced:
         raise TracingError("`//` and `%` are for formulas, whose operands are not negative; use `ops.traced`")

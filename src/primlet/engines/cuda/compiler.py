@@ -15,7 +15,7 @@ from primlet.engines.cuda.devices import OLDEST_CAPABILITY, OVERLAPS_LAUNCHES_FR
 from primlet.engines.cuda.ptx_ops import PtxMath
 
 _TRIPLE = "nvptx64-nvidia-cuda"
-_PTX_VERSION = "+ptx81"
+_PTX_VERSION = "8.1"
 """The first with `st.async` and with f8 conversions on capability 8.9. It came with CUDA 12.1."""
 _TARGETS = ((9, 0), (8, 9), (8, 0), OLDEST_CAPABILITY)
 """The capabilities at which our instructions differ. A driver compiles PTX for any later GPU."""
@@ -25,15 +25,15 @@ def compile_ptx(spec: KernelSpec, capability: tuple[int, int]) -> str:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     major, minor = target = next(each for each in _TARGETS if each <= capability)
-    nvptx = llvm.Target.from_triple(_TRIPLE)
+    # Every later instruction is inline assembly, and the LLVM beside numba-dpex knows no GPU after Ampere.
     with (
-        nvptx.create_target_machine(f"sm_{major}{minor}", _PTX_VERSION, codemodel="default") as machine,
+        llvm.Target.from_triple(_TRIPLE).create_target_machine("sm_75", "+ptx63", codemodel="default") as machine,
         optimised(_trace(spec, target).module, machine, speed_level=2) as module,
     ):
         ptx: str = machine.emit_assembly(module)
-    # The largest block bounds the registers of a thread. LLVM's own way to state it differs from version to version.
-    signature, body = ptx.split("\n)\n{", 1)
-    return f"{signature}\n)\n.maxntid {spec.group_size // spec.cluster_size}, 1, 1\n{{{body}"
+    declarations, body = ptx.partition(".target sm_75")[2].split("\n)\n{", 1)
+    largest_block = f".maxntid {spec.group_size // spec.cluster_size}, 1, 1"  # which bounds a thread's registers
+    return f".version {_PTX_VERSION}\n.target sm_{major}{minor}{declarations}\n)\n{largest_block}\n{{{body}"
 
 
 def _trace(spec: KernelSpec, capability: tuple[int, int]) -> ir.Function:

@@ -24,7 +24,8 @@ _TRANSLATOR_OPTIONS = (
     "--spirv-max-version=1.3",  # from 1.4 on it may repeat a NoSignedWrap decoration, which is invalid
 )
 _HINTED_ACCESS = re.compile(
-    rf"^(?P<access>.*), (?P<type>[^,]+) addrspace\(1\)\* (?P<pointer>%\S+), (?P<rest>.*), !{CACHE_CONTROLS} (?P<hints>!\d+)",
+    rf"^(?P<access>.*), (?P<type>[^,]+) addrspace\(1\)\* (?P<pointer>%\S+), "
+    rf"(?P<rest>.*), !{CACHE_CONTROLS} (?P<hints>!\d+)",
     re.MULTILINE,
 )
 
@@ -37,9 +38,11 @@ def compile_spirv(spec: KernelSpec, target: Target) -> bytes:
         (compiled,) = function.overloads.values()
         compiled.library.finalize()  # links in the device functions
         module = _entry_module(compiled, spec)
-        module.link_in(binding.parse_assembly(compiled.library.get_llvm_str()))
+        # LLVM would split a wide load into single ones, unless it is volatile meanwhile.
+        module.link_in(binding.parse_assembly(compiled.library.get_llvm_str().replace("load <", "load volatile <")))
         _optimise(module)
-        bitcode: bytes = _with_decorated_pointers(module).as_bitcode()
+        text = _with_decorated_pointers(str(module).replace("load volatile <", "load <"))
+        bitcode: bytes = binding.parse_assembly(text).as_bitcode()
     command = [get_llvm_spirv_path(), *_TRANSLATOR_OPTIONS, "-o", "-", "-"]
     # In a session of its own, out of reach of a Ctrl-C at the terminal.
     translated = subprocess.run(command, input=bitcode, capture_output=True, check=False, start_new_session=True)
@@ -80,7 +83,7 @@ def _optimise(module: binding.ModuleRef) -> None:
     passes.run(module)  # the first run unrolls too late to split every tile into scalars
 
 
-def _with_decorated_pointers(module: binding.ModuleRef) -> binding.ModuleRef:
+def _with_decorated_pointers(text: str) -> str:
     """llvm-spirv wants cache controls on a copy of the pointer. Made any earlier, that copy would be optimised away."""
 
     def decorated(match: re.Match[str]) -> str:
@@ -90,4 +93,4 @@ def _with_decorated_pointers(module: binding.ModuleRef) -> binding.ModuleRef:
             f"!spirv.Decorations {match['hints']}\n{match['access']}, {kind} {copy}, {match['rest']}"
         )
 
-    return binding.parse_assembly(_HINTED_ACCESS.sub(decorated, str(module)))
+    return _HINTED_ACCESS.sub(decorated, text)

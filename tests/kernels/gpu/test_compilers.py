@@ -1,0 +1,117 @@
+"""Both SYCL compilers take each kernel family from the one source, and agree on its results."""
+
+import sys
+
+import numpy as np
+import pytest
+from scipy import special
+
+import primlet as pl
+from primlet.engines.sycl.compilers import chosen_compiler
+from tests.support.chains import tensor_op
+from tests.support.devices import ARC_B, configured_as
+from tests.support.number_types import exactly
+from tests.support.optional import require_compiler
+from tests.support.processes import run_script
+from tests.support.samples import BACKWARD, FORWARD, LOG_BACKWARD, LOG_FORWARD, ZEROING_FORWARD, noise
+from tests.support.schedules import SCHEDULES, site_of
+
+pytestmark = pytest.mark.engines("sycl")
+MODES = [FORWARD, LOG_BACKWARD, ZEROING_FORWARD, BACKWARD, LOG_FORWARD, FORWARD, BACKWARD]
+
+
+@pytest.fixture(params=["own plans", "Arc B580"])
+def device(request, engine):
+    require_compiler("dpex")
+    if request.param != "own plans" and engine.device.kind == "gpu":
+        pytest.skip("a GPU runs only its own plans")
+    return engine.device if request.param == "own plans" else ARC_B
+
+
+def assert_compilers_agree(engine, run):
+    """`run` holds each result to float64. On the CPU device they also have the same bits."""
+    dpex, spirv = (run(configured_as(engine, engine.device, compiler)) for compiler in ("dpex", "spirv"))
+    if engine.name == "sycl:cpu":
+        assert dpex.tobytes() == spirv.tobytes()
+
+
+@pytest.mark.parametrize(("schedule", "mode"), list(zip(SCHEDULES, MODES, strict=True)), ids=str)
+def test_softmax(engine, device, schedule, mode):
+    site = site_of(configured_as(engine, device), schedule, mode, "bf16")
+    inputs, chain = mode.inputs(site.shape, 1, "bf16"), [tensor_op("mul", site.shape, [1])] * (schedule == "rows")
+
+    def run(compiled):
+        return site._replace(engine=compiled).check(*inputs, alg=mode.alg, post_ops=chain, first_only=True)
+
+    assert_compilers_agree(site.engine, run)
+
+
+def mask_and_dropout(call, x):
+    mask, kept = x > -1, np.zeros(x.shape, np.uint8)
+    y = call(pl.softmax, x.shape, x, mask=mask, softcap=3.0, dropout=pl.Dropout(0.5, seed=1, mask_out=kept))
+    assert 0.4 < kept.mean() < 0.6
+    return y, 2 * kept * special.softmax(np.where(mask, 3 * np.tanh(exactly(x) / 3), -np.inf), -1)
+
+
+def logsumexp(call, x):
+    return call(pl.logsumexp, x.shape[:1], x), special.logsumexp(exactly(x), -1)
+
+
+def split_logsumexp(call, x):
+    return logsumexp(call, noise((2, 70001)))
+
+
+def cross_entropy(call, x):
+    labels = np.arange(len(x))
+    return call(pl.cross_entropy, (), x, labels), -special.log_softmax(exactly(x), -1)[labels, labels].mean()
+
+
+def eltwise(call, x):
+    return call(pl.eltwise, x.shape, x, "logistic"), special.expit(exactly(x))
+
+
+def transposition(call, x):
+    return call(pl.reorder, (76, 36), x[:36, :76].copy().T, dst_scale=0.25), 4 * exactly(x[:36, :76].T)
+
+
+@pytest.mark.parametrize(
+    "operation", [mask_and_dropout, logsumexp, split_logsumexp, cross_entropy, eltwise, transposition]
+)
+def test_the_other_kernels(engine, device, operation):
+    def run(compiled):
+        def call(function, shape, *arguments, **options):
+            options |= {"out": np.full(shape, np.nan, np.float32), "engine": compiled, "impl": compiled.device.compiler}
+            return function(*arguments, **options)
+
+        result, expected = operation(call, noise((37, 77)))
+        np.testing.assert_allclose(result, expected, rtol=1e-5)
+        return result
+
+    assert_compilers_agree(configured_as(engine, device), run)
+
+
+@pytest.mark.parametrize(("chosen", "compiler"), [("", "dpex"), ("dpex", "dpex"), ("spirv", "spirv")])
+def test_the_variable_chooses_and_the_header_says_which(engine, chosen, compiler):
+    require_compiler(compiler)
+    script = """
+        import sys, numpy as np, primlet as pl
+        with pl.tracing("profile_exec"):
+            pl.softmax(np.ones((2, 4), "f4"), engine=sys.argv[1])
+        print("numba" in sys.modules)
+    """
+    printed = run_script(script, engine.name, PRIMLET_SYCL_COMPILER=chosen, PRIMLET_CACHE_LIMIT_MB="0")
+    assert f",compiler:{compiler}," in printed
+    assert f",softmax,{compiler}:rows," in printed
+    assert printed.endswith(f"{compiler == 'dpex'}\n")
+
+
+def test_without_numba_dpex_the_tracer_is_the_default_and_asking_for_it_says_why_not(engine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba_dpex", None)
+    monkeypatch.delenv("PRIMLET_SYCL_COMPILER")
+    assert chosen_compiler() == "spirv"
+    monkeypatch.setenv("PRIMLET_SYCL_COMPILER", "dpex")
+    with pytest.raises(pl.EngineError, match=r"numba-dpex is not installed.*unset the variable"):
+        chosen_compiler()
+    monkeypatch.setenv("PRIMLET_SYCL_COMPILER", "numba")
+    with pytest.raises(pl.EngineError, match="is 'numba' but must be dpex or spirv"):
+        chosen_compiler()
