@@ -29,6 +29,7 @@ def build(kernel, capability):
     assert ".target sm_{}{}".format(*capability) in ptx
     assert ".local" not in ptx  # the tile is in registers
     assert not re.search(r"\.f64|atom\.", ptx)
+    assert not re.search(r"\bst\.\w+\.[bu](8|16)\s.*, \{?%rd?\d", ptx)  # the assembler would convert a float's bits
     return ptx
 
 

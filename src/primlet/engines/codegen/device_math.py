@@ -25,7 +25,7 @@ class DeviceTracedMath(TracedMath):
 
     def local_memory(self, byte_count: int) -> TracedPointer:
         start = local_array(self.builder, DataType.U32, -(-byte_count // 4))
-        return TracedPointer(self, start, origin=start)
+        return self.pointer_type(self, start, origin=start)
 
     def issue_loads(self) -> None:
         """Most compilers leave loads where they stand."""

@@ -26,9 +26,10 @@ def compile_ptx(spec: KernelSpec, capability: tuple[int, int]) -> str:
     llvm.initialize_all_asmprinters()
     major, minor = target = next(each for each in _TARGETS if each <= capability)
     # Every later instruction is inline assembly, and the LLVM beside numba-dpex knows no GPU after Ampere.
+    # Sinking lets a pack be stored while later ones are still on their way.
     with (
         llvm.Target.from_triple(_TRIPLE).create_target_machine("sm_75", "+ptx63", codemodel="default") as machine,
-        optimised(_trace(spec, target).module, machine, speed_level=2) as module,
+        optimised(_trace(spec, target).module, machine, speed_level=2, sinks=True) as module,
     ):
         ptx: str = machine.emit_assembly(module)
     declarations, body = ptx.partition(".target sm_75")[2].split("\n)\n{", 1)

@@ -15,6 +15,8 @@ from primlet.engines.codegen.values import Traced, llvm_type
 
 F32, U16, U32 = DataType.F32, DataType.U16, DataType.U32
 
+_PURE = ("readnone", "nounwind", "willreturn")
+"""With all three, LLVM may move an instruction into the branch that uses it."""
 _REGISTER_CLASSES = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 _FLOAT_INSTRUCTIONS = {"fabs": "abs.{0}", "sqrt": "sqrt.rn.{0}", "rint": "cvt.rni.{0}.{0}", "fma": "fma.rn.{0}"}
 # Each rounds two f32 into one register, from this compute capability on.
@@ -31,6 +33,8 @@ class PtxPointer(TracedPointer):
 
     def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
         """A predicated load and not a branch, so that all of a tile's loads are in flight before the first is used."""
+        if self.node.type.addrspace == LOCAL_ADDRESS_SPACE:  # which answers at once
+            return super().load_words_if(present, filler, count)
         math, word, register = self.math, filler.dtype, _register_for(filler.dtype)
         text = f"""{{
             .reg .pred present;
@@ -44,15 +48,18 @@ class PtxPointer(TracedPointer):
         return [math.convert(each, word) for each in words]
 
     def store_words(self, words: Sequence[Traced]) -> None:
-        if not self.is_uncached:
-            return super().store_words(words)
+        """A narrow store must not be LLVM's own. From version 21 on it names the wide register that the bits are in,
+        and if a float instruction wrote that, NVIDIA's assembler converts the number in place of cutting it."""
         math, word, count = self.math, words[0].dtype, len(words)
+        if word.size >= 4 and not self.is_uncached:
+            return super().store_words(words)
         text = f"st{self._access(word, count)} [${count}], {_first_operands(count)};"
         registers = [math.convert(each, _register_for(word)) for each in words]
         math.assembly(text, [], *registers, math.address(self.node), pure=False)
 
     def _access(self, word: DataType, count: int) -> str:
-        return f".global{'.L1::no_allocate' * self.is_uncached}{f'.v{count}' * (count > 1)}.b{word.bits}"
+        space = "shared" if self.node.type.addrspace == LOCAL_ADDRESS_SPACE else "global"
+        return f".{space}{'.L1::no_allocate' * self.is_uncached}{f'.v{count}' * (count > 1)}.b{word.bits}"
 
 
 class PtxMath(DeviceTracedMath):
@@ -78,7 +85,7 @@ class PtxMath(DeviceTracedMath):
         returned = ir.LiteralStructType(result_types) if len(results) > 1 else (*result_types, ir.VoidType())[0]
         signature = ir.FunctionType(returned, [node.type for node in nodes])
         call = self.builder.asm(signature, text, ",".join(constraints), nodes, side_effect=not pure)
-        call.attributes.add("readnone" if pure else "convergent")
+        call.attributes.update(_PURE if pure else ["convergent"])
         values = [self.builder.extract_value(call, index) for index in range(len(results))] if results[1:] else [call]
         return [Traced(self, value, dtype) for value, dtype in zip(values, results)]
 
