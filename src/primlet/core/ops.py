@@ -106,8 +106,8 @@ class DeviceMath(Math, Protocol):
     def local_memory(self, byte_count: int) -> Pointer:
         """Memory that a work-group shares, aligned for any access."""
 
-    def issue_loads(self) -> None:
-        """Keep the compiler from moving the loads so far down to their uses. The whole sub-group must call it."""
+    def issue_loads(self, count: int) -> None:
+        """Keep the compiler from moving the last `count` loads down to their uses. The whole sub-group must call it."""
 
     def shuffle_xor(self, value: Value, lane_mask: Value) -> Value:
         """The value of the item whose lane differs in `lane_mask`. The whole sub-group must call it."""

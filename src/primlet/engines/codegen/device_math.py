@@ -27,8 +27,8 @@ class DeviceTracedMath(TracedMath):
         start = local_array(self.builder, DataType.U32, -(-byte_count // 4))
         return self.pointer_type(self, start, origin=start)
 
-    def issue_loads(self) -> None:
-        """Most compilers leave loads where they stand."""
+    def issue_loads(self, count: int) -> None:
+        """A CPU runs ahead of its loads by itself."""
 
     def when(self, condition: Traced) -> AbstractContextManager[None]:
         return self._when(condition, sys._getframe(1))

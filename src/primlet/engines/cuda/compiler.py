@@ -43,8 +43,8 @@ def _trace(spec: KernelSpec, capability: tuple[int, int]) -> ir.Function:
     entry.calling_convention = "ptx_kernel"
     math = PtxMath(ir.IRBuilder(entry.append_basic_block()), spec.real, capability)
     if capability >= OVERLAPS_LAUNCHES_FROM:
-        # The next kernel may be set up while this one runs, but not before the last is done: it may read that one's
-        # output ahead of its own wait.
+        # A kernel starts while the last one runs, and touches no memory before that is done. Only then does it let the
+        # next start, which may read the last one's output before its own wait.
         math.assembly("griddepcontrol.wait; griddepcontrol.launch_dependents;", [], pure=False)
     block, block_size = math.special_register("ctaid.x"), spec.group_size // spec.cluster_size
     thread = math.special_register("tid.x") % block_size  # the `%` tells the compiler the range

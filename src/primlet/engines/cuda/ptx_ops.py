@@ -134,6 +134,11 @@ class PtxMath(DeviceTracedMath):
         low, high = (self.convert(shuffled(self.convert(half, U32)), DataType.U64) for half in (bits, bits >> 32))
         return self.bitcast(low | (high << 32), value.dtype)
 
+    def issue_loads(self, count: int) -> None:
+        """The assembler moves no load past a sleep, even of no time. That costs 60 ns, and a few loads need none."""
+        if count > 4:
+            self.assembly("nanosleep.u32 0;", [], pure=False)
+
     def barrier(self) -> None:
         self.assembly("bar.sync 0;", [], pure=False)
 

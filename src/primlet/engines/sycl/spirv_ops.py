@@ -18,8 +18,8 @@ from primlet.engines.sycl.compilers import Target
 _MANGLED = {"float": "f", "double": "d", "i32": "j", "i64": "m", "i8 addrspace(1)*": "PU3AS1Kh"}
 CACHE_CONTROLS = "cache_controls"
 """An access's metadata: decorations of SPV_INTEL_cache_controls, each with a level of cache and its policy there."""
-_STREAMING = {"load": [(6442, 0, 2), (6442, 1, 1)], "store": [(6443, 0, 3), (6443, 1, 2)]}
-"""The first cache evicts it before anything else, and the second keeps it as usual."""
+_STREAMING = {"load": (6442, 0, 2), "store": (6443, 0, 3)}
+"""The first cache evicts it before anything else. spirv-val would refuse a second decoration, for the next level."""
 _WORK_GROUP_SCOPE, _SUB_GROUP_SCOPE = 2, 3
 _NO_MEMORY_ORDER, _ACQUIRE_RELEASE_LOCAL_MEMORY = 0, 0x108
 
@@ -86,8 +86,8 @@ class XePointer(TracedPointer):
     def hint(self, access: ir.Instruction) -> None:
         if self.is_uncached and self.math.target.has_cache_controls:
             module = self.math.builder.module
-            controls = [module.add_metadata([*map(WORD, each)]) for each in _STREAMING[access.opname]]
-            access.set_metadata(CACHE_CONTROLS, module.add_metadata(controls))
+            control = module.add_metadata([*map(WORD, _STREAMING[access.opname])])
+            access.set_metadata(CACHE_CONTROLS, module.add_metadata([control]))
 
     def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
         """Without a branch, in which Intel's compiler would wait for the load before it issued the next."""
@@ -111,7 +111,7 @@ class XeMath(SpirvMath):
         super().__init__(builder, real)
         self.target = target
 
-    def issue_loads(self) -> None:
+    def issue_loads(self, count: int) -> None:
         """A sub-group's barrier takes no instruction, and the compiler moves no load past it."""
         self._control_barrier(_SUB_GROUP_SCOPE, _NO_MEMORY_ORDER)
 

@@ -38,7 +38,7 @@ def elementwise(ops: GpuOps, patches: Patches) -> Callable[[Call, int, int], Non
         first += math.convert(item, patches.operands.row_index)
         numbers = [first + index * patches.group_size for index in range(patches.per_item)]
         loaded = [_Patch(math, call, patches, number) for number in numbers]
-        math.issue_loads()  # all are under way before the first is waited for
+        math.issue_loads(len(loaded))  # all are under way before the first is waited for
         for patch in loaded:
             patch.finish()
         if patches.has_tail:

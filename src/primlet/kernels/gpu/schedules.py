@@ -151,7 +151,7 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
             for row in range(rows):
                 pair = _pair(softmax, call, group * call["pieces"] + piece, item, row)
                 loaded.append((present, *pair.load(softmax.real, 2, present)))
-        math.issue_loads()
+        math.issue_loads(len(loaded))
         for index, (present, peak, total) in enumerate(loaded):
             pairs[2 * index], pairs[2 * index + 1] = math.where(present, peak, softmax.lowest), total
 

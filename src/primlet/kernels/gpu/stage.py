@@ -35,12 +35,12 @@ class Stage:
 
     def fill(self, operands: Sequence[Operand]) -> None:
         self.reserve(operands)
-        # All loads are under way before the first is waited for.
         loaded = [
             (local, present, remote.load(_WORD, _WORDS_PER_PACK, present))
             for operand in operands
             for local, remote, present in self._packs(operand)
         ]
+        self.math.issue_loads(len(loaded))  # all are under way before the first is waited for
         for local, present, words in loaded:
             with self.math.when(present):
                 local.store(_WORD, words)

@@ -81,7 +81,8 @@ class Walk:
             for pack, site in self._sites(stage, self._runs(math, call, group, item, step))
             for index, (name, dtype, _) in enumerate(self.operands.inputs)
         ]
-        math.issue_loads()  # all are under way before the first is waited for
+        if not self.tiling.staged:
+            math.issue_loads(len(loaded))  # all are under way before the first is waited for
         for index, pack, site, values in loaded:
             values = apply_steps(math, prologue, values, call, site._replace(present=pack.present))
             for slot, value in zip(pack.slots, values, strict=True):

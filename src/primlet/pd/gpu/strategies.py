@@ -40,7 +40,7 @@ class GpuStrategy(RowStrategy):
             yield needed <= room, Reason.POST_OPS, detail
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
-        tuning = tuning_for(self.device, work.program)
+        tuning = tuning_for(self.device, work)
         if work.program.is_elementwise:
             for box in boxes_of(work):
                 starts_aligned = not any(offset % MAX_ACCESS_BYTES for _, offset in box.work.sources.values())
@@ -69,7 +69,7 @@ class Rows(_ContiguousAxis):
 
     def strategy_checks(self) -> Checks:
         yield from super().strategy_checks()
-        tiler = Tiler(self.work, tuning_for(self.device, self.work.program), aligned=True)
+        tiler = Tiler(self.work, tuning_for(self.device, self.work), aligned=True)
         length, longest = self.geometry.length, tiler.longest_resident_row
         yield length <= longest, Reason.SHAPE, f"a row has {length} elements but registers hold {longest}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from primlet.core.device_info import DeviceInfo
-from primlet.kernels.program import Program
+from primlet.pd.passes import Pass
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ _NVIDIA = Tuning(
 _ITEMS_PER_MULTIPROCESSOR = 1024
 
 
-def tuning_for(device: DeviceInfo, program: Program) -> Tuning:
+def tuning_for(device: DeviceInfo, work: Pass) -> Tuning:
     if device.engine == "cuda":
         return replace(
             _NVIDIA,
@@ -130,13 +130,19 @@ def tuning_for(device: DeviceInfo, program: Program) -> Tuning:
         )
     if device.kind == "cpu":
         return _CPU
-    # The generations that still offer 8 lanes have 4 KiB of registers for a sub-group, and later ones 8 KiB.
-    with_steps, bare = (
-        (_XE_SMALL_REGISTERS, _XE_SMALL_REGISTERS_BARE) if 8 in device.sub_group_sizes else (_XE, _XE_BARE)
-    )
-    table = with_steps if program.prologue or program.epilogue or program.is_elementwise else bare
+    table = _xe_table(device, work)
     return replace(
         table,
         max_group_size=min(table.max_group_size, device.max_group_size),
         busy_items=device.compute_units * _ITEMS_PER_XE_UNIT,
     )
+
+
+def _xe_table(device: DeviceInfo, work: Pass) -> Tuning:
+    # The generations that still offer 8 lanes have 4 KiB of registers for a sub-group, and later ones 8 KiB.
+    table, bare = (_XE_SMALL_REGISTERS, _XE_SMALL_REGISTERS_BARE) if 8 in device.sub_group_sizes else (_XE, _XE_BARE)
+    if work.program.prologue or work.program.epilogue or work.program.is_elementwise:
+        return table
+    # Longer rows of f32 would need so many addresses at once that the compiler waited for each load in turn.
+    is_narrow = all(work.tensors[name].dtype.size <= 2 for name in work.inputs)
+    return bare if is_narrow else replace(bare, values_per_item=table.values_per_item)
