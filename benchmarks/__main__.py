@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
 
 import primlet as pl
 from benchmarks import overheads
 from benchmarks.cases import SUITES
-from primlet.bench import device_clock, host_clock
+from primlet.bench import clocks
 from primlet.bench.peers import onednn
 from primlet.bench.report import machine_of
 from primlet.bench.table import summary
-from primlet.bench.workload import OURS, Timing
+from primlet.bench.workload import OURS, Timing, WrongResultError
+from primlet.cli.running.engines import require_host_memory
 
 
 def row(timing: Timing) -> str:
@@ -32,6 +34,7 @@ def main() -> None:
     parser.add_argument("--pace", type=float, default=1.0, help="shorten each turn by this factor")
     parser.add_argument("--every", type=int, default=1, help="keep only every so many of a suite's cases")
     parser.add_argument("--without", action="append", default=[], help="leave out this peer; repeatable")
+    parser.add_argument("--torch-compile", action="store_true", help="add it on an Intel GPU; elsewhere it is a peer")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - {"calls", *SUITES}:
         parser.error(f"there is no suite named {', '.join(unknown)}")
@@ -41,7 +44,9 @@ def main() -> None:
         parser.error(str(error))
 
     print(machine_of(engine))
-    clock = device_clock if engine.device.engine == "cuda" else host_clock
+    without, refused = arguments.without, 0
+    if clocks.is_sycl_gpu(engine) and not arguments.torch_compile:  # it needs Triton for XPU and a C++ compiler
+        without = [*without, "torch.compile"]
     for suite in arguments.suites:
         print(f"\n{suite}")
         if suite == "calls":
@@ -50,13 +55,25 @@ def main() -> None:
             continue
         timings = []
         for case in SUITES[suite][:: arguments.every]:
-            if re.search(arguments.match, str(case)):
-                timings.append(clock.measure(case, engine, arguments.rounds, arguments.pace, arguments.without))
-                print(row(timings[-1]), flush=True)
+            if not re.search(arguments.match, str(case)):
+                continue
+            try:
+                clocks.require_room(case, engine, without, require_host_memory)
+            except pl.EngineError as error:
+                print(f"{case!s:46} not timed: {error}", flush=True)
+                refused += 1
+                continue
+            timings.append(clocks.measure(case, engine, arguments.rounds, arguments.pace, without))
+            print(row(timings[-1]), flush=True)
         print(summary(timings))
         if any("oneDNN" in timing.peers for timing in timings):
             print(f"oneDNN is version {onednn.version()}")
+    if refused:
+        sys.exit(f"{refused} cases were not timed")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (pl.Error, WrongResultError) as error:
+        sys.exit(f"the benchmark stops: {error}")

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 import primlet as pl
-from benchmarks.overheads import host_microseconds
+from benchmarks.overheads import host_microseconds, sycl_array_makers
+from primlet.bench.report import machine_of
 from primlet.compat import baracuda, cudnn, migraphx, miopen, tvm
 
 MOST_ADDED_MICROSECONDS = 3.0
@@ -76,9 +77,7 @@ def baracuda_pairs(engine: pl.Engine, x: Any, dy: Any, out: Any) -> Iterator[Pai
 
 def array_makers(engine: pl.Engine) -> dict[str, Callable[[], Any]]:
     if engine.device.engine == "sycl":
-        import dpnp
-
-        return {"dpnp": lambda: dpnp.ones(SHAPE, dtype="f4", device=engine.device.kind)}
+        return sycl_array_makers(engine, SHAPE)
     import torch
 
     makers = {"NumPy": lambda: np.ones(SHAPE, "f4")} if engine.name == "cpu" else {}
@@ -93,14 +92,14 @@ def main() -> None:
     except pl.Error as error:
         parser.error(str(error))
 
-    print(f"{engine.name} on {engine.device.name}\n{'us':36}     front primitive     added")
+    print(f"{machine_of(engine)}\n{'us':37}     front primitive     added")
     added = []
     for library, make in array_makers(engine).items():
         arrays = make(), make(), make()
         for name, front, primitive in (*softmax_pairs(engine, *arrays), *baracuda_pairs(engine, *arrays)):
             ours, bare = host_microseconds({"front": front, "primitive": primitive}, engine.wait).values()
             added.append(ours - bare)
-            print(f"{library:6}{name:30} {ours:9.2f} {bare:9.2f} {added[-1]:9.2f}", flush=True)
+            print(f"{library:7}{name:30} {ours:9.2f} {bare:9.2f} {added[-1]:9.2f}", flush=True)
     if max(added) > MOST_ADDED_MICROSECONDS:
         sys.exit(f"a front adds {max(added):.2f} us, which is over {MOST_ADDED_MICROSECONDS:g}")
 

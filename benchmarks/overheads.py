@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import primlet as pl
 from benchmarks import start_up
+from primlet.engines.engine import runtime_of
 
 ROUNDS, CALLS = 100, 50
 
@@ -29,25 +33,47 @@ def host_microseconds(calls: dict[str, Callable[[], Any]], wait: Callable[[], An
 
 def sycl(engine: pl.Engine) -> dict[str, float]:
     """Beside dpctl submitting the same kernel with ready-made arguments."""
-    from unittest import mock
+    queue = runtime_of(engine).place
+    calls: dict[str, Callable[[], Any]] = {}
+    for library, make in sycl_array_makers(engine, (1, 64)).items():
+        x, y = make(), make()
+        primitive = pl.SoftmaxForward(pl.SoftmaxForward.pd(engine, pl.MemoryDesc.of(x), pl.MemoryDesc.of(y)))
+        calls[f"primitive, {library}"] = functools.partial(primitive, x, y)
+        calls[f"pl.softmax, {library}"] = functools.partial(pl.softmax, x)
+    return host_microseconds({"dpctl submit": _bare_submission(queue)} | calls, queue.wait)
 
+
+def _bare_submission(queue: Any) -> Callable[[], Any]:
+    """What primlet hands to dpctl for a softmax of one row, as heard by a queue that takes notes."""
+    import dpctl
+
+    class Listener(dpctl.SyclQueue):  # type: ignore[misc]
+        def submit_async(self, *arguments: Any, **options: Any) -> Any:
+            heard.append(arguments[:4])  # all but the events that it waits for
+            return super().submit_async(*arguments, **options)
+
+    heard: list[tuple[Any, ...]] = []
+    engine = pl.Engine(queue)
+    make = sycl_array_makers(engine, (1, 64))["Memory"]
+    pl.softmax(make(), out=make(), stream=Listener(queue.sycl_context, queue.sycl_device))
+    engine.wait()
+    (submission,) = heard
+    return functools.partial(queue.submit_async, *submission)
+
+
+def sycl_array_makers(engine: pl.Engine, shape: tuple[int, ...]) -> dict[str, Callable[[], Any]]:
+    """Ones in f32, by the kind of array."""
+
+    def memory() -> pl.Memory:
+        ones = pl.Memory(pl.MemoryDesc(shape, "f32"), engine)
+        ones.copy_from(np.ones(shape, np.float32))
+        return ones
+
+    if not importlib.util.find_spec("dpnp"):
+        return {"Memory": memory}
     import dpnp
 
-    from primlet.engines.engine import runtime_of
-
-    queue = runtime_of(engine).place
-    x, y = (dpnp.ones((1, 64), dtype="f4", sycl_queue=queue) for _ in range(2))
-    primitive = pl.SoftmaxForward(pl.SoftmaxForward.pd(engine, pl.MemoryDesc.of(x), pl.MemoryDesc.of(y)))
-    (kernel,) = primitive._compiled.aligned.executable._kernels
-    recorder = mock.Mock()
-    kernel.submit(recorder, [(array.get_array().usm_data, kernel._submissions[0][0]) for array in (x, y)], (), [])
-    submission = recorder.submit_async.call_args.args
-    calls = {
-        "dpctl submit": lambda: queue.submit_async(*submission),
-        "primitive": lambda: primitive(x, y),
-        "pl.softmax": lambda: pl.softmax(x),
-    }
-    return host_microseconds(calls, queue.wait)
+    return {"Memory": memory, "dpnp": lambda: dpnp.ones(shape, dtype="f4", sycl_queue=runtime_of(engine).place)}
 
 
 def cuda(engine: pl.Engine) -> dict[str, float]:

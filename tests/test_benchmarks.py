@@ -1,17 +1,19 @@
 """Each kind of benchmark runs at a small size, where it checks every contender's result."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import primlet as pl
+from benchmarks import fronts, overheads
 from benchmarks.cases import SUITES
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.reorder import Reorder
-from primlet.bench import host_clock
+from primlet.bench import cuda_clock, host_clock
 from primlet.bench.softmax import Softmax
-from primlet.bench.workload import OURS, check
+from primlet.bench.workload import COPY, OURS, check
 from tests.support.optional import import_peer
 
 ELTWISE = [case for case in (*SUITES["cpu-eltwise"], *SUITES["cpu-eltwise-backward"]) if case.dtype == "f32"]
@@ -31,6 +33,29 @@ def test_a_case_is_timed(case):
     timing = host_clock.measure(case, pl.Engine("cpu"), rounds=1, pace=1000, without=())
     assert timing.impl_name.startswith("jit")
     assert timing.bandwidth(OURS) > 0
+
+
+@pytest.mark.engines("cuda")
+@pytest.mark.parametrize("case", CASES[-5:], ids=str)
+def test_a_case_is_timed_on_cudas_clock(engine, case):
+    import_peer("torch")
+    timing = cuda_clock.measure(case, engine, rounds=1, pace=1000, without=["torch.compile"])
+    assert list(timing.seconds)[:2] == [OURS, COPY]
+    assert all(0 < seconds < 1 for seconds in timing.seconds.values())
+
+
+@pytest.mark.engines("sycl")
+def test_a_case_is_timed_on_sycl_without_peers(engine):
+    timing = host_clock.measure(Softmax((15, 200)), engine, rounds=1, pace=1000, without=host_clock.PEERS)
+    assert (timing.impl_name, list(timing.seconds)) == (f"{engine.device.compiler}:rows", [OURS, COPY])
+
+
+@pytest.mark.engines("sycl")
+def test_a_calls_cost_is_measured_on_sycl_without_dpnp(engine, monkeypatch):
+    monkeypatch.setattr(overheads, "ROUNDS", 1)
+    monkeypatch.setattr(overheads, "importlib", SimpleNamespace(util=SimpleNamespace(find_spec=lambda name: None)))
+    assert list(overheads.sycl(engine)) == ["dpctl submit", "primitive, Memory", "pl.softmax, Memory"]
+    assert list(fronts.array_makers(engine)) == ["Memory"]
 
 
 def test_a_wrong_result_stops_the_benchmark():

@@ -1,6 +1,8 @@
 """Saved figures come back as they were, or are refused with the cause."""
 
+import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +33,12 @@ def test_a_report_survives_json(report, encoding):
 def test_a_damaged_file_is_refused_with_the_cause(report, old, new, cause):
     with pytest.raises(ValueError, match=re.escape(cause)):
         Report.from_json(report.to_json().replace(old, new).encode())
+
+
+@pytest.mark.parametrize("name", ["bandwidth-cpu.json", "bandwidth-h100.json"])
+def test_the_published_figures_load_whole(name):
+    saved = (Path(__file__).parents[2] / "docs" / "images" / name).read_bytes()
+    assert json.loads(Report.from_json(saved).to_json()) == json.loads(saved)
 
 
 def test_the_table_compares_with_the_copy_and_the_best_peer(report):

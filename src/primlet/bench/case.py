@@ -66,6 +66,11 @@ class Case(ABC):
         return array[[0, -1]]
 
     @property
+    def elements(self) -> int:
+        """Of the first input."""
+        return prod(self.tensors[0].shape)
+
+    @property
     def bytes_moved(self) -> int:
         """Each operand counted once."""
         return sum(each.nbytes for each in self.tensors)

@@ -1,4 +1,4 @@
-"""Contenders for the `cpu` and `sycl` engines, timed by the host's clock from the call until the work is done."""
+"""Contenders for a CPU, on the `cpu` or `sycl` engine, timed by the host's clock until the work is done."""
 
 from __future__ import annotations
 
@@ -17,9 +17,10 @@ import numpy as np
 
 import primlet as pl
 from primlet.bench.case import Case
+from primlet.bench.host_arrays import aligned, as_tensors, new_output, random_inputs
 from primlet.bench.peers import onednn
 from primlet.bench.workload import COPY, OURS, Contender, Timing, check
-from primlet.core.data_types import DataType
+from primlet.engines.engine import runtime_of
 from primlet.engines.memory import host_values
 
 BATCH_SECONDS = 0.02
@@ -29,9 +30,7 @@ SPIN_SECONDS = 0.03
 
 def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
     """`pace` shortens each turn, and the pause before it, by that factor. The peers `without` stay out."""
-    generator = np.random.default_rng(0)
-    drawn = case.random_inputs(np, lambda shape: generator.standard_normal(shape, np.float32))
-    inputs = [_aligned(array.astype(DataType.of(each.dtype).numpy)) for array, each in zip(drawn, case.tensors)]
+    inputs = random_inputs(case)
     ours, impl_name = _ours(case, engine, inputs)
     contenders = {OURS: ours, COPY: _copy(engine, inputs[0])}
     for name, (module, prepare) in PEERS.items():
@@ -70,20 +69,6 @@ def interleaved(contenders: dict[str, Contender], rounds: int, pace: float) -> d
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 
-def _aligned(array: Any) -> Any:
-    """A copy that starts on a cache line, so that no contender is favoured by where NumPy put it."""
-    block = np.empty(array.nbytes + 64, np.uint8)
-    copy = block[-block.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
-def _host_output(case: Case) -> Any:
-    shape, dtype, order = case.tensors[-1]
-    order = order or tuple(range(len(shape)))
-    return _aligned(np.zeros([shape[dim] for dim in order], DataType.of(dtype).numpy)).transpose(np.argsort(order))
-
-
 def _on_engine(engine: pl.Engine, array: Any) -> Any:
     if engine.name == "cpu":
         return array
@@ -93,7 +78,7 @@ def _on_engine(engine: pl.Engine, array: Any) -> Any:
 
 
 def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, str]:
-    *operands, output = (_on_engine(engine, array) for array in (*inputs, _host_output(case)))
+    *operands, output = (_on_engine(engine, array) for array in (*inputs, new_output(case)))
     call, impl_name = case.ours(engine, [*operands, output])
 
     def result() -> Any:
@@ -105,7 +90,7 @@ def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, 
 
 def _copy(engine: pl.Engine, array: Any) -> Contender:
     if engine.name == "cpu":
-        target = _aligned(array)
+        target = aligned(array)
         if pl.get_num_threads() == 1:
             return Contender(lambda: np.copyto(target, array))
         if not importlib.util.find_spec("torch"):
@@ -114,11 +99,17 @@ def _copy(engine: pl.Engine, array: Any) -> Contender:
 
         source, destination = (torch.from_numpy(each.view(np.uint8)) for each in (array, target))
         return Contender(lambda: destination.copy_(source))
-    import dpnp
+    import dpctl.memory
 
-    source = dpnp.asarray(array.view(np.uint8), sycl_queue=_queue(engine))
-    target = dpnp.empty_like(source)
-    return Contender(lambda: dpnp.copyto(target, source), wait=source.sycl_queue.wait)
+    queue = runtime_of(engine).place
+    source, target = (dpctl.memory.MemoryUSMDevice(array.nbytes, queue=queue) for _ in range(2))
+    source.copy_from_host(array.reshape(-1).view(np.uint8))
+    copies: list[Any] = []  # the queue is out of order, so each copy waits for the one before
+
+    def copy() -> None:
+        copies[:] = [queue.memcpy_async(target, source, array.nbytes, copies)]
+
+    return Contender(copy, wait=queue.wait)
 
 
 def _threaded_copy(target: Any, source: Any, threads: int) -> Contender:
@@ -129,32 +120,24 @@ def _threaded_copy(target: Any, source: Any, threads: int) -> Contender:
 
 
 def _onednn(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
-    if engine.device.kind != "cpu" or not onednn.LIBRARY.exists():
+    if not onednn.LIBRARY.exists():
         raise NotImplementedError
-    output = _host_output(case)
+    output = new_output(case)
     return Contender(case.in_onednn(*inputs, output), lambda: output)
 
 
 def _torch(case: Case, engine: pl.Engine, inputs: list[Any], *, compiled: bool = False) -> Contender:
-    import torch
-
-    device = "cpu" if engine.device.kind == "cpu" else "xpu"
-    if (device == "xpu" and not torch.xpu.is_available()) or (compiled and not case.compiles_for_host):
+    if compiled and not case.compiles_for_host:
         raise NotImplementedError
     call = case.in_compiled_torch() if compiled else case.in_torch()
-    tensors = [
-        torch.from_numpy(array.view(f"u{array.itemsize}")).view(each.torch_type).to(device)
-        for array, each in zip([*inputs, _host_output(case)], case.tensors)
-    ]
-    return Contender(
-        lambda: call(*tensors), lambda: call(*tensors).float().cpu().numpy(), getattr(torch, device).synchronize
-    )
+    tensors = as_tensors(case, [*inputs, new_output(case)])
+    return Contender(lambda: call(*tensors), lambda: call(*tensors).float().numpy())
 
 
 def _onnxruntime(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
     if engine.name != "cpu":
         raise NotImplementedError
-    output = _host_output(case)
+    output = new_output(case)
     return Contender(case.in_onnxruntime(*inputs, output), lambda: output)
 
 
@@ -170,14 +153,9 @@ def _dpnp(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
         raise NotImplementedError
     import dpnp
 
-    expression, arrays = case.in_dpnp(), [dpnp.asarray(array, sycl_queue=_queue(engine)) for array in inputs]
-    return Contender(lambda: expression(*arrays), lambda: expression(*arrays).asnumpy(), arrays[0].sycl_queue.wait)
-
-
-def _queue(engine: pl.Engine) -> Any:
-    from primlet.engines.engine import runtime_of
-
-    return runtime_of(engine).place
+    expression, queue = case.in_dpnp(), runtime_of(engine).place
+    arrays = [dpnp.asarray(array, sycl_queue=queue) for array in inputs]
+    return Contender(lambda: expression(*arrays), lambda: expression(*arrays).asnumpy(), queue.wait)
 
 
 PEERS: dict[str, tuple[str | None, Callable[[Case, pl.Engine, list[Any]], Contender]]] = {

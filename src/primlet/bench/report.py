@@ -96,7 +96,8 @@ def row_length(timing: Timing) -> int:
 
 
 def machine_of(engine: pl.Engine) -> str:
-    return f"{engine.name} on {engine.device.name}" + f", threads: {pl.get_num_threads()}" * (engine.name == "cpu")
+    details = {"cpu": f", threads: {pl.get_num_threads()}", "sycl": f", compiler: {engine.device.compiler}"}
+    return f"{engine.name} on {engine.device.name}{details.get(engine.device.engine, '')}"
 
 
 def _version(peer: str) -> str:

@@ -24,6 +24,12 @@ class Contender(NamedTuple):
     wait: Callable[[], Any] = lambda: None
 
 
+class WrongResultError(RuntimeError):
+    def __init__(self, contender: str, case: Case) -> None:
+        super().__init__(f"{contender} is wrong for {case}")
+        self.contender = contender
+
+
 def check(case: Case, name: str, inputs: list[Any], result: Any) -> None:
     """Compare samples with float64. This catches a wrong kernel; the tests hold ours to the strict bounds."""
     expected, magnitude = case.expected(*(np.asarray(array, np.float64) for array in inputs))
@@ -34,7 +40,7 @@ def check(case: Case, name: str, inputs: list[Any], result: Any) -> None:
     if name != OURS and case.tensors[0].dtype != "f32":
         relative, absolute = case.peer_roundings * max(relative, 2.0**-7), case.peer_roundings * absolute
     if not (abs(np.asarray(result, np.float64) - expected) <= (relative + 1e-4) * magnitude + absolute).all():
-        raise RuntimeError(f"{name} is wrong for {case}")
+        raise WrongResultError(name, case)
 
 
 @dataclass(frozen=True)

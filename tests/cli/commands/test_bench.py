@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from primlet.bench import host_clock
+from primlet.bench import clocks, host_clock, sycl_clock, sycl_stopwatch
 from primlet.bench.softmax import Softmax
 from tests.support.optional import import_peer
 
@@ -22,11 +22,19 @@ def _short_turns(monkeypatch):
 
 
 @pytest.fixture
+def _as_intel_gpu(monkeypatch):
+    """Whichever SYCL device is tested gets the device's clock, with little to rotate over."""
+    monkeypatch.setattr(clocks, "is_sycl_gpu", lambda engine: True)
+    monkeypatch.setattr(sycl_clock, "set_count", lambda case, device: 2)
+    monkeypatch.setattr(sycl_stopwatch, "BALLAST_BYTES", 1 << 22)
+
+
+@pytest.fixture
 def refusal(primlet, monkeypatch):
     """The message for a command line that must be refused before anything is measured or written."""
 
     def run(words):
-        monkeypatch.setattr(host_clock, "measure", lambda *arguments: pytest.fail("it measured"))
+        monkeypatch.setattr(clocks, "measure", lambda *arguments: pytest.fail("it measured"))
         before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
         done = primlet(f"bench {words}")
         assert (done.status, done.out) == (2, "")
@@ -62,6 +70,39 @@ def test_it_runs_on_the_engine_asked_for(primlet, engine):
     assert (done.status, f"{engine.name} on {engine.device.name}" in done.lines[0]) == (0, True)
 
 
+@pytest.mark.engines("sycl")
+@pytest.mark.usefixtures("_as_intel_gpu")
+def test_the_devices_clock_gives_a_report_that_names_the_device_and_the_compiler(primlet, engine):
+    measured = primlet(f"{ALONE} --lengths=200 --engine={engine.name} --json figures.json")
+    assert (measured.status, measured.err) == (0, "")
+    assert measured.lines[0].endswith(f"{engine.name} on {engine.device.name}, compiler: {engine.device.compiler}")
+    assert primlet("bench --load figures.json") == measured
+
+
+@pytest.mark.engines("sycl")
+@pytest.mark.usefixtures("_as_intel_gpu")
+def test_a_device_that_gives_no_timestamps_gets_no_figures(primlet, engine, monkeypatch):
+    monkeypatch.setattr(sycl_stopwatch, "timestamp", lambda event: 0)
+    done = primlet(f"{ALONE} --lengths=200 --engine={engine.name} --json figures.json")
+    assert (done.status, done.out, Path("figures.json").exists()) == (1, "", False)
+    assert "gave the timestamps 0 and 0" in done.err
+
+
+@pytest.mark.engines("sycl")
+@pytest.mark.usefixtures("_as_intel_gpu")
+def test_tensors_too_large_for_the_device_are_refused_before_measuring(refusal, engine):
+    message = refusal(f"--engine={engine.name} --elements={1 << 42}")
+    assert f"16,384.00 GiB in one allocation, and {engine.device.name} allows" in message
+    assert "--elements makes the tensors smaller" in message
+
+
+@pytest.mark.engines("sycl")
+@pytest.mark.usefixtures("_as_intel_gpu")
+def test_the_host_must_have_room_for_what_an_integrated_gpu_takes_from_it(refusal, engine, monkeypatch):
+    monkeypatch.setattr("primlet.cli.running.engines.available_host_memory", lambda: sycl_stopwatch.BALLAST_BYTES)
+    assert "and 4 MiB is available" in refusal(f"--engine={engine.name} --elements=1000 --lengths=10")
+
+
 def test_saved_figures_give_the_same_table_and_both_kinds_of_plot(primlet):
     import_peer("matplotlib")
     measured = primlet(f"{ALONE} --backward --json figures.json --plot first.svg")
@@ -83,6 +124,7 @@ def test_a_wrong_kernel_gets_no_figures(primlet, monkeypatch):
     done = primlet(f"{ALONE} --json figures.json")
     assert (done.status, done.out, Path("figures.json").exists()) == (1, "", False)
     assert "primlet is wrong for forward f32 188x16" in done.err
+    assert "'pytest --engine cpu' shows which kernels are wrong" in done.err
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
 """`primlet info` and `primlet cache`."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
+from primlet.cli.commands import info
+from primlet.engines.engine import runtime_of
 from tests.support.processes import run_script
 
 
@@ -12,6 +16,19 @@ def test_info_names_each_engine_its_device_the_versions_and_the_cache(primlet, e
     assert re.search(f"^{engine.name} +ready +{re.escape(engine.device.name)}", done.out, re.MULTILINE)
     assert f"numpy {np.__version__}" in done.out
     assert primlet("cache").lines[0] in done.lines
+
+
+@pytest.mark.engines("sycl")
+def test_info_names_a_sycl_devices_driver_and_compiler(primlet, engine):
+    (line,) = (line for line in primlet("info").lines if line.startswith(f"{engine.name} "))
+    driver = runtime_of(engine).place.sycl_device.driver_version
+    assert line.endswith(f" driver {driver}, compiler: {engine.device.compiler}")
+
+
+def test_info_gives_an_intel_gpus_memory_and_backend():
+    backend = SimpleNamespace(name="level_zero")
+    gpu = SimpleNamespace(is_gpu=True, global_mem_size=12 << 30, backend=backend, driver_version="1.6.3")
+    assert list(info._sycl_facts(gpu)) == ["12 GiB of memory", "Level Zero driver 1.6.3"]
 
 
 def test_info_says_what_to_install_for_a_missing_engine():

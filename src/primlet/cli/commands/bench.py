@@ -21,9 +21,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import primlet as pl
-from primlet.bench import device_clock, host_clock, table
+from primlet.bench import clocks, host_clock, table
 from primlet.bench.report import DTYPES, Report
 from primlet.bench.softmax import rows
+from primlet.bench.workload import OURS, WrongResultError
 from primlet.cli import terminal
 from primlet.cli.reading.files import quoted
 from primlet.cli.running.engines import engine_named, require_host_memory
@@ -38,10 +39,9 @@ _DEFAULTS = {
     "without": [],
     "torch_compile": False,
 }
-_HOST_ELEMENTS, _CUDA_ELEMENTS = 1 << 24, 1 << 26
-"""Past most caches, yet small enough for a laptop."""
-_HOST_BYTES_PER_ELEMENT = 64
-"""Each contender has an output, and some have temporaries."""
+_CPU_ELEMENTS, _GPU_ELEMENTS = 1 << 24, 1 << 26
+"""Past most CPUs' caches, yet small enough for a laptop. On a GPU, calls also rotate over several sets of tensors."""
+_ADVICE = "--without leaves a peer out, and --elements makes the tensors smaller"
 _MOST_COPY_SPREAD = 1.5
 """A quiet virtual machine gives about 1.2."""
 _PLOT_FORMATS = ("png", "svg")
@@ -50,14 +50,14 @@ _MOST_FILE_BYTES = 1 << 24
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("what is measured").add_argument
-    add("--engine", help="cpu (the default), gpu, sycl, cuda and so on")
+    add("--engine", help="cpu (the default), gpu, sycl:gpu, cuda and so on")
     add("--dtype", choices=DTYPES, help="f32 by default")
     add("--backward", action="store_true", help="time the gradient")
     add("--lengths", type=_counts, metavar="N,N", help="the row lengths (4,16,...,262144)")
-    add("--elements", type=_count, metavar="N", help="the size of each tensor (2^24; on cuda 2^26)")
+    add("--elements", type=_count, metavar="N", help="the size of each tensor (2^24; on a GPU 2^26)")
     add("--rounds", type=_count, metavar="N", help="how many turns each contender takes (5)")
     add("--without", action="append", choices=[*host_clock.PEERS, "cuDNN"], metavar="PEER", help="any of %(choices)s")
-    add("--torch-compile", action="store_true", help="on cuda, add torch.compile, which takes seconds for each length")
+    add("--torch-compile", action="store_true", help="on a GPU, add torch.compile, which takes seconds a length")
     add = parser.add_argument_group("files").add_argument
     add("--json", type=Path, metavar="FILE", help="save the figures")
     add("--plot", type=Path, action="append", default=[], metavar="FILE", help="save a .png or .svg plot; repeatable")
@@ -88,28 +88,36 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _measured(arguments: argparse.Namespace) -> Report | None:
     engine = engine_named(arguments.engine)
-    is_cuda = engine.device.engine == "cuda"
-    elements = arguments.elements or (_CUDA_ELEMENTS if is_cuda else _HOST_ELEMENTS)
+    elements = arguments.elements or (_GPU_ELEMENTS if engine.device.kind == "gpu" else _CPU_ELEMENTS)
     cases = [
         replace(case, dtype=arguments.dtype, backward=arguments.backward) for case in rows(arguments.lengths, elements)
     ]
-    if is_cuda:
+    if engine.device.engine == "cuda":
         _require_torch_for_cuda()
-    else:
-        require_host_memory(_HOST_BYTES_PER_ELEMENT * max(case.shape[0] * case.shape[1] for case in cases))
-    measure = device_clock.measure if is_cuda else host_clock.measure
     without = [*arguments.without, *["torch.compile"] * (not arguments.torch_compile)]
+    for case in cases:
+        try:
+            clocks.require_room(case, engine, without, require_host_memory)
+        except pl.EngineError as error:
+            raise pl.EngineError(f"cannot time {case}: {error}; {_ADVICE}") from None
     timings = []
     with terminal.progress(len(cases), "row lengths") as advance:
         for case in cases:
             try:
-                timings.append(measure(case, engine, arguments.rounds, 1.0, without))
+                timings.append(clocks.measure(case, engine, arguments.rounds, 1.0, without))
             except Exception as error:  # a wrong result, or whatever a broken peer or a full device raises
                 terminal.complain(f"cannot time {case}: {' '.join(str(error).split()) or repr(error)}")
-                terminal.complain("--without leaves a peer out, and --elements makes the tensors smaller")
+                terminal.complain(_advice(engine, error))
                 return None
             advance()
     return Report.of(engine, timings)
+
+
+def _advice(engine: pl.Engine, error: Exception) -> str:
+    if isinstance(error, WrongResultError) and error.contender == OURS:
+        tests = f"in primlet's source folder, 'pytest --engine {engine.name}' shows which kernels are wrong"
+        return f"no figure is given for a wrong result. The fault is primlet's or the driver's; {tests}"
+    return _ADVICE
 
 
 def _require_torch_for_cuda() -> None:

@@ -7,15 +7,18 @@ import contextlib
 import platform
 from collections.abc import Iterator
 from importlib import metadata
+from typing import Any
 
 import primlet as pl
 from primlet.cli import terminal
 from primlet.cli.commands import cache
+from primlet.engines.engine import runtime_of
 
 _PACKAGES = (
     *("numpy", "ml_dtypes", "llvmlite", "numba", "numba-dpex", "dpctl", "dpnp", "intel-opencl-rt"),
-    *("numba-cuda", "cuda-bindings", "torch"),
+    *("cuda-bindings", "torch"),
 )
+_BACKENDS = {"level_zero": "Level Zero", "opencl": "OpenCL"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
     terminal.say(f"primlet {metadata.version('primlet')} on Python {platform.python_version()}, {platform.platform()}")
     terminal.say(", ".join(_versions()))
     terminal.say()
-    rows = [(engine.name, "ready", _described(engine.device)) for engine in pl.list_engines()]
+    rows = [(engine.name, "ready", _described(engine)) for engine in pl.list_engines()]
     terminal.show_table(("engine", "state", "device"), [*rows, *_missing()])
     terminal.say()
     cache.show_usage()
@@ -39,13 +42,22 @@ def _versions() -> Iterator[str]:
             yield f"{package} {metadata.version(package)}"
 
 
-def _described(device: pl.DeviceInfo) -> str:
+def _described(engine: pl.Engine) -> str:
+    device = engine.device
     if device.engine == "cpu":
         return f"{device.name}, {pl.get_num_threads()} threads"
     sizes = "/".join(map(str, device.sub_group_sizes))
-    return f"{device.name}, {device.compute_units} compute units, sub-groups of {sizes}" + ", no f64" * (
-        not device.has_f64
-    )
+    facts = [device.name, f"{device.compute_units} compute units", f"sub-groups of {sizes}"]
+    facts += ["no f64"] * (not device.has_f64)
+    if device.engine == "sycl":
+        facts += [*_sycl_facts(runtime_of(engine).place.sycl_device), f"compiler: {device.compiler}"]
+    return ", ".join(facts)
+
+
+def _sycl_facts(device: Any) -> Iterator[str]:
+    if device.is_gpu:
+        yield f"{terminal.format_bytes(device.global_mem_size)} of memory"
+    yield f"{_BACKENDS.get(device.backend.name, device.backend.name)} driver {device.driver_version}"
 
 
 def _missing() -> Iterator[tuple[str, str, str]]:
