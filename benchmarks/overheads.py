@@ -13,7 +13,7 @@ import numpy as np
 
 import primlet as pl
 from benchmarks import start_up
-from primlet.engines.engine import runtime_of
+from primlet.bench.workload import sycl_queue
 
 ROUNDS, CALLS = 100, 50
 
@@ -33,7 +33,7 @@ def host_microseconds(calls: dict[str, Callable[[], Any]], wait: Callable[[], An
 
 def sycl(engine: pl.Engine) -> dict[str, float]:
     """Beside dpctl submitting the same kernel with ready-made arguments."""
-    queue = runtime_of(engine).place
+    queue = sycl_queue(engine)
     calls: dict[str, Callable[[], Any]] = {}
     for library, make in sycl_array_makers(engine, (1, 64)).items():
         x, y = make(), make()
@@ -73,7 +73,7 @@ def sycl_array_makers(engine: pl.Engine, shape: tuple[int, ...]) -> dict[str, Ca
         return {"Memory": memory}
     import dpnp
 
-    return {"Memory": memory, "dpnp": lambda: dpnp.ones(shape, dtype="f4", sycl_queue=runtime_of(engine).place)}
+    return {"Memory": memory, "dpnp": lambda: dpnp.ones(shape, dtype="f4", sycl_queue=sycl_queue(engine))}
 
 
 def cuda(engine: pl.Engine) -> dict[str, float]:

@@ -19,8 +19,7 @@ import primlet as pl
 from primlet.bench.case import Case
 from primlet.bench.host_arrays import aligned, as_tensors, new_output, random_inputs
 from primlet.bench.peers import onednn
-from primlet.bench.workload import COPY, OURS, Contender, Timing, check
-from primlet.engines.engine import runtime_of
+from primlet.bench.workload import COPY, OURS, Contender, Timing, check, sycl_queue
 from primlet.engines.memory import host_values
 
 BATCH_SECONDS = 0.02
@@ -101,7 +100,7 @@ def _copy(engine: pl.Engine, array: Any) -> Contender:
         return Contender(lambda: destination.copy_(source))
     import dpctl.memory
 
-    queue = runtime_of(engine).place
+    queue = sycl_queue(engine)
     source, target = (dpctl.memory.MemoryUSMDevice(array.nbytes, queue=queue) for _ in range(2))
     source.copy_from_host(array.reshape(-1).view(np.uint8))
     copies: list[Any] = []  # the queue is out of order, so each copy waits for the one before
@@ -153,7 +152,7 @@ def _dpnp(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
         raise NotImplementedError
     import dpnp
 
-    expression, queue = case.in_dpnp(), runtime_of(engine).place
+    expression, queue = case.in_dpnp(), sycl_queue(engine)
     arrays = [dpnp.asarray(array, sycl_queue=queue) for array in inputs]
     return Contender(lambda: expression(*arrays), lambda: expression(*arrays).asnumpy(), queue.wait)
 

@@ -14,8 +14,7 @@ from primlet.bench.case import Case
 from primlet.bench.device_clock import POISON, Contender, Rotation, TorchRotation
 from primlet.bench.peers import torch_xpu
 from primlet.bench.sycl_stopwatch import SyclStopwatch
-from primlet.bench.workload import COPY, OURS, Timing
-from primlet.engines.engine import runtime_of
+from primlet.bench.workload import COPY, OURS, Timing, sycl_queue
 from primlet.engines.memory import host_values
 
 CACHES_IN_ROTATION = 10
@@ -95,7 +94,7 @@ def _queue(engine: pl.Engine, *properties: str) -> Any:
     """On the engine's device. It lives as long as the process, since torch holds a bare pointer to it."""
     import dpctl
 
-    place = runtime_of(engine).place
+    place = sycl_queue(engine)
     return dpctl.SyclQueue(place.sycl_context, place.sycl_device, property=("enable_profiling", *properties))
 
 

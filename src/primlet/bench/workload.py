@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+import primlet as pl
 from primlet.bench.case import Case
 from primlet.core.data_types import DataType
+from primlet.engines.engine import runtime_of
 
 COPY = "copy"
 OURS = "primlet"
@@ -22,6 +24,11 @@ class Contender(NamedTuple):
     result: Callable[[], Any] | None = None
     """The output of the last run, in NumPy."""
     wait: Callable[[], Any] = lambda: None
+
+
+def sycl_queue(engine: pl.Engine) -> Any:
+    """The dpctl queue behind a `sycl` engine."""
+    return runtime_of(engine).place
 
 
 class WrongResultError(RuntimeError):

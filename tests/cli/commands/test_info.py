@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from primlet.bench.workload import sycl_queue
 from primlet.cli.commands import info
-from primlet.engines.engine import runtime_of
 from tests.support.processes import run_script
 
 
@@ -21,7 +21,7 @@ def test_info_names_each_engine_its_device_the_versions_and_the_cache(primlet, e
 @pytest.mark.engines("sycl")
 def test_info_names_a_sycl_devices_driver_and_compiler(primlet, engine):
     (line,) = (line for line in primlet("info").lines if line.startswith(f"{engine.name} "))
-    driver = runtime_of(engine).place.sycl_device.driver_version
+    driver = sycl_queue(engine).sycl_device.driver_version
     assert line.endswith(f" driver {driver}, compiler: {engine.device.compiler}")
 
 

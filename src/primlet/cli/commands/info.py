@@ -10,9 +10,9 @@ from importlib import metadata
 from typing import Any
 
 import primlet as pl
+from primlet.bench.workload import sycl_queue
 from primlet.cli import terminal
 from primlet.cli.commands import cache
-from primlet.engines.engine import runtime_of
 
 _PACKAGES = (
     *("numpy", "ml_dtypes", "llvmlite", "numba", "numba-dpex", "dpctl", "dpnp", "intel-opencl-rt"),
@@ -50,7 +50,7 @@ def _described(engine: pl.Engine) -> str:
     facts = [device.name, f"{device.compute_units} compute units", f"sub-groups of {sizes}"]
     facts += ["no f64"] * (not device.has_f64)
     if device.engine == "sycl":
-        facts += [*_sycl_facts(runtime_of(engine).place.sycl_device), f"compiler: {device.compiler}"]
+        facts += [*_sycl_facts(sycl_queue(engine).sycl_device), f"compiler: {device.compiler}"]
     return ", ".join(facts)
 
 
