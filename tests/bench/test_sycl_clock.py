@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +13,7 @@ from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.reorder import Reorder
 from primlet.bench import clocks, sycl_clock, sycl_stopwatch
+from primlet.bench.peers import torch_xpu
 from primlet.bench.softmax import Softmax
 from primlet.bench.workload import COPY, OURS, WrongResultError
 from tests.support.optional import import_peer
@@ -140,6 +142,14 @@ def test_a_torch_for_another_sycl_runtime_is_handed_no_queue(measure, xpu, monke
     xpu.get_stream_from_external = lambda *arguments: pytest.fail("it could have crashed")
     with pytest.raises(pl.EngineError, match="built for SYCL runtime 20250302"):
         measure(CASE, "torch")
+
+
+def test_a_torch_that_does_not_load_is_an_error_with_the_cause(monkeypatch, tmp_path):
+    (tmp_path / "torch.py").write_text("raise OSError('libsycl.so.8 is missing')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    with pytest.raises(pl.EngineError, match=r"does not load \(libsycl\.so\.8 is missing"):
+        torch_xpu.stream_on(None)
 
 
 @pytest.mark.parametrize(

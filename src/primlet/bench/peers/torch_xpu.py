@@ -14,8 +14,10 @@ def stream_on(queue: Any) -> Any:
     """An in-order queue as torch's stream, or None if torch lacks its device. The caller keeps `queue` alive."""
     if not importlib.util.find_spec("torch"):
         return None
-    import torch
-
+    try:
+        import torch
+    except (ImportError, OSError) as error:  # as when it was built for another SYCL runtime than dpctl has loaded
+        raise pl.EngineError(f"torch is installed but does not load ({error})") from error
     if not torch.xpu.is_available():
         return None
     if not str(torch.version.xpu).startswith(SYCL_RUNTIME_YEAR):
