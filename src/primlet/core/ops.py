@@ -87,6 +87,9 @@ class Pointer(Protocol):
         There an Intel GPU reads the operand's first `count` elements instead, so those must exist, and be aligned.
         """
 
+    def request(self, dtype: DataType, count: int, present: Value = None, fill: float = 0.0) -> Iterable[Value]:
+        """The same, but nothing waits for the access until the values are taken, which can be done once."""
+
     def store(self, dtype: DataType, values: Sequence[Value]) -> None:
         """One aligned access."""
 

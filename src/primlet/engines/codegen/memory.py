@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,10 +63,16 @@ class TracedPointer:
         return replace(self, is_uncached=True)
 
     def load(self, dtype: DataType, count: int, present: Traced | None = None, fill: float = 0.0) -> list[Traced]:
+        return list(self.request(dtype, count, present, fill))
+
+    def request(
+        self, dtype: DataType, count: int, present: Traced | None = None, fill: float = 0.0
+    ) -> Iterable[Traced]:
         if count * dtype.size > MAX_ACCESS_BYTES:
             halves = self, self.advanced(count // 2, dtype)
-            return [value for half in halves for value in half.load(dtype, count // 2, present, fill)]
+            return itertools.chain(*(half.request(dtype, count // 2, present, fill) for half in halves))
         word, word_count = _words(dtype, count)
+        words: Iterable[Traced]
         if present is None:
             words = self.load_words(word, word_count)
         else:
@@ -73,11 +80,8 @@ class TracedPointer:
             words = self.load_words_if(present, filler, word_count)
         if word is dtype.carrier:
             return words
-        return [
-            self.math.convert(each >> shift, dtype.carrier)
-            for each in words
-            for shift in range(0, word.bits, dtype.bits)
-        ]
+        shifts = range(0, word.bits, dtype.bits)
+        return (self.math.convert(each >> shift, dtype.carrier) for each in words for shift in shifts)
 
     def store(self, dtype: DataType, values: Sequence[Traced]) -> None:
         if len(values) * dtype.size > MAX_ACCESS_BYTES:
@@ -106,7 +110,7 @@ class TracedPointer:
         nodes = [builder.extract_element(pack, WORD(index)) for index in range(count)] if count > 1 else [pack]
         return [Traced(self.math, node, word) for node in nodes]
 
-    def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
+    def load_words_if(self, present: Traced, filler: Traced, count: int) -> Iterable[Traced]:
         builder = self.math.builder
         skipped = builder.block
         with self.math.when(present):

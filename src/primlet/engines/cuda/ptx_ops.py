@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import nan
 
 from llvmlite import ir
@@ -31,7 +31,7 @@ _PAIR_CONVERSIONS = {
 class PtxPointer(TracedPointer):
     math: PtxMath
 
-    def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
+    def load_words_if(self, present: Traced, filler: Traced, count: int) -> Iterable[Traced]:
         """A predicated load and not a branch, so that all of a tile's loads are in flight before the first is used."""
         if self.node.type.addrspace == LOCAL_ADDRESS_SPACE:  # which answers at once
             return super().load_words_if(present, filler, count)

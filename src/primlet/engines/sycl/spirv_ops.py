@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from llvmlite import ir
@@ -89,13 +89,12 @@ class XePointer(TracedPointer):
             control = module.add_metadata([*map(WORD, _STREAMING[access.opname])])
             access.set_metadata(CACHE_CONTROLS, module.add_metadata([control]))
 
-    def load_words_if(self, present: Traced, filler: Traced, count: int) -> list[Traced]:
+    def load_words_if(self, present: Traced, filler: Traced, count: int) -> Iterable[Traced]:
         """Without a branch, in which Intel's compiler would wait for the load before it issued the next."""
         builder = self.math.builder
         safe = builder.select(present.node, self.node, builder.bitcast(self.origin, self.node.type))
-        return [
-            self.math.where(present, word, filler) for word in replace(self, node=safe).load_words(filler.dtype, count)
-        ]
+        words = replace(self, node=safe).load_words(filler.dtype, count)
+        return (self.math.where(present, word, filler) for word in words)
 
     def joined(self, values: Sequence[Traced], word: DataType) -> Traced:
         """An instruction can write a part of each word, so this needs no shifts."""

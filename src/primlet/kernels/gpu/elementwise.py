@@ -6,7 +6,7 @@ the other direction, the same elements are `width` packs of `height`, so a trans
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from primlet.core.ops import Call, DeviceMath, GpuOps, Value
@@ -54,7 +54,7 @@ def elementwise(ops: GpuOps, patches: Patches) -> Callable[[Call, int, int], Non
 
 
 class _Patch:
-    """Making one loads its inputs."""
+    """Making one starts to load its inputs."""
 
     def __init__(
         self, math: DeviceMath, call: Call, patches: Patches, number: Value, *, tail_index: Value = None
@@ -72,28 +72,30 @@ class _Patch:
             if tail_index is not None:
                 offset += tail_index * operands.stride(call, operand, "axis")
             self.starts[operand.name] = advanced(call[operand.name], offset, operand)
-        self.inputs = {operand: self._stored(operand) for operand in operands.inputs}
+        self.requests = {operand: self._request(operand) for operand in operands.inputs}
 
     def finish(self) -> None:
         math, program, operands = self.math, self.patches.program, self.patches.operands
+        inputs = {operand: list(map(list, lines)) for operand, lines in self.requests.items()}
         with math.when(self.present):
             for line in range(self.patches.height):
                 site = PackSite(math, self.call, {operand.name: self._pack(operand, line) for operand in operands})
                 if program.action is Action.COPY:
-                    site.addresses[operands.output.name].store(self.inputs[operands.inputs[0]][line])
+                    site.addresses[operands.output.name].store(inputs[operands.inputs[0]][line])
                     continue
-                known = {name: widen(math, lines[line], dtype) for (name, dtype, _), lines in self.inputs.items()}
+                known = {name: widen(math, lines[line], dtype) for (name, dtype, _), lines in inputs.items()}
                 values = next(iter(known.values()), [math.convert(0.0, math.real)] * self.width)
                 site.write(operands.output.name, apply_steps(math, program.epilogue, values, self.call, site, known))
 
-    def _stored(self, operand: Operand) -> list[list[Value]]:
+    def _request(self, operand: Operand) -> Iterable[Iterable[Value]]:
+        """Its lines."""
         if operand.name not in self.patches.crossed:
             return [
-                self._pack(operand, line).stored(operand.dtype, self.present) for line in range(self.patches.height)
+                self._pack(operand, line).request(operand.dtype, self.present) for line in range(self.patches.height)
             ]
         downwards = operand._replace(access=Access.PACKED)
         columns = [PackAddress(downwards, top, 1, self.patches.height) for top in self._pack(operand, 0).elements()]
-        return [list(line) for line in zip(*(column.stored(operand.dtype, self.present) for column in columns))]
+        return zip(*(column.request(operand.dtype, self.present) for column in columns))
 
     def _pack(self, operand: Operand, line: int) -> PackAddress:
         down, along = (self.patches.operands.stride(self.call, operand, "axis", dim) for dim in (0, 1))

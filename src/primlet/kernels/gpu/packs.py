@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from primlet.core.data_types import DataType
@@ -25,19 +26,26 @@ class PackAddress(NamedTuple):
     stride: Value
     width: int
 
-    def stored(self, dtype: DataType, present: Value = None, fill: float = 0.0) -> list[Value]:
-        """The elements as `dtype.carrier`, or `fill` where the pack is not `present`."""
+    def request(self, dtype: DataType, present: Value = None, fill: float = 0.0) -> Iterable[Value]:
+        """Start to load the elements, as `dtype.carrier`. They are `fill` where the pack is not `present`."""
         if self.operand.access is Access.PACKED:
-            return list(self.first.load(dtype, self.width, present, fill))
+            return self.first.request(dtype, self.width, present, fill)  # type: ignore[no-any-return]
         if self.operand.access is Access.UNIFORM:
-            return list(self.first.load(dtype, 1, present, fill)) * self.width
-        return [each.load(dtype, 1, present, fill)[0] for each in self.elements()]
+            return (value for value in self.first.request(dtype, 1, present, fill) for _ in range(self.width))
+        return itertools.chain(*(each.request(dtype, 1, present, fill) for each in self.elements()))
 
-    def load(self, math: DeviceMath, dtype: DataType, present: Value = None, fill: float = 0.0) -> list[Value]:
-        """The same, widened."""
+    def request_widened(
+        self, math: DeviceMath, dtype: DataType, present: Value = None, fill: float = 0.0
+    ) -> Callable[[], list[Value]]:
+        """Start to load, and return the step that takes the values."""
         stored_fill = fill if dtype.has_infinity else 0.0
-        values = widen(math, self.stored(dtype, present, stored_fill), dtype)
-        return values if stored_fill == fill else [math.where(present, value, fill) for value in values]
+        stored = self.request(dtype, present, stored_fill)
+
+        def take() -> list[Value]:
+            values = widen(math, list(stored), dtype)
+            return values if stored_fill == fill else [math.where(present, value, fill) for value in values]
+
+        return take
 
     def store(self, stored: Sequence[Value]) -> None:
         if self.operand.access is Access.PACKED:
@@ -60,11 +68,11 @@ class PackSite(NamedTuple):
 
     def read(self, name: str, dtype: DataType | None = None) -> list[Value]:
         address = self.addresses[name]
-        return address.load(self.math, dtype or address.operand.dtype, self.present)
+        return address.request_widened(self.math, dtype or address.operand.dtype, self.present)()
 
     def integers(self, name: str, dtype: DataType) -> list[Value]:
         address = self.addresses[name]
-        values = address.elements() if is_counter(name) else address.stored(address.operand.dtype, self.present)
+        values = address.elements() if is_counter(name) else address.request(address.operand.dtype, self.present)
         return [self.math.convert(value, dtype) for value in values]
 
     def gather(self, name: str, offsets: Value) -> Value:

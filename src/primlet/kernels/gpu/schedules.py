@@ -150,9 +150,9 @@ def _sweeps(ops: GpuOps, softmax: Softmax) -> _Sweeps:
             present = piece < call["pieces"]
             for row in range(rows):
                 pair = _pair(softmax, call, group * call["pieces"] + piece, item, row)
-                loaded.append((present, *pair.load(softmax.real, 2, present)))
+                loaded.append((present, pair.request(softmax.real, 2, present)))
         math.issue_loads(len(loaded))
-        for index, (present, peak, total) in enumerate(loaded):
+        for index, (present, (peak, total)) in enumerate(loaded):
             pairs[2 * index], pairs[2 * index + 1] = math.where(present, peak, softmax.lowest), total
 
     load_pairs, new_pairs = ops.traced(read_pairs), ops.private_array(2 * _PIECES_AT_ONCE * rows)

@@ -77,14 +77,14 @@ class Walk:
         if self.tiling.staged:
             stage.fill(self.operands.inputs)
         loaded = [
-            (index, pack, site, site.addresses[name].load(math, dtype, self._is_needed(pack, site), padding))
+            (index, pack, site, site.addresses[name].request_widened(math, dtype, self._is_needed(pack, site), padding))
             for pack, site in self._sites(stage, self._runs(math, call, group, item, step))
             for index, (name, dtype, _) in enumerate(self.operands.inputs)
         ]
         if not self.tiling.staged:
             math.issue_loads(len(loaded))  # all are under way before the first is waited for
-        for index, pack, site, values in loaded:
-            values = apply_steps(math, prologue, values, call, site._replace(present=pack.present))
+        for index, pack, site, take in loaded:
+            values = apply_steps(math, prologue, take(), call, site._replace(present=pack.present))
             for slot, value in zip(pack.slots, values, strict=True):
                 tile[index * self.input_size + slot] = math.where(pack.present, value, padding) if prologue else value
 
