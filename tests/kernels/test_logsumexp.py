@@ -91,6 +91,26 @@ def test_every_pre_op_forward_and_backward(engine, schedule):
     assert np.isfinite(gradients).all()
 
 
+@each_schedule
+@pytest.mark.full_on_gpus
+def test_the_gradient_owes_nothing_to_the_rounding_of_the_result(engine, schedule):
+    site = LastAxis(engine, schedule)
+    x = site.noise() * 4 + 3e7
+    x[..., 0, :] = -INF
+    result = site.check(pl.logsumexp, x)[0]
+    gradients = check_call(engine, EVERY, pl.logsumexp_backward, x, result, 1.0)
+    assert not gradients[..., 0, :].any()
+    np.testing.assert_allclose(gradients[..., 1:, :].sum(-1, np.float64), 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("result_type", ["f32", "bf16"])
+def test_gradients_of_equal_logits_and_of_infinities(engine, result_type):
+    x = np.array([[-1e9] * 4, [-INF] * 4, [1, INF, 2, -INF], [1, NAN, 2, 3]], np.float32)
+    result = pl.logsumexp(x, dtype=result_type, engine=engine)
+    gradient = pl.logsumexp_backward(x, result, 1.0, engine=engine)
+    np.testing.assert_array_equal(gradient, [[0.25] * 4, [0] * 4, [0, NAN, 0, 0], [NAN] * 4])
+
+
 @pytest.mark.full_on_gpus
 @pytest.mark.parametrize("shape", [(100, 77), (40, 3)], ids=str)
 def test_a_query_that_sees_no_key_gives_minus_infinity_and_no_gradient(engine, shape):

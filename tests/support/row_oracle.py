@@ -54,11 +54,11 @@ class RowOracle(Oracle):
 
     def logsumexp_backward(self, x, result, d_result, axis=-1, **pre_ops):
         logits = self._logits(x, **pre_ops)
-        shape = logits.z.sum(axis, keepdims=True).shape
-        result, d_result = (exactly(each, self.wide).reshape(shape) for each in np.broadcast_arrays(result, d_result))
-        shifted = logits.z - result
-        share = d_result * np.exp(shifted)
-        error = (64 + 2 * abs(shifted) + 8 * logits.size) * self.u * abs(share) + self.floor * abs(d_result)
+        row, is_empty = self._row(logits, axis), (logits.z == -np.inf).all(axis, keepdims=True)
+        d_result = np.broadcast_to(exactly(d_result, self.wide), np.shape(result)).reshape(is_empty.shape)
+        share = np.where(is_empty, 0, d_result * row.y)
+        slack = np.nan_to_num(2 * abs(row.shifted) + 8 * logits.size + row.shared_slack, posinf=0)
+        error = (64 + slack) * self.u * abs(share) + self.floor * abs(d_result)
         return {"out": self._by_x(self._around(share, error), logits)}
 
     def cross_entropy(self, x, labels, axis=-1, *, z_loss=0.0, reduction="mean", **options):

@@ -51,9 +51,23 @@ REFUSALS = {
     "from -3 to 2": lambda x, labels: pt.log_softmax(x, 3),
     "several different ones": lambda x, labels: pt.logsumexp(x, (1, -2)),
     "the axis is 1.0": lambda x, labels: pt.softmax(x, 1.0),
+    "bias is boolean, but a bias is added to the logits; pass it as mask": lambda x, labels: pt.logsumexp(
+        x, bias=x > 0
+    ),
+    "scale is a tensor": lambda x, labels: pt.softmax(x, scale=torch.ones((), device="meta")),
+    "softcap is a tensor": lambda x, labels: pt.cross_entropy(x, labels, softcap=x[0, 0, 0].requires_grad_()),
+    "t is None": lambda x, labels: pt.threshold(x, None, 1),
+    "v is 'low'": lambda x, labels: pt.threshold(x, 0, "low"),
+    "n is 2.5 but must be an integer": lambda x, labels: pt.powi(x, 2.5),
+    "alg is None": lambda x, labels: pt.eltwise(x, None),
+    "'sillu'": lambda x, labels: pt.eltwise(x, "sillu"),
+    "ignore_index is 1.5": lambda x, labels: pt.cross_entropy(x, labels, ignore_index=1.5),
+    "class weights do not get": lambda x, labels: torch.func.grad(
+        lambda weights: torch.vmap(lambda weight: pt.cross_entropy(x, labels, weight=weight))(weights).sum()
+    )(x[0]),
     "bias is a float": lambda x, labels: pt.softmax(x, bias=1.0),
     "mask is a list": lambda x, labels: pt.softmax(x, mask=[True]),
-    "not a number is a str": lambda x, labels: pt.softmax(x, temperature="hot"),
+    "temperature is 'hot'": lambda x, labels: pt.softmax(x, temperature="hot"),
     "must be positive": lambda x, labels: pt.softmax(x, temperature=0.0),
     "dtype is torch.int32": lambda x, labels: pt.softmax(x, dtype=torch.int32),
     "for class probabilities": lambda x, labels: pt.cross_entropy(x, x),
@@ -160,6 +174,50 @@ def test_autograd_tells_another_reader_that_the_logits_were_overwritten(device):
         loss.backward()
 
 
+def under_hooks(function, x):
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor, lambda tensor: tensor):
+        return function(x)
+
+
+def saved_on_cpu(function, x):
+    with torch.autograd.graph.save_on_cpu():
+        return function(x)
+
+
+HOOKS = {
+    "hooks": under_hooks,
+    "save_on_cpu": saved_on_cpu,
+    "checkpoint": partial(checkpoint, use_reentrant=False),
+    "closure": lambda function, x: checkpoint(lambda: function(x), use_reentrant=False),
+}
+
+
+@pytest.mark.parametrize("hooked", HOOKS.values(), ids=HOOKS)
+@pytest.mark.parametrize("reader", ["maker", "maker of a part", "earlier", "earlier, of the base", "later"])
+def test_a_reader_that_autograd_would_not_tell_gets_the_logits_intact(device, hooked, reader):
+    def step(function, x, labels):
+        base = hooked(torch.tanh, x) if reader == "maker" else x * 2
+        if reader == "maker of a part":
+            (under_hooks if hooked is not saved_on_cpu else hooked)(torch.Tensor.tanh_, base[:1])
+        other = hooked(torch.sin, base).sum() if reader == "earlier, of the base" else 0
+        logits = base.view(6, 5)
+        other = hooked(torch.sin, logits).sum() if reader == "earlier" else other
+        loss = function(logits, labels.flatten())
+        return loss + (hooked(torch.sin, logits).sum() if reader == "later" else other)
+
+    arguments = {key: loss_options(device)[key] for key in ("x", "labels")}
+    ours = partial(step, partial(pt.cross_entropy, inplace_backward=True))
+    assert_matches(ours, partial(step, oracle.cross_entropy), **arguments)
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_the_logits_of_a_usual_head_are_overwritten(device, compiled, is_compiled):
+    head, labels = torch.nn.Linear(5, 5, device=device).double(), loss_options(device)["labels"]
+    logits = (compiled(head) if is_compiled else head)(noise(2, 3, 5, device=device)).flatten(0, 1)
+    (dx,) = torch.autograd.grad(pt.cross_entropy(logits, labels.flatten(), inplace_backward=True), logits)
+    assert dx.data_ptr() == logits.data_ptr()
+
+
 @pytest.mark.parametrize("reason", ["checkpoint", "broadcast", "temperature", "second order"])
 def test_the_logits_are_spared_where_overwriting_them_would_be_wrong(device, reason):
     def step(function, x, labels, **options):
@@ -190,6 +248,26 @@ def test_the_loss_module_takes_the_place_and_the_state_of_torchs(device):
     ours = copy.deepcopy(pt.CrossEntropyLoss(torch.ones(5), label_smoothing=0.1)).to(device, torch.float64)
     ours.load_state_dict(theirs.state_dict())
     assert_matches(ours, lambda x, labels: theirs(x, labels), x=x.mT, labels=labels)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        (pt.CrossEntropyLoss, "weight"),
+        *((each, "temperature") for each in (pt.CrossEntropyLoss, pt.Softmax, pt.LogSoftmax)),
+    ],
+)
+def test_a_tensor_that_is_set_later_moves_and_is_saved_with_the_module(module, name):
+    layer = module()
+    for value in (torch.ones(1), None, 2.0, torch.ones(1), torch.nn.Parameter(torch.ones(1)), None):
+        setattr(layer, name, value)
+        assert getattr(layer, name) is value
+        saved = {key: each.dtype for key, each in layer.double().state_dict().items()}
+        assert saved == ({name: torch.float64} if torch.is_tensor(value) else {})
+        assert len(list(layer.parameters())) == isinstance(value, torch.nn.Parameter)
+    registered = module()
+    registered.register_buffer(name, torch.ones(1))
+    assert list(registered.state_dict()) == [name]
 
 
 def test_a_dispatch_mode_sees_a_call_that_needs_no_gradient(device):

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 import torch
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.autograd import gradcheck, gradgradcheck
 
 import primlet as pl
 import primlet.torch as pt
@@ -55,12 +55,6 @@ def test_an_eltwise_gradient_says_that_it_has_no_derivative(device):
     (dx,) = torch.autograd.grad(pt.powi(x, 3).sum(), x, create_graph=True)
     with pytest.raises(pl.UnimplementedError, match="eltwise_backward has no derivative"):
         dx.sum().backward()
-
-
-def test_a_forward_mode_tangent_is_refused_and_not_dropped(device):
-    x = noise(2, 3, 5, device=device)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
-        pt.softmax(forward_ad.make_dual(x, x))
 
 
 def test_an_activation_can_work_from_its_result(device):

@@ -4,7 +4,6 @@ from functools import partial
 
 import pytest
 import torch
-import torch.distributed as dist
 
 import primlet as pl
 import primlet.torch as pt
@@ -12,6 +11,7 @@ from tests.support import torch_oracle as oracle
 from tests.support.torch_oracle import assert_matches, assert_near, assert_opcheck_passes, leaves, noise, with_gradients
 from tests.torch_ops import on_each_rank
 from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, loss_options, pre_ops
+from tests.torch_ops.hard_inputs import CLASSES, INPUTS, exactly, hard_arguments
 from tests.torch_ops.ranks import Ranks
 
 pytestmark = pytest.mark.engines("cpu", "cuda")
@@ -38,16 +38,6 @@ def ranks(started, tmp_path):
     if not (started and all(process.is_alive() for process in started[-1].processes)):
         started.append(Ranks(3, tmp_path))
     return started[-1]
-
-
-@pytest.fixture
-def alone(device, monkeypatch):
-    """A group of this process only. On a GPU it is NCCL's, which takes no two ranks on one device."""
-    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
-        monkeypatch.setenv(name, "lo")
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield dist.group.WORLD
-    dist.destroy_process_group()
 
 
 def every_option(name, classes=5, dtype=torch.float64):
@@ -141,8 +131,16 @@ def test_huge_logits_lose_nothing_between_the_shards(ranks, device, name):
     x = torch.tensor([[1e8] * 5, [-3e38] * 5, [-1000, -1001, -1002, -1003, -1000], [0, -200, 0, -800, -200]])
     actual, exact = sharded_and_exact(ranks, device, name, TWO, bare(name, x))
     torch.testing.assert_close(actual["result"], exact["result"].float(), rtol=3e-6, atol=0)
-    if name != "logsumexp":  # whose gradient is only as good as its rounded result, sharded or not
-        assert_near(actual, exact, units=16)
+    if name == "logsumexp":  # torch's own gradient comes from its result, which even float64 has rounded here
+        exact["x"] = x.double().softmax(-1) * noise(4, seed=99, dtype=torch.bfloat16)[:, None]
+    assert_near(actual, exact, units=16)
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_hard_inputs_give_the_gradients_of_float64(ranks, device, name, kind):
+    shards, arguments = (range(20), range(20, CLASSES)), hard_arguments(name, kind)
+    assert_near(*sharded_and_exact(ranks, device, name, shards, arguments, expression=partial(exactly, name)))
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -151,6 +149,8 @@ def test_infinity_and_nan_in_one_shard_reach_the_whole_row_and_no_other(ranks, d
     actual, exact = sharded_and_exact(ranks, device, name, TWO, bare(name, x))
     torch.testing.assert_close(actual["result"], exact["result"].float(), rtol=3e-6, atol=0, equal_nan=True)
     assert_near({"x": actual["x"][3]}, {"x": exact["x"][3]})
+    if name == "logsumexp":
+        assert_near({"x": actual["x"][:3]}, {"x": torch.tensor([[0, 0, 0, 0, NAN], [NAN] * 5, [0] * 5])})
 
 
 def test_a_row_that_is_masked_on_every_rank_gives_zeros_with_inf_as_zero(ranks, device):
@@ -188,8 +188,8 @@ def test_one_collective_forward_and_at_most_one_backward_of_a_few_numbers_for_ea
     rows, header = 6, 3  # a shard's start, its length and its weights' length
     learned = every_option(name, 8)
     fixed = learned | {"temperature": 2.0}
-    forward = {"logsumexp": rows, "cross_entropy": 4 * rows + header}.get(name, 2 * rows)
-    backward = [(1, 3 * rows), (1, rows)] if name.endswith("softmax") else [(1, rows), (0, 0)]
+    forward = 4 * rows + header if name == "cross_entropy" else 2 * rows
+    backward = [(1, 5 * rows), (1, rows)] if name.endswith("softmax") else [(1, rows), (0, 0)]
     for arguments, expected in zip([learned, fixed], backward):
         counts = ranks.run(3, on_each_rank.traffic, name, THREE_OUT_OF_ORDER, arguments, device)
         assert counts == [((1, forward), expected)] * 3
@@ -255,6 +255,22 @@ def test_opcheck_and_the_compiler_pass_the_sharded_operators(device, alone):
         if name != "log_softmax":  # it is softmax's operator
             assert_opcheck_passes(function, arguments)
         assert_matches(on_each_rank.compiled(function), CASES[name].oracle, **arguments)
+
+
+def test_only_the_operator_that_waits_for_the_device_stays_out_of_cuda_graphs():
+    operators = torch.ops.primlet
+    assert torch.Tag.cudagraph_unsafe in operators.sharded_cross_entropy.default.tags
+    assert torch.Tag.cudagraph_unsafe not in operators.cross_entropy.default.tags
+
+
+@pytest.mark.full
+@pytest.mark.engines("cuda")
+def test_the_loss_runs_under_the_compilers_cuda_graphs(device, alone, compiled):
+    function = compiled(
+        partial(pt.cross_entropy, group=alone, shard_start=0), backend="inductor", mode="reduce-overhead"
+    )
+    for _ in range(3):  # a warm-up, a capture and a replay
+        assert_matches(function, oracle.cross_entropy, **loss_options(device))
 
 
 def test_what_cannot_be_sharded_is_refused_before_any_collective(device, alone):

@@ -2,8 +2,10 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 from torch.func import grad, jacrev, vmap
 from torch.nn import functional
 
@@ -20,14 +22,6 @@ from tests.support.torch_oracle import (
 from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, loss_options
 
 pytestmark = pytest.mark.engines("cpu", "cuda")
-
-
-@pytest.fixture
-def compiled():
-    """torch.compile, with nothing left from another test or run."""
-    torch.compiler.reset()
-    with torch.compiler.config.patch(force_disable_caches=True):
-        yield partial(torch.compile, fullgraph=True, backend="aot_eager")
 
 
 @pytest.mark.parametrize("name", [*ROW_FUNCTIONS, "cross_entropy", "eltwise"])
@@ -56,6 +50,42 @@ def test_new_shapes_need_no_new_graph(device, compiled):
         x, bias = noise(batch, queries, keys, device=device), noise(keys, device=device)
         with torch.compiler.set_stance(stance):
             assert_matches(dynamic, step, x=x, labels=labels, bias=bias)
+
+
+def with_numbers_of_the_shape(x, labels):
+    length = x.shape[-1]
+    scaling = {"scale": length**-0.5, "temperature": length / 4, "softcap": length}
+    loss = {"ignore_index": length - 1, "label_smoothing": 1 / length, "z_loss": 0.1 / length}
+    y = pt.softmax(x, **scaling) + pt.log_softmax(x, **scaling) + pt.logsumexp(x, keepdim=True, **scaling)
+    y = y + pt.threshold(x, 1 / length, -length) + pt.eltwise(x, "linear", alpha=length**0.5, beta=length)
+    return y + pt.powi(x, length // 4) + pt.cross_entropy(x, labels, **scaling, **loss)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])
+def test_numbers_that_follow_the_shape_need_no_new_graph(device, compiled, backend):
+    dynamic, labels = compiled(with_numbers_of_the_shape, dynamic=True, backend=backend), torch.tensor([4, 0, 3])
+    for stance, length in [("default", 5), ("fail_on_recompile", 6), ("fail_on_recompile", 8)]:
+        with torch.compiler.set_stance(stance):
+            x = noise(3, length, device=device)
+            assert_matches(dynamic, with_numbers_of_the_shape, x=x, labels=labels.to(device))
+
+
+def test_an_exported_program_keeps_numbers_that_follow_the_shape(device, tmp_path):
+    class Step(torch.nn.Module):
+        forward = staticmethod(with_numbers_of_the_shape)
+
+    labels, length = torch.tensor([4, 0, 3], device=device), {1: torch.export.Dim.DYNAMIC}
+    program = torch.export.export(Step(), (noise(3, 5, device=device), labels), dynamic_shapes=(length, None))
+    torch.export.save(program, tmp_path / "step.pt2")
+    loaded = torch.export.load(tmp_path / "step.pt2").module()
+    x = noise(3, 8, device=device)
+    assert_matches(lambda x, labels: loaded(x, labels), with_numbers_of_the_shape, x=x, labels=labels)
+
+
+def test_a_number_that_changes_between_compiled_calls_is_followed(device, compiled):
+    function, x = compiled(pt.softmax), noise(2, 3, 5, device=device)
+    for scale in (0.5, 2.0, 3.0, 1 / np.sqrt(7), 1 / np.sqrt(5)):
+        assert_matches(function, oracle.softmax, x=x, scale=scale)
 
 
 class Head(torch.nn.Module):
@@ -93,6 +123,56 @@ def test_autocast_gives_the_type_that_torch_gives_without_converting_the_input(d
     assert calls.ours[0][1][0].data_ptr() == x.data_ptr()
     assert_near({"result": result}, {"result": theirs(x.double(), second)})
     assert torch.autograd.grad(result.sum(), x)[0].dtype == torch.bfloat16
+
+
+SAME_AS_TORCHS = [
+    *((getattr(pt, name), partial(getattr(torch, name), dim=-1)) for name in ROW_FUNCTIONS),
+    *(
+        (partial(pt.eltwise, alg=name), getattr(torch, name))
+        for name in ("exp", "log", "square", "sqrt", "tanh", "abs")
+    ),
+    (partial(pt.eltwise, alg="exp_use_dst_for_bwd"), torch.exp),
+    (partial(pt.eltwise, alg="soft_relu", alpha=1), functional.softplus),
+    (partial(pt.eltwise, alg="pow", alpha=1, beta=1.5), partial(torch.pow, exponent=1.5)),
+    (partial(pt.eltwise, alg="gelu_erf"), functional.gelu),
+    (partial(pt.eltwise, alg="mish"), functional.mish),
+    (partial(pt.powi, n=3), partial(torch.pow, exponent=3)),
+    (partial(pt.threshold, t=0, v=1), partial(functional.threshold, threshold=0, value=1)),
+    [lambda x, f=each: f(x, x.new_empty(2, dtype=torch.long)) for each in (pt.cross_entropy, functional.cross_entropy)],
+]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("place", ["cpu", "cuda", "xpu"])
+def test_autocast_gives_torchs_types_on_every_kind_of_device(place, dtype):
+    """With fake tensors, which need no device. `torch.autocast` would switch itself off without one."""
+    torch.set_autocast_enabled(place, True)
+    try:
+        with FakeTensorMode():
+            x = torch.empty(2, 3, dtype=dtype, device=place)
+            ours, theirs = ([function(x).dtype for function in side] for side in zip(*SAME_AS_TORCHS))
+    finally:
+        torch.set_autocast_enabled(place, False)
+    assert ours == theirs
+
+
+@pytest.mark.engines("cuda")
+@pytest.mark.parametrize("alg", ["exp", "exp_use_dst_for_bwd"])
+def test_autocast_keeps_an_exponential_from_overflowing(device, compiled, alg):
+    x = torch.tensor([1, 12], dtype=torch.float16, device=device)
+    for function in (pt.eltwise, compiled(pt.eltwise)):
+        with torch.autocast("cuda"):
+            found = assert_matches(lambda x, f=function: f(x, alg).log(), torch.clone, x=x)
+        assert (found["result"].dtype, found["x"].dtype) == (torch.float32, torch.float16)
+
+
+@pytest.mark.parametrize("alg", ["exp", "exp_use_dst_for_bwd"])
+def test_the_eltwise_operator_widens_its_result_as_autocast_asks(device, alg):
+    def widened(x):
+        return torch.ops.primlet.eltwise(x, alg, None, None, torch.float32)
+
+    found = assert_matches(widened, torch.exp, x=noise(2, 3, 5, dtype=torch.float16, device=device))
+    assert (found["result"].dtype, found["x"].dtype) == (torch.float32, torch.float16)
 
 
 def batch_of(arguments, names):

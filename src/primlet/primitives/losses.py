@@ -50,7 +50,7 @@ class LogsumexpForward(Primitive):
 
 
 class LogsumexpBackward(Primitive):
-    """diff_src = diff_dst * exp(z - dst), through the pre-ops."""
+    """diff_src = diff_dst * softmax(z), through the pre-ops. The rounding of dst does not reach it."""
 
     _kind, _is_forward = "logsumexp", False
 

@@ -6,23 +6,50 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from primlet.core.arguments import is_one_of
+from primlet.core.arguments import is_one_of, real_number
 from primlet.core.errors import InvalidArgumentError, a_type, shown
 from primlet.pd.problems.cross_entropy import REDUCTIONS
-from primlet.torch.ops.operator import are_saved_tensors_guarded, is_leaf_or_its_view
+from primlet.torch.ops.loss import Loss
+from primlet.torch.ops.operator import WEIGHT_NEEDS_GRADIENT
 from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps
 
 Dims: TypeAlias = int | Sequence[int] | None
 
-_INTEGERS, _REALS = (int, numbers.Integral), (float, numbers.Real)  # the first of each is much quicker to check
+_INTEGERS = int, numbers.Integral  # the first is much quicker to check
+_NUMBERS = float, int, torch.SymFloat, torch.SymInt
+_WIDENED_ELTWISE = frozenset({"exp", "exp_use_dst_for_bwd", "log", "pow", "powi", "soft_relu", "square"})
+"""torch's exp, log, pow and softplus, which autocast runs in f32 on a GPU. Its square is a pow."""
 
 
 def check_tensor(name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
         raise InvalidArgumentError(f"{name} is {a_type(value)} but must be a tensor; see torch.as_tensor")
+
+
+def number(name: str, value: Any) -> Any:
+    """As an operator takes it. One that follows a dynamic shape stays symbolic."""
+    if isinstance(value, _NUMBERS):
+        return value
+    if isinstance(value, Tensor):
+        raise InvalidArgumentError(
+            f"{name} is a tensor but must be a number; of the options that scale x, only temperature may be a tensor"
+        )
+    if torch.compiler.is_compiling() and isinstance(value, np.ndarray):  # how Dynamo sees NumPy's scalars
+        return value.item()
+    return real_number(name, value)
+
+
+def integer(name: str, value: Any, bits: int) -> Any:
+    limit = 1 << (bits - 1)
+    if (type(value) is int and -limit <= value < limit) or isinstance(value, torch.SymInt):
+        return value
+    if type(value) is not int and isinstance(value, numbers.Real) and float(value).is_integer():
+        return integer(name, int(value), bits)  # type: ignore[call-overload]
+    raise InvalidArgumentError(f"{name} is {shown(value)} but must be an integer of {bits} bits")
 
 
 def either(axis: Any, dim: Any) -> Any:
@@ -55,16 +82,18 @@ def pre_ops_of(
         return NO_PRE_OPS
     if bias is not None:
         check_tensor("bias", bias)
+        if bias.dtype == torch.bool:
+            raise InvalidArgumentError("bias is boolean, but a bias is added to the logits; pass it as mask")
     if mask is not None:
         check_tensor("mask", mask)
-    if temperature is None or isinstance(temperature, _REALS):
-        return PreOps(bias, mask, None, scale, temperature, softcap, causal)  # type: ignore[arg-type]
-    check_tensor("a temperature that is not a number", temperature)
-    return PreOps(bias, mask, temperature, scale, None, softcap, causal)
+    scale = None if scale is None else number("scale", scale)
+    softcap = None if softcap is None else number("softcap", softcap)
+    if temperature is None or isinstance(temperature, Tensor):
+        return PreOps(bias, mask, temperature, scale, None, softcap, causal)
+    return PreOps(bias, mask, None, scale, number("temperature", temperature), softcap, causal)
 
 
 def result_type(x: Tensor, dtype: torch.dtype | None, *, is_loss: bool = False) -> torch.dtype:
-    """As in torch, autocast widens a loss everywhere, and the others except on the CPU. No input is converted."""
     if dtype is not None:
         if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise InvalidArgumentError(f"dtype is {dtype} but must be a floating-point type of torch's")
@@ -72,9 +101,21 @@ def result_type(x: Tensor, dtype: torch.dtype | None, *, is_loss: bool = False) 
     dtype = x.dtype
     if not dtype.is_floating_point:
         return torch.float64 if dtype.itemsize >= 4 else torch.float32
-    if dtype.itemsize < 4 and (is_loss or not x.is_cpu) and not x.is_meta and torch.is_autocast_enabled(x.device.type):
-        return torch.float32
-    return dtype
+    return torch.float32 if dtype.itemsize < 4 and _is_autocast(x, is_loss) else dtype
+
+
+def eltwise_type(x: Tensor, alg: str) -> torch.dtype | None:
+    """None stands for the type of x. It checks both arguments on the way."""
+    check_tensor("x", x)
+    if not isinstance(alg, str):
+        raise InvalidArgumentError(f"alg is {shown(alg)} but must be a function's name, such as 'relu'")
+    is_narrow = x.dtype.itemsize < 4 and x.is_floating_point()
+    return torch.float32 if is_narrow and alg.removeprefix("eltwise_") in _WIDENED_ELTWISE and _is_autocast(x) else None
+
+
+def _is_autocast(x: Tensor, is_loss: bool = False) -> bool:
+    """As in torch, autocast widens a loss everywhere, and the others except on the CPU. No input is converted."""
+    return (is_loss or not x.is_cpu) and not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
 def class_axis(logits: Tensor, labels: Tensor, axis: int | None, *, is_sharded: bool) -> int:
@@ -107,22 +148,13 @@ def class_axis(logits: Tensor, labels: Tensor, axis: int | None, *, is_sharded: 
     return chosen
 
 
-def check_loss(weight: Tensor | None, reduction: str) -> None:
+def loss_of(weight: Tensor | None, ignore_index: Any, label_smoothing: Any, z_loss: Any, reduction: str) -> Loss:
+    """It checks the reduction on the way."""
     if not is_one_of(reduction, REDUCTIONS):
         raise InvalidArgumentError(f"reduction is {shown(reduction)} but must be one of {REDUCTIONS}")
     if weight is not None:
         check_tensor("weight", weight)
         if weight.requires_grad and torch.is_grad_enabled():
-            raise InvalidArgumentError("weight needs a gradient, which class weights do not get; pass weight.detach()")
-
-
-def may_give_up(logits: Tensor) -> bool:
-    """Whether autograd will tell anyone else who needs the logits that their gradient has overwritten them."""
-    if torch.compiler.is_compiling() or not (logits.requires_grad and torch.is_grad_enabled()):
-        return False
-    if is_leaf_or_its_view(logits):
-        raise InvalidArgumentError(
-            "the logits are a leaf of the graph, such as a parameter, which inplace_backward would destroy; "
-            "leave that option out"
-        )
-    return are_saved_tensors_guarded()
+            raise InvalidArgumentError(WEIGHT_NEEDS_GRADIENT)
+    ignore_index = integer("ignore_index", ignore_index, 64)
+    return Loss(weight, ignore_index, number("label_smoothing", label_smoothing), number("z_loss", z_loss))

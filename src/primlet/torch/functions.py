@@ -10,13 +10,14 @@ from torch import Tensor
 from primlet.core.errors import InvalidArgumentError
 from primlet.primitives.functions import softmax as plain
 from primlet.torch import arguments
-from primlet.torch.arguments import Dims, axes_of, either, pre_ops_of, result_type
+from primlet.torch.arguments import Dims, axes_of, either, number, pre_ops_of, result_type
 from primlet.torch.ops import cross_entropy as cross_entropy_ops
 from primlet.torch.ops import eltwise as eltwise_ops
 from primlet.torch.ops import logsumexp as logsumexp_ops
 from primlet.torch.ops import softmax as softmax_ops
-from primlet.torch.ops.loss import Loss, with_axis
-from primlet.torch.ops.operator import is_unobserved
+from primlet.torch.ops.inplace import may_give_up
+from primlet.torch.ops.loss import with_axis
+from primlet.torch.ops.operator import check_memory, is_unobserved
 from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps, real_type
 from primlet.torch.sharded import cross_entropy as sharded_cross_entropy
 from primlet.torch.sharded import rows as sharded_rows
@@ -112,7 +113,7 @@ def logsumexp(
     if group is None:
         result = logsumexp_ops.FORWARD(x, axes, real, *pre_ops)
     else:
-        result = sharded_rows.LOGSUMEXP(x, axes, real, name_of(group, pre_ops), *pre_ops)
+        result = sharded_rows.LOGSUMEXP(x, axes, real, name_of(group, pre_ops), *pre_ops)[0]
     result = result if keepdims or keepdim else result.squeeze(axes)
     return result if dtype == real else result.to(dtype)
 
@@ -142,15 +143,15 @@ def cross_entropy(
     A shape that fits both is an error.
 
     `inplace_backward` lets the backward pass overwrite the logits with their gradient, so do not read them after it.
-    If another part of the graph has saved them, autograd raises an error.
+    It spares them if autograd has recorded another operation since they were made.
 
     With `group`, `logits` holds the classes from `shard_start` on, by default along the last axis. The labels, `weight`
     and the loss cover all classes and are the same on every rank, as the loss's gradient must be.
     """
     axis = arguments.class_axis(logits, labels, either(axis, dim), is_sharded=group is not None)
-    arguments.check_loss(weight, reduction)
-    loss, pre_ops = Loss(weight, ignore_index, label_smoothing, z_loss), pre_ops_of(scale, temperature, softcap)
-    dtype, inplace = result_type(logits, dtype, is_loss=True), bool(inplace_backward) and arguments.may_give_up(logits)
+    loss = arguments.loss_of(weight, ignore_index, label_smoothing, z_loss, reduction)
+    pre_ops, dtype = pre_ops_of(scale, temperature, softcap), result_type(logits, dtype, is_loss=True)
+    inplace = bool(inplace_backward) and may_give_up(logits)
     if group is None and shard_start is None:
         return cross_entropy_ops.FORWARD(logits, labels, axis, reduction, dtype, inplace, *loss, *pre_ops)
 
@@ -159,21 +160,29 @@ def cross_entropy(
             "group= and shard_start=, this rank's first class, go together; pass both or neither"
         )
     options = axis, real_type(logits.dtype, dtype), inplace, name_of(group, pre_ops), shard_start, *loss, *pre_ops
+    check_memory("labels", labels)
     losses = sharded_cross_entropy.FORWARD(logits, with_axis(labels, logits, axis), *options)[0]
     return loss.reduced(losses.reshape(labels.shape), labels, reduction).to(dtype)
 
 
 def eltwise(x: Tensor, alg: str, *, alpha: float | None = None, beta: float | None = None) -> Tensor:
     """`primlet.eltwise`, differentiable once. An `alg` that ends in "_use_dst_for_bwd" saves its result, not `x`."""
-    arguments.check_tensor("x", x)
-    return eltwise_ops.FORWARD(x, alg, alpha, beta)
+    alpha, beta = None if alpha is None else number("alpha", alpha), None if beta is None else number("beta", beta)
+    return _eltwise(x, alg, alpha, beta)
 
 
 def threshold(x: Tensor, t: float, v: float) -> Tensor:
     """`v` where x <= `t`, and x elsewhere; differentiable once."""
-    return eltwise(x, "threshold", alpha=t, beta=v)
+    return _eltwise(x, "threshold", number("t", t), number("v", v))
 
 
 def powi(x: Tensor, n: int) -> Tensor:
     """x to the integer power `n`; differentiable once."""
-    return eltwise(x, "powi", alpha=n)
+    return _eltwise(x, "powi", arguments.integer("n", n, 32), None)
+
+
+def _eltwise(x: Tensor, alg: str, alpha: float | None, beta: float | None) -> Tensor:
+    dtype = arguments.eltwise_type(x, alg)
+    if is_unobserved(x):
+        return eltwise_ops.kernel(x, alg, alpha, beta, dtype)
+    return eltwise_ops.FORWARD(x, alg, alpha, beta, dtype)

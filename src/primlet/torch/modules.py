@@ -13,6 +13,8 @@ from primlet.torch.arguments import Dims, either
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
+_MAY_BE_TENSORS = "weight", "temperature"
+
 
 class _WithOptions(torch.nn.Module):
     """Each option is an attribute. A tensor is a buffer or a parameter, so it moves and is saved with the module."""
@@ -21,8 +23,17 @@ class _WithOptions(torch.nn.Module):
         super().__init__()
         self._option_names = tuple(options)
         for name, value in options.items():
-            is_buffer = isinstance(value, Tensor) and not isinstance(value, torch.nn.Parameter)
-            (self.register_buffer if is_buffer else self.__setattr__)(name, value)
+            setattr(self, name, value)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """An option may change between a number and a tensor. As in torch's losses, None is an empty buffer."""
+        if name in _MAY_BE_TENSORS and name not in self._parameters and not isinstance(value, torch.nn.Parameter):
+            if value is not None and not isinstance(value, Tensor):
+                self._buffers.pop(name, None)
+            elif name not in self._buffers:
+                vars(self).pop(name, None)
+                self.register_buffer(name, None)
+        super().__setattr__(name, value)
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._option_names}

@@ -30,8 +30,20 @@ class Conclude:
 
 
 @dataclass(frozen=True)
+class Normalise:
+    """From a row's total to its slope, the result's gradient over that total. It saves the peak for `ShareOut`."""
+
+    def __call__(self, math: Math, at: Element, total: Value) -> Value:
+        at.write("row peak", at.read(PEAK))
+        return math.where(total == 0.0, 0.0, at.read("diff_dst") / total)  # a row of -inf has nothing to share
+
+
+@dataclass(frozen=True)
 class ShareOut:
-    """Each logit's share of the result's gradient."""
+    """Each logit's share of the result's gradient, from the operands that hold its row's peak and slope."""
+
+    peak: str
+    slope: str
 
     def __call__(self, math: Math, at: Element, z: Value) -> Value:
-        return at.read("diff_dst") * elementary.exp(math, z - at.read("dst"))
+        return at.read(self.slope) * elementary.exp(math, z - at.read(self.peak))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from primlet.core.algorithms import PropKind
 from primlet.core.attr import Attr
 from primlet.core.memory_desc import MemoryDesc
 from primlet.kernels.formulas.epilogue import Activate
-from primlet.kernels.formulas.logsumexp import Conclude, ShareOut
+from primlet.kernels.formulas.logsumexp import Conclude, Normalise, ShareOut
 from primlet.kernels.formulas.steps import Recipe
 from primlet.kernels.program import Action, Program
 from primlet.pd.passes import Pass
@@ -18,15 +18,23 @@ from primlet.pd.problems.checks import Axis
 from primlet.pd.problems.rows import RowProblem, check_per_row
 
 _KIND = "logsumexp"
+_REDUCE = Program(Action.LOGSUMEXP, keeps_infinity=True)
 
 
 @dataclass(frozen=True)
 class LogsumexpProblem(RowProblem):
     kind = _KIND
 
+    is_shard: bool = False
+    """Backward: whether the rows go on elsewhere, so that `dst` holds their peaks and `diff_dst` their slopes."""
+
     @property
     def in_place_inputs(self) -> tuple[str, ...]:
         return () if self.is_forward else ("src",)
+
+    @property
+    def workspace(self) -> Mapping[str, MemoryDesc]:
+        return {} if self.is_forward or self.is_shard else dict.fromkeys(("row peak", "slope"), self._number_per_row)
 
     def _passes(self) -> Iterator[Pass]:
         src = self._named("src")
@@ -34,13 +42,17 @@ class LogsumexpProblem(RowProblem):
             conclude = Recipe((Conclude() if all(self.dims) else Activate("log", ()),))
             if "peak_dst" in self.tensors:
                 conclude = Recipe((Conclude(saves_peak_as="peak_dst"),), self._per_row("peak_dst"))
-            program = Program(Action.LOGSUMEXP, keeps_infinity=True)
-            yield self._pass(program, src, self._per_row("dst"), self.axes, before=self._logits, after=conclude)
-        else:
-            share = Recipe((ShareOut(),), self._per_row("dst") | self._per_row("diff_dst"))
-            yield self._pass(
-                Program(Action.MAP), src, self._named("diff_src"), after=self._logits + share + self._gradient
-            )
+            yield self._pass(_REDUCE, src, self._per_row("dst"), self.axes, before=self._logits, after=conclude)
+        elif self.is_shard:
+            yield self._sharing(self._per_row("dst") | self._per_row("diff_dst"))
+        elif all(self.dims):  # the totals are found again, since beside a large peak `dst` has rounded them away
+            normalise = Recipe((Normalise(),), self._named("row peak") | self._per_row("diff_dst"))
+            yield self._pass(_REDUCE, src, self._named("slope"), self.axes, before=self._logits, after=normalise)
+            yield self._sharing(self._named("row peak", "slope"))
+
+    def _sharing(self, peak_and_slope: dict[str, MemoryDesc]) -> Pass:
+        steps = self._logits + Recipe((ShareOut(*peak_and_slope),), peak_and_slope) + self._gradient
+        return self._pass(Program(Action.MAP), self._named("src"), self._named("diff_src"), after=steps)
 
 
 def forward_problem(
@@ -52,10 +64,17 @@ def forward_problem(
 
 
 def backward_problem(
-    diff_src: MemoryDesc, diff_dst: MemoryDesc, src: MemoryDesc, dst: MemoryDesc, axis: Axis, attr: Attr
+    diff_src: MemoryDesc,
+    diff_dst: MemoryDesc,
+    src: MemoryDesc,
+    dst: MemoryDesc,
+    axis: Axis,
+    attr: Attr,
+    *,
+    is_shard: bool = False,
 ) -> LogsumexpProblem:
     tensors = {"src": src, "dst": dst, "diff_dst": diff_dst, "diff_src": diff_src}
-    return _checked(PropKind.BACKWARD_DATA, tensors, axis, attr)
+    return replace(_checked(PropKind.BACKWARD_DATA, tensors, axis, attr), is_shard=is_shard)
 
 
 def _checked(prop_kind: PropKind, tensors: dict[str, MemoryDesc], axis: Axis, attr: Attr) -> LogsumexpProblem:

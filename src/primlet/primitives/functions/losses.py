@@ -43,10 +43,15 @@ class _Logsumexp(_PerRow):
 
 
 class _LogsumexpBackward(_PerRow):
+    def __init__(self, *, is_shard: bool) -> None:
+        self.is_shard = is_shard
+
     def problem(self, operands: Operands, *options: Any) -> Problem:
         src, dst, diff_dst = operands.inputs
         diff_dst = diff_dst.broadcast_to(dst.dims) or diff_dst
-        return logsumexp_problems.backward_problem(operands.output, diff_dst, src, dst, options[0], operands.attr)
+        return logsumexp_problems.backward_problem(
+            operands.output, diff_dst, src, dst, options[0], operands.attr, is_shard=self.is_shard
+        )
 
 
 class _Labelled(_PerRow):
@@ -77,7 +82,8 @@ class _CrossEntropyBackward(_Labelled):
 
 
 _LARGEST_SCALE = float_format(DataType.F32).largest
-_LOGSUMEXP, _LOGSUMEXP_BACKWARD = _Logsumexp(), _LogsumexpBackward()
+_LOGSUMEXP = _Logsumexp()
+_LOGSUMEXP_BACKWARD, _SHARD_BACKWARD = _LogsumexpBackward(is_shard=False), _LogsumexpBackward(is_shard=True)
 _CROSS_ENTROPY, _CROSS_ENTROPY_BACKWARD = _CrossEntropy(), _CrossEntropyBackward()
 
 
@@ -133,13 +139,21 @@ def logsumexp_backward(
     impl: str | None = None,
     stream: Any = None,
 ) -> Any:
-    """The gradient by x: d_result * exp(z - result), through the pre-ops, and exactly 0 where masked.
+    """The gradient by x: d_result * softmax(z), through the pre-ops, and exactly 0 where masked or in a row of -inf.
 
-    `result` may have kept its axes or not, and `d_result` broadcasts to it. Any error in `result` becomes the
-    gradient's relative error, so for 16-bit inputs take it with `dtype="f32"`. `out` may be `x`.
+    `result` may have kept its axes or not, and `d_result` broadcasts to it. The probabilities come from `x` alone, so
+    the rounding of `result` does not matter. `out` may be `x`.
     """
     settings = _LOGSUMEXP_BACKWARD, (axis,), dtype, engine, impl, stream, type(axis)
     return run(settings, (x, result, d_result), out, extras_of(scale, temperature, softcap, bias, mask, causal))
+
+
+def logsumexp_backward_of_shard(
+    x: Any, peak: Any, slope: Any, axis: Axis, out: Any, impl: str | None = None, **pre_ops: Any
+) -> Any:
+    """slope * exp(z - peak), through the pre-ops, for rows of which `x` holds only a part. It is not public."""
+    settings = _SHARD_BACKWARD, (axis,), None, None, impl, None, type(axis)
+    return run(settings, (x, peak, slope), out, extras_of(**pre_ops))
 
 
 def cross_entropy(

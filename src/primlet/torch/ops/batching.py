@@ -34,9 +34,10 @@ def _broadcasting(name: str, value: Any, dim: int | None, rank: int) -> Any:
     return batch[(slice(None), *[None] * (rank + 1 - batch.ndim))]
 
 
-def over_rows(operator: Callable[..., Tensor], size: int, dims: Sequence[Any], x: Tensor, *options: Any) -> Tensor:
-    """The rule of an operator that keeps the rank of x."""
+def over_rows(operator: Callable[..., Any], size: int, dims: Sequence[Any], x: Tensor, *options: Any) -> Any:
+    """The rule of an operator whose results keep the rank of x."""
     x = batch_first(x, dims[0], size)
-    if x.ndim == 1:  # a scalar is a row of one
-        return operator(x[:, None], *with_batched_pre_ops(options, dims, 1))[:, 0]
-    return operator(x, *with_batched_pre_ops(options, dims, x.ndim - 1))
+    if x.ndim > 1:
+        return operator(x, *with_batched_pre_ops(options, dims, x.ndim - 1))
+    found = operator(x[:, None], *with_batched_pre_ops(options, dims, 1))  # a scalar is a row of one
+    return found[:, 0] if isinstance(found, Tensor) else tuple(each[:, 0] for each in found)

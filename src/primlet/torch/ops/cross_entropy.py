@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from primlet.primitives.functions import losses as plain
-from primlet.torch.ops import logsumexp
+from primlet.torch.ops import logsumexp, softmax
 from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
+from primlet.torch.ops.inplace import may_overwrite
 from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
 from primlet.torch.ops.loss import Loss, along, split_options, with_axis
-from primlet.torch.ops.operator import Gradients, Needs, Operator, is_gradient_transformed, is_ordinary
-from primlet.torch.ops.pre_ops import SCHEMA, PreOps, real_type
+from primlet.torch.ops.operator import Gradients, Needs, Operator, is_gradient_transformed
+from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, real_type, widened
 
 
 def _result(x: Tensor, labels: Tensor, axis: int, reduction: str, dtype: torch.dtype, *_: Any) -> Tensor:
@@ -44,29 +45,25 @@ def _backward(
     return plain.cross_entropy_backward(x, labels, d_loss, axis, out=out, **_keywords(reduction, options))
 
 
-def may_overwrite(needs: Needs, x: Tensor, d_loss: Tensor) -> bool:
-    """A temperature's gradient reads the logits last, and those that overlap themselves cannot hold a gradient."""
-    if "temperatures" in needs or is_gradient_transformed() or not is_ordinary(x, d_loss):
-        return False
-    span = 1
-    for stride, extent in sorted(zip(x.stride(), x.shape)):
-        if extent > 1 and stride < span:
-            return False
-        span += stride * (extent - 1)
-    return True
-
-
 def _gradient(
     needs: Needs, d_loss: Tensor, x: Tensor, labels: Tensor, axis: int, reduction: str, inplace: bool, *options: Any
 ) -> Gradients:
     loss, pre_ops = split_options(options)
-    if is_gradient_transformed():
-        dz = _logit_gradient(x, labels, d_loss, axis, reduction, loss, pre_ops)
-        return pre_ops.gradients(needs, dz, x, [axis], None)
-    if inplace and may_overwrite(needs, x, d_loss):
+    if inplace and may_overwrite(needs, x, labels, d_loss, *options):
         return {"x": _backward(x, labels, d_loss, axis, reduction, *options, out=x.detach())}
-    dx = BACKWARD(x, labels, d_loss, axis, reduction, *options)
-    return {"x": dx} | pre_ops.temperature_gradient(needs, dx, x, [axis])
+    if is_gradient_transformed():
+        dx = pre_ops.chained(_logit_gradient(x, labels, d_loss, axis, reduction, loss, pre_ops), x)
+    else:
+        dx = BACKWARD(widened(x, real_type(x.dtype, d_loss.dtype), needs), labels, d_loss, axis, reduction, *options)
+    if "temperatures" not in needs:
+        return {"x": dx}
+    centre = _at_label(x, labels, axis).to(dx.dtype) if loss.is_shift_invariant(pre_ops) else None
+    return {"x": dx, "temperatures": pre_ops.from_moments(moments(dx, x, [axis], centre))}
+
+
+def _at_label(x: Tensor, labels: Tensor, axis: int) -> Tensor:
+    index = with_axis(labels, x, axis).long().clamp(0, x.shape[axis] - 1)
+    return x.detach().gather(axis, index).nan_to_num(0.0, 0.0, 0.0)
 
 
 def _logit_gradient(
@@ -77,11 +74,12 @@ def _logit_gradient(
     if reduction == "mean":
         d_losses = d_losses / loss.label_weights(labels, real).sum()
     x = x.where(loss.counts(labels), 0)  # an ignored row may hold anything
-    total = logsumexp.FORWARD(x, [axis], real, *pre_ops)
+    d_losses = d_losses.where((labels.long() >= 0) & (labels.long() < classes), torch.nan)  # as the GPU kernels do
+    total = logsumexp.FORWARD(x, [axis], real, *pre_ops) if loss.z_loss else 0.0
     slope, class_pull, label_pull = loss.factors(d_losses, labels, total, classes)
     pull = label_pull.where(along(torch.arange(classes, device=x.device), axis) == labels, 0.0)
     pull = pull + (class_pull if loss.weight is None else class_pull * along(loss.weight, axis))
-    return logsumexp.logit_gradient(x, total, slope, pre_ops) - pull
+    return slope * softmax.FORWARD(x, [axis], False, False, real, *pre_ops) - pull
 
 
 def _batched(size: int, dims: Sequence[Any], x: Tensor, labels: Tensor, *arguments: Any) -> Any:

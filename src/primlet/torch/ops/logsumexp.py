@@ -1,4 +1,4 @@
-"""Logsumexp. The result keeps its axes and has at least 32 bits, since its error is the gradient's relative error."""
+"""Logsumexp. The result keeps its axes. No probability comes from it, since a large one has rounded them away."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from primlet.primitives.functions import losses as plain
+from primlet.torch.ops import softmax
 from primlet.torch.ops.batching import over_rows
 from primlet.torch.ops.operator import Gradients, Needs, Operator, is_gradient_transformed
-from primlet.torch.ops.pre_ops import SCHEMA, PreOps, finite, wanted_bias_shape
+from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, wanted_bias_shape, widened
 
 
 def one_per_row(x: Tensor, axes: Sequence[int], dtype: torch.dtype, *_: Any) -> Tensor:
@@ -31,9 +32,15 @@ def _backward(x: Tensor, result: Tensor, d_result: Tensor, axes: Sequence[int], 
     return plain.logsumexp_backward(x, result, d_result, tuple(axes), out=dx, **PreOps(*pre_ops).keywords)
 
 
-def logit_gradient(x: Tensor, result: Tensor, d_result: Tensor, pre_ops: PreOps) -> Tensor:
-    shifted = pre_ops.logits(finite(x, result.dtype)) - result
-    return d_result * pre_ops.hidden(shifted, -torch.inf).exp()  # a row that is all masked has a result of -inf
+def _shard_backward(x: Tensor, peak: Tensor, slope: Tensor, axes: Sequence[int], *pre_ops: Any) -> Any:
+    dx = _backward_result(x, peak)
+    return plain.logsumexp_backward_of_shard(x, peak, slope, tuple(axes), dx, **PreOps(*pre_ops).keywords)
+
+
+def _probabilities(x: Tensor, result: Tensor, axes: Sequence[int], pre_ops: PreOps) -> Tensor:
+    """As from the kernel: a row of -inf has zeros, and beside +inf a finite logit has 0."""
+    is_outweighed = result.isposinf() & (pre_ops.logits(x.detach().to(result.dtype)) < torch.inf)
+    return softmax.FORWARD(x, axes, False, True, result.dtype, *pre_ops).masked_fill(is_outweighed, 0.0)
 
 
 def _gradient(
@@ -41,10 +48,12 @@ def _gradient(
 ) -> Gradients:
     pre_ops = PreOps(*fields)
     if is_gradient_transformed() or "bias" in needs:
-        dz = logit_gradient(x, result, d_result, pre_ops)
-        return pre_ops.gradients(needs, dz, x, axes, wanted_bias_shape(needs, pre_ops))
-    dx = BACKWARD(x, result, d_result, axes, *pre_ops)
-    return {"x": dx} | pre_ops.temperature_gradient(needs, dx, x, axes)
+        dz = d_result * _probabilities(x, result, axes, pre_ops)
+        dx, d_bias = pre_ops.gradients(dz, x, wanted_bias_shape(needs, pre_ops))
+    else:
+        dx, d_bias = BACKWARD(widened(x, result.dtype, needs), result, d_result, axes, *pre_ops), None
+    d_temperatures = pre_ops.from_moments(moments(dx, x, axes)) if "temperatures" in needs else None
+    return {"x": dx, "bias": d_bias, "temperatures": d_temperatures}
 
 
 FORWARD: Operator[Tensor] = Operator(
@@ -55,8 +64,7 @@ FORWARD: Operator[Tensor] = Operator(
     gradient=_gradient,
     batched=lambda *arguments: over_rows(FORWARD, *arguments),
 )
-BACKWARD = Operator(
-    f"logsumexp_backward(Tensor x, Tensor result, Tensor d_result, int[] axes, {SCHEMA}) -> Tensor",
-    _backward,
-    _backward_result,
-)
+_BACKWARD_SCHEMA = f"(Tensor x, Tensor result, Tensor d_result, int[] axes, {SCHEMA}) -> Tensor"
+BACKWARD = Operator(f"logsumexp_gradient{_BACKWARD_SCHEMA}", _backward, _backward_result)
+SHARD_BACKWARD = Operator(f"logsumexp_backward{_BACKWARD_SCHEMA}", _shard_backward, _backward_result)
+"""d_result * exp(z - result), whatever `result` is. Stored programs know it by these names."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from primlet.torch.ops.pre_ops import PreOps
 
-SCHEMA = "Tensor? weight, int ignore_index, float label_smoothing, float z_loss"
+SCHEMA = "Tensor? weight, SymInt ignore_index, Scalar label_smoothing, Scalar z_loss"
 
 
 class Factors(NamedTuple):
@@ -28,6 +28,10 @@ class Loss(NamedTuple):
     ignore_index: int
     label_smoothing: float
     z_loss: float
+
+    def is_shift_invariant(self, pre_ops: PreOps) -> bool:
+        """Whether a number added to a row of x leaves its loss alone, so that the row's gradient sums to 0."""
+        return not self.z_loss and pre_ops.softcap is None
 
     def counts(self, labels: Tensor) -> Tensor:
         return labels.long() != self.ignore_index  # a narrow type would wrap the index
@@ -49,7 +53,8 @@ class Loss(NamedTuple):
 
         return total(losses) if reduction == "sum" else total(losses) / total(self.label_weights(labels, losses.dtype))
 
-    def factors(self, d_losses: Tensor, labels: Tensor, logsumexp: Tensor, classes: Tensor | int) -> Factors:
+    def factors(self, d_losses: Tensor, labels: Tensor, logsumexp: Tensor | float, classes: Tensor | int) -> Factors:
+        """Only a z-loss reads `logsumexp`."""
         d_losses = d_losses.where(self.counts(labels), 0.0)
         label_pull = d_losses * self.label_weights(labels, d_losses.dtype) * (1 - self.label_smoothing)
         class_pull = d_losses * self.label_smoothing / classes

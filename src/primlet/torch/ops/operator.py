@@ -1,21 +1,24 @@
-"""An operator's registration with torch, and the quickest sound way to call it. torch's private names stay here."""
+"""An operator's registration with torch, and the quickest sound way to call it."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 import torch
 from torch import _C, Tensor
+from torch._library import autograd
 from torch.autograd import forward_ad
 
-from primlet.core.errors import UnimplementedError
+from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError
 
 Result = TypeVar("Result")
 Needs: TypeAlias = Container[str]
 """The names of the arguments that need a gradient."""
 Gradients: TypeAlias = Mapping[str, Tensor | None]
+
+WEIGHT_NEEDS_GRADIENT = "weight needs a gradient, which class weights do not get; pass weight.detach()"
 
 _LIBRARY = torch.library.Library("primlet", "DEF")  # type: ignore[no-untyped-call]
 _DEVICE_KEYS = [f"{layer}{device}" for layer in ("", "Autograd", "Autocast") for device in ("CPU", "CUDA", "XPU")]
@@ -33,6 +36,7 @@ class Operator(Generic[Result]):
 
     `keep(needs, output, *arguments)` picks what `gradient(needs, d_output, *kept)` is given; only the first output is
     differentiable. `batched(size, dims, *arguments)` runs vmap's whole batch, and puts it first in each result.
+    `waits_for_device` keeps the compiler from capturing it in a CUDA graph.
     """
 
     def __init__(
@@ -44,17 +48,20 @@ class Operator(Generic[Result]):
         keep: Callable[..., Sequence[Any]] = lambda *_: (),
         gradient: Callable[..., Gradients] | None = None,
         batched: Callable[..., Any] | None = None,
+        waits_for_device: bool = False,
     ) -> None:
-        name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))  # type: ignore[no-untyped-call]
+        tags = [torch.Tag.pt2_compliant_tag, *[torch.Tag.cudagraph_unsafe] * waits_for_device]
+        name = _LIBRARY.define(schema, tags=tags)  # type: ignore[no-untyped-call]
         overload = getattr(torch.ops.primlet, name).default
         self._registered: Callable[..., Result] = overload
         self._name = name
-        self._kernel, self._keep, self._gradient, self._batched = kernel, keep, gradient, batched
+        self._kernel, self._fake, self._keep, self._gradient, self._batched = kernel, fake, keep, gradient, batched
         self._names = [argument.name for argument in overload._schema.arguments]
 
         _LIBRARY.impl(name, torch.no_grad()(kernel), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-        torch.library.register_fake(overload, fake, lib=_LIBRARY)
-        torch.library.register_autograd(overload, self._backward, setup_context=self._save, lib=_LIBRARY)
+        torch.library.register_fake(overload, self._checked_fake, lib=_LIBRARY)
+        self._autograd = autograd.make_autograd_impl(overload, autograd.Info(self._backward, self._save))
+        _LIBRARY.impl(name, self._checked_autograd, "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
         if batched:
             torch.library.register_vmap(overload, self._vmap, lib=_LIBRARY)
 
@@ -62,22 +69,55 @@ class Operator(Generic[Result]):
         title, rules = "Primlet" + name.title().replace("_", ""), {"vmap": self._vmap} if batched else {}
         self._recorded: Callable[..., Result] = _function(title, forward=self._run_and_save, backward=self._backward)
         self._transformed: Callable[..., Result] = _function(
-            title, forward=overload.__call__, setup_context=self._save, backward=self._backward, **rules
+            title,
+            forward=overload.__call__,
+            setup_context=self._save,
+            backward=self._backward,
+            jvp=_refuse_tangent,
+            **rules,
         )
 
     def __call__(self, *arguments: Any) -> Result:
         if torch.compiler.is_compiling():
             return self._registered(*arguments)
-        # The registered operator would drop a forward-mode tangent in silence, where a Function refuses it.
-        if _C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        if _C._are_functorch_transforms_active():
             # torch 2.11 does not count it as compiling when Dynamo runs a vmap rule on fake tensors.
             is_fake = _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
             return (self._registered if is_fake else self._transformed)(*arguments)
-        if not is_ordinary(*arguments):
-            return self._registered(*arguments)
+        if not is_ordinary(*arguments) or forward_ad._current_level >= 0:
+            return self._dispatch(*arguments)
         if torch.is_grad_enabled() and _C._any_requires_grad(*arguments):
             return self._recorded(*arguments)
         return self._kernel(*arguments)
+
+    def _dispatch(self, *arguments: Any) -> Result:
+        try:
+            return self._registered(*arguments)
+        except (RuntimeError, TypeError, AssertionError) as error:  # each subclass has its own way to decline
+            wrappers = [(name, each) for name, each in self._tensors(arguments) if _dispatches_itself(each)]
+            if not wrappers or isinstance(error, Error | torch.OutOfMemoryError) or _C._len_torch_dispatch_stack():
+                raise
+            name, wrapper = wrappers[0]
+            raise InvalidArgumentError(
+                f"{name} is a {type(wrapper).__name__}, which could not run primlet's {self._name}; pass a plain "
+                "tensor, such as a DTensor's full_tensor(), or its to_local() with group= if the axis is split"
+            ) from error
+
+    def _tensors(self, arguments: Sequence[Any]) -> list[tuple[str, Tensor]]:
+        return [(name, each) for name, each in zip(self._names, arguments) if isinstance(each, Tensor)]
+
+    def _checked_fake(self, *arguments: Any) -> Result:
+        """One meta tensor among real ones brings a call here, whose result would then be uninitialised memory."""
+        check_devices(dict(self._tensors(arguments)))
+        return self._fake(*arguments)
+
+    def _checked_autograd(self, keys: Any, *arguments: Any) -> Any:
+        """torch's own layer takes the forward-mode derivative of a custom operator to be 0."""
+        if forward_ad._current_level >= 0:
+            for _, tensor in self._tensors(arguments):
+                if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
+                    _refuse_tangent()
+        return self._autograd(keys, *arguments)
 
     def _run_and_save(self, context: Any, *arguments: Any) -> Any:
         output = self._kernel(*arguments)
@@ -99,8 +139,11 @@ class Operator(Generic[Result]):
                 f"{self._name} has no derivative; second derivatives need softmax, log_softmax, logsumexp "
                 "or cross_entropy, without group="
             )
+        if "weight" in context.needs:  # vmap and stored programs get past the function's own check
+            raise InvalidArgumentError(WEIGHT_NEEDS_GRADIENT)
         kept = list(context.others)
         for place, tensor in zip(context.places, context.saved_tensors):
+            check_memory("a tensor that was saved for the backward pass", tensor)
             kept[place] = tensor
         gradients = self._gradient(context.needs, d_output, *kept)
         return tuple([gradients[name] if name in context.needs else None for name in self._names])
@@ -112,6 +155,32 @@ class Operator(Generic[Result]):
 def _function(name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
     function: Any = type(name, (torch.autograd.Function,), {key: staticmethod(each) for key, each in methods.items()})
     return function.apply  # type: ignore[no-any-return]
+
+
+def _refuse_tangent(*_: Any) -> NoReturn:
+    raise UnimplementedError(
+        "primlet's operators have no forward-mode derivative, which jvp, jacfwd and hessian need; use reverse mode, "
+        "such as jacrev(jacrev(f)) for a Hessian"
+    )
+
+
+def _dispatches_itself(tensor: Tensor) -> bool:
+    return _C._dispatch_keys(tensor).has(_C.DispatchKey.Python)
+
+
+def check_devices(tensors: Mapping[str, Tensor | None]) -> None:
+    devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
+    if len(set(devices.values())) > 1:
+        where = ", ".join(f"{name} on {device}" for name, device in devices.items())
+        raise InvalidArgumentError(f"the operands are {where}; put them together")
+
+
+def check_memory(name: str, tensor: Tensor | None) -> None:
+    """For a tensor that torch's own operations may read before a kernel has checked it. They would crash."""
+    if tensor is None or torch.compiler.is_compiling() or _C._dispatch_keys(tensor).raw_repr() & _SPECIAL_KEYS:
+        return
+    if not tensor.untyped_storage().nbytes() and tensor.numel():
+        raise InvalidArgumentError(f"{name} has no memory, as its storage was freed; restore or gather it first")
 
 
 def is_ordinary(*arguments: Any) -> bool:
@@ -135,10 +204,6 @@ def is_gradient_transformed() -> bool:
     return torch.is_grad_enabled() or _C._are_functorch_transforms_active()
 
 
-def are_saved_tensors_guarded() -> bool:
-    """Under hooks, such as a checkpoint's, autograd does not notice that a saved tensor was overwritten."""
-    return _C._autograd._top_saved_tensors_default_hooks(True) is None
-
-
-def is_leaf_or_its_view(tensor: Tensor) -> bool:
-    return tensor.is_leaf or (tensor._base is not None and tensor._base.is_leaf)
+def add_alias(schema: str, function: Callable[..., Any]) -> None:
+    """An operator that is only a call of others, which bring their own derivatives and fakes."""
+    _LIBRARY.impl(_LIBRARY.define(schema), function, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from primlet.torch.ops.operator import Gradients, Needs
+from primlet.torch.ops.operator import Needs
 
 SCHEMA = (
-    "Tensor? bias, Tensor? mask, Tensor? temperatures, float? scale, float? temperature, float? softcap, bool causal"
+    "Tensor? bias, Tensor? mask, Tensor? temperatures, Scalar? scale, Scalar? temperature, Scalar? softcap, bool causal"
 )
+"""A Scalar may stay symbolic in a compiled graph, where a float would fix its value."""
 
 
 class PreOps(NamedTuple):
@@ -44,10 +45,15 @@ class PreOps(NamedTuple):
         scale = 1.0 if self.scale is None else self.scale
         if self.temperatures is None:
             return scale if self.temperature is None else scale / self.temperature
-        return scale / self.temperatures.to(dtype).where(self.temperatures > 0, torch.nan)
+        return scale / _positive(self.temperatures, dtype)
 
     def logits(self, x: Tensor) -> Tensor:
-        z = x * self.factor(x.dtype)
+        """Rounded as the kernels round them, since a large logit's last bit shows once the peak is taken off."""
+        z = x if self.scale is None else x * self.scale
+        if self.temperatures is not None:
+            z = z * _positive(self.temperatures, x.dtype).reciprocal()
+        elif self.temperature is not None:
+            z = z * x.new_full((), self.temperature).reciprocal()
         if self.softcap is not None:
             z = self.softcap * torch.tanh(z / self.softcap)
         return self.hidden(z if self.bias is None else z + self.bias, -torch.inf)
@@ -69,18 +75,9 @@ class PreOps(NamedTuple):
             dz = dz * (4 * torch.sigmoid(doubled) * torch.sigmoid(-doubled))
         return self.hidden(dz * factor)
 
-    def gradients(
-        self, needs: Needs, dz: Tensor, x: Tensor | None, axes: Sequence[int], bias_shape: Sequence[int] | None
-    ) -> Gradients:
-        """Each is differentiable in turn. Autograd converts them to their inputs' types."""
-        dx = self.chained(dz, x)
-        d_bias = None if bias_shape is None else self.hidden(dz).sum_to_size(bias_shape)
-        return {"x": dx, "bias": d_bias} | self.temperature_gradient(needs, dx, x, axes)
-
-    def temperature_gradient(self, needs: Needs, dx: Tensor, x: Tensor | None, axes: Sequence[int]) -> dict[str, Any]:
-        if "temperatures" not in needs or x is None:
-            return {}
-        return {"temperatures": self.from_moments(moments(dx, x, axes))}
+    def gradients(self, dz: Tensor, x: Tensor | None, bias_shape: Sequence[int] | None) -> tuple[Tensor, Tensor | None]:
+        """By x and by the bias. Each is differentiable in turn, and autograd converts it to its input's type."""
+        return self.chained(dz, x), None if bias_shape is None else self.hidden(dz).sum_to_size(bias_shape)
 
     def from_moments(self, row_moments: Tensor) -> Tensor | None:
         """The logits depend on x / temperature alone, so the temperature's gradient is -sum(dx * x) / temperature."""
@@ -89,6 +86,10 @@ class PreOps(NamedTuple):
 
 
 NO_PRE_OPS = PreOps()
+
+
+def _positive(temperatures: Tensor, dtype: torch.dtype) -> Tensor:
+    return temperatures.to(dtype).where(temperatures > 0, torch.nan)
 
 
 def real_type(*dtypes: torch.dtype) -> torch.dtype:
@@ -101,9 +102,17 @@ def finite(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype).nan_to_num()
 
 
-def moments(dx: Tensor, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """Each row's sum of dx * x, over the finite x."""
-    return (dx.to(real_type(dx.dtype)) * x.nan_to_num(0.0, 0.0, 0.0)).sum(tuple(axes), keepdim=True)
+def widened(x: Tensor, real: torch.dtype, needs: Needs) -> Tensor:
+    """A kernel gives dx the type of x. A temperature's gradient sums over dx, which must then not be rounded."""
+    return x.to(real) if "temperatures" in needs else x
+
+
+def moments(dx: Tensor, x: Tensor, axes: Sequence[int], centre: Tensor | None = None) -> Tensor:
+    """Each row's sum of dx * (x - centre), over the finite x.
+
+    Where a row of dx sums to 0, a centre changes nothing but keeps a common offset from magnifying dx's errors.
+    """
+    return (dx * (x if centre is None else x - centre).nan_to_num(0.0, 0.0, 0.0)).sum(tuple(axes), keepdim=True)
 
 
 def wanted_bias_shape(needs: Needs, pre_ops: PreOps) -> Sequence[int] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from primlet.primitives.functions import softmax as plain
 from primlet.torch.ops.batching import over_rows
 from primlet.torch.ops.operator import Gradients, Needs, Operator, is_gradient_transformed
-from primlet.torch.ops.pre_ops import SCHEMA, PreOps, real_type, wanted_bias_shape
+from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, real_type, wanted_bias_shape
 
 
 def _forward(x: Tensor, axes: Sequence[int], is_log: bool, inf_as_zero: bool, dtype: torch.dtype, *pre_ops: Any) -> Any:
@@ -44,24 +44,61 @@ def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     return dx, d_bias
 
 
-def keep(needs: Needs, y: Tensor, x: Tensor, axes: Sequence[int], is_log: bool, *options: Any) -> Sequence[Any]:
-    """Attention's scores and bias are as large as the result, so they are let go unless a gradient reads them."""
-    pre_ops = PreOps.ending(options)
-    kept_x = x if pre_ops.softcap is not None or "temperatures" in needs else None
-    dtype, bias_shape = (x if x.is_floating_point() else y).dtype, wanted_bias_shape(needs, pre_ops)
-    bias_type = dtype if pre_ops.bias is None else pre_ops.bias.dtype
-    return y, kept_x, axes, is_log, dtype, bias_shape, bias_type, None, *pre_ops[1:]
+def keep(
+    needs: Needs, y: Tensor, x: Tensor, axes: Sequence[int], is_log: bool, inf_as_zero: bool, *options: Any
+) -> Sequence[Any]:
+    """Attention's scores and bias are as large as the result, so they are let go unless a gradient reads them.
+
+    A result that is too narrow for a temperature's or a wider bias's gradient is let go instead, and computed again.
+    """
+    pre_ops, real, learns_temperature = PreOps.ending(options), real_type(x.dtype, y.dtype), "temperatures" in needs
+    dtype = real if learns_temperature else (x if x.is_floating_point() else y).dtype
+    bias_shape, bias_type = wanted_bias_shape(needs, pre_ops), dtype if pre_ops.bias is None else pre_ops.bias.dtype
+    settings = inf_as_zero, axes, is_log, dtype, bias_shape, bias_type
+    if y.dtype != real and (learns_temperature or ("bias" in needs and bias_type.itemsize > y.dtype.itemsize)):
+        return None, x, *settings, *pre_ops
+    return y, x if pre_ops.softcap is not None or learns_temperature else None, *settings, None, *pre_ops[1:]
 
 
-def _gradient(needs: Needs, dy: Tensor, y: Tensor, x: Tensor | None, *options: Any) -> Gradients:
+def restored(
+    forward: Callable[..., Tensor], y: Tensor | None, dy: Tensor, x: Any, inf_as_zero: bool, options: Sequence[Any]
+) -> tuple[Tensor, Tensor]:
+    """y and dy, from what `keep` has kept."""
+    if y is not None:
+        return y, dy
+    real = real_type(x.dtype, dy.dtype)
+    return forward(x, *options[:2], inf_as_zero, real, *PreOps.ending(options)), dy.to(real)
+
+
+def _gradient(needs: Needs, dy: Tensor, kept_y: Tensor | None, x: Any, inf_as_zero: bool, *options: Any) -> Gradients:
     axes, is_log, dtype, bias_shape, _, *fields = options
-    pre_ops = PreOps(*fields)
+    pre_ops, (y, dy) = PreOps(*fields), restored(FORWARD, kept_y, dy, x, inf_as_zero, options)
     if is_gradient_transformed():
         real = real_type(dtype, y.dtype)
         terms, shares = gradient_terms(y.to(real), dy.to(real), is_log, pre_ops)
-        return pre_ops.gradients(needs, terms - shares * terms.sum(tuple(axes), keepdim=True), x, axes, bias_shape)
-    dx, d_bias = BACKWARD(y, dy, None if pre_ops.softcap is None else x, *options)
-    return {"x": dx, "bias": d_bias} | pre_ops.temperature_gradient(needs, dx, x, axes)
+        dx, d_bias = pre_ops.gradients(terms - shares * terms.sum(tuple(axes), keepdim=True), x, bias_shape)
+    else:
+        dx, d_bias = BACKWARD(y, dy, None if pre_ops.softcap is None else x, *options)
+    if "temperatures" not in needs:
+        return {"x": dx, "bias": d_bias}
+    return {
+        "x": dx,
+        "bias": d_bias,
+        "temperatures": pre_ops.from_moments(_moments(y, dy, x, dx, axes, is_log, pre_ops)),
+    }
+
+
+def _moments(
+    y: Tensor, dy: Tensor, x: Tensor, dx: Tensor, axes: Sequence[int], is_log: bool, pre_ops: PreOps
+) -> Tensor:
+    if pre_ops.softcap is not None:  # its slope is 0 at a large offset
+        return moments(dx, x, axes)
+    mean = moments(y.exp() if is_log else y, x, axes).detach().nan_to_num()
+    if not is_log:
+        return moments(dx, x, axes, mean)
+    # A log-softmax's dx falls short of summing to 0 by the dy of its hidden entries.
+    lost = dy.where(~pre_ops.hidden(x.isfinite(), False), 0.0).sum(tuple(axes), keepdim=True)
+    return moments(dx, x, axes, mean) - mean * lost * pre_ops.factor(dx.dtype)
 
 
 def gradient_terms(y: Tensor, dy: Tensor, is_log: bool, pre_ops: PreOps) -> tuple[Tensor, Tensor]:

@@ -15,11 +15,12 @@ from primlet.pd.problems import cross_entropy as problems
 from primlet.primitives.functions import losses as plain
 from primlet.primitives.functions.elementwise import binary
 from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
-from primlet.torch.ops.cross_entropy import backward_result, may_overwrite
+from primlet.torch.ops.cross_entropy import backward_result
+from primlet.torch.ops.inplace import may_overwrite
 from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
 from primlet.torch.ops.loss import Loss, along, split_options
-from primlet.torch.ops.operator import Gradients, Needs, Operator
-from primlet.torch.ops.pre_ops import SCHEMA, PreOps
+from primlet.torch.ops.operator import Gradients, Needs, Operator, check_devices, check_memory
+from primlet.torch.ops.pre_ops import SCHEMA, PreOps, widened
 from primlet.torch.sharded.groups import gathered
 from primlet.torch.sharded.parts import Parts
 from primlet.torch.sharded.rows import temperature_gradient
@@ -90,9 +91,9 @@ def _check_options(x: Tensor, labels: Tensor, start: Any, loss: Loss) -> None:
         raise InvalidArgumentError(f"shard_start is {shown(start)} but must be an integer, this rank's first class")
     if loss.weight is not None and loss.weight.ndim != 1:
         raise InvalidArgumentError(f"weight has shape {tuple(loss.weight.shape)} but must have one axis, the classes")
-    for name, tensor in (("labels", labels), ("weight", loss.weight)):
-        if tensor is not None and tensor.device != x.device:
-            raise InvalidArgumentError(f"the logits are on {x.device} and {name} on {tensor.device}; put them together")
+    check_devices({"logits": x, "labels": labels, "weight": loss.weight})
+    check_memory("labels", labels)
+    check_memory("weight", loss.weight)
 
 
 def _row_numbers(
@@ -167,7 +168,7 @@ def _backward(
     pull = label_pull.where(is_here, 0.0) + class_pull * (1.0 if weights is None else weights[index])
     at_label = pre_ops.chained(slope * (pre_ops.logits(picked) - peak).exp() - pull, picked).where(counts, 0.0)
 
-    plain.logsumexp_backward(x, peak, slope, axis, mask=counts, out=dx, **pre_ops.scaling)
+    plain.logsumexp_backward_of_shard(x, peak, slope, axis, dx, mask=counts, **pre_ops.scaling)
     if loss.label_smoothing:
         _subtract_smoothing(dx, x, class_pull, None if weights is None else along(weights, axis), counts, pre_ops)
     return dx.scatter_(axis, index, at_label.to(dx.dtype))
@@ -197,13 +198,15 @@ def _keep(needs: Needs, output: Sequence[Tensor], x: Tensor, labels: Tensor, *ar
 def _gradient(
     needs: Needs, d_losses: Tensor, inplace: bool, group: str, x: Tensor, labels: Tensor, *arguments: Any
 ) -> Gradients:
-    _, _, _, axis, _, *options = arguments
+    peak, _, _, axis, _, *options = arguments
     loss, pre_ops = split_options(options)
     reads_twice = loss.label_smoothing and pre_ops.softcap is not None
-    if inplace and not reads_twice and may_overwrite(needs, x, d_losses):
+    if inplace and not reads_twice and may_overwrite(needs, x, labels, d_losses, *options):
         return {"x": _backward(x, labels, d_losses, *arguments, out=x.detach())}
-    dx = BACKWARD(x, labels, d_losses, *arguments)
-    return {"x": dx} | temperature_gradient(needs, dx, x, [axis], group, pre_ops)
+    dx, centre = BACKWARD(widened(x, peak.dtype, needs), labels, d_losses, *arguments), None
+    if "temperatures" in needs and loss.is_shift_invariant(pre_ops):
+        centre = (peak / pre_ops.factor(peak.dtype)).nan_to_num(0.0, 0.0, 0.0)
+    return {"x": dx} | temperature_gradient(needs, dx, x, [axis], group, pre_ops, centre)
 
 
 def _batched(size: int, dims: Sequence[Any], x: Tensor, labels: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
@@ -223,6 +226,7 @@ FORWARD: Operator[tuple[Tensor, ...]] = Operator(
     keep=_keep,
     gradient=_gradient,
     batched=_batched,
+    waits_for_device=True,
 )
 BACKWARD = Operator(
     "sharded_cross_entropy_backward(Tensor x, Tensor labels, Tensor d_losses, Tensor peak, Tensor log_total, "
