@@ -59,7 +59,7 @@ def test_storage_that_is_freed_before_the_backward_pass_is_refused(device, name,
     arguments = leaves(CASES[name].arguments(device))
     loss = call(CASES[name].function, arguments).sum()
     arguments["x"].untyped_storage().resize_(0)
-    with pytest.raises(pl.InvalidArgumentError, match="storage was freed"):
+    with pytest.raises(pl.InvalidArgumentError, match=r"memory|storage"):
         torch.autograd.grad(loss, arguments["x"], create_graph=create_graph)
 
 

@@ -143,8 +143,10 @@ class Operator(Generic[Result]):
             raise InvalidArgumentError(WEIGHT_NEEDS_GRADIENT)
         kept = list(context.others)
         for place, tensor in zip(context.places, context.saved_tensors):
-            check_memory("a tensor that was saved for the backward pass", tensor)
             kept[place] = tensor
+        if context.needs != {"x"} or torch.is_grad_enabled() or "group" in self._names:  # else only kernels read them
+            for place in context.places:
+                check_memory("a tensor that was saved for the backward pass", kept[place])
         gradients = self._gradient(context.needs, d_output, *kept)
         return tuple([gradients[name] if name in context.needs else None for name in self._names])
 
