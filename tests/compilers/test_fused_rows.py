@@ -89,7 +89,7 @@ COMMON = [
 ]
 HEAVY = [
     case(softmax_backward, SCORES, capped, (1, *SCORES[1:]), builders="reducing resident"),
-    case(logsumexp_backward, SCORES, builders="elementwise"),
+    case(logsumexp_backward, SCORES, builders="resident"),
     case(cross_entropy, (4096, 50257), True, True, builders="reducing elementwise", full=True),
     case(cross_entropy, (4096, 50257), False, True, builders="reducing elementwise", full=True),
     case(softmax, (4096, 2047), capped, builders="resident", full=True),

@@ -86,8 +86,7 @@ def test_every_pre_op_forward_and_backward(engine, schedule):
     pre_ops = pre_ops_for(x)
     x[..., ~pre_ops["mask"]] = x[..., 0, -1] = NAN
     result = site.check(pl.logsumexp, x, **pre_ops)[0]
-    impl = site.impl if site.impl in (EVERY, ":ref") else ":elementwise"
-    gradients = check_call(engine, impl, pl.logsumexp_backward, x, result, noise(result.shape), in_place=0, **pre_ops)
+    gradients = site.check(pl.logsumexp_backward, x, result, noise(result.shape), in_place=0, **pre_ops)
     assert np.isfinite(gradients).all()
 
 
@@ -98,7 +97,7 @@ def test_the_gradient_owes_nothing_to_the_rounding_of_the_result(engine, schedul
     x = site.noise() * 4 + 3e7
     x[..., 0, :] = -INF
     result = site.check(pl.logsumexp, x)[0]
-    gradients = check_call(engine, EVERY, pl.logsumexp_backward, x, result, 1.0)
+    gradients = site.check(pl.logsumexp_backward, x, result, 1.0)
     assert not gradients[..., 0, :].any()
     np.testing.assert_allclose(gradients[..., 1:, :].sum(-1, np.float64), 1, rtol=1e-5)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from primlet.core.attr import AttrMask
 from primlet.core.data_types import DataType
 from primlet.pd.implementation import Checks, Implementation
+from primlet.pd.problems.logsumexp import LogsumexpProblem
 from primlet.verbose.reasons import Reason
 
 ALL_TYPES = tuple(DataType)
@@ -85,14 +86,28 @@ class LogsumexpForward(Direction):
         yield from self.check_attr_mask(AttrMask.PRE_OPS)
 
 
-class LogsumexpBackward(Direction):
-    def direction_checks(self) -> Checks:
+class _LogsumexpBackward(Direction):
+    problem: LogsumexpProblem
+
+    def check_operands(self) -> Checks:
         yield from self.check_direction(forward=False)
         for name in ("dst", "diff_dst", "diff_src"):
             yield from self.check_type(name, GRADIENT_TYPES)
         yield from self.check_f64()
         yield from self.check_all_plain()
         yield from self.check_attr_mask(AttrMask.PRE_OPS)
+
+
+class LogsumexpBackward(_LogsumexpBackward):
+    def direction_checks(self) -> Checks:
+        yield from self.check_operands()
+        yield self.problem.is_softmax, Reason.LAYOUT.format("src"), "it does not hold whole rows along axes that merge"
+
+
+class LogsumexpBackwardByElement(_LogsumexpBackward):
+    def direction_checks(self) -> Checks:
+        yield from self.check_operands()
+        yield not self.problem.is_softmax, Reason.LAYOUT.format("src"), "a softmax kernel takes its rows in one pass"
 
 
 class _CrossEntropy(Direction):

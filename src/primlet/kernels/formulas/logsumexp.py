@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import inf, nan
 
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas import elementary
@@ -27,6 +28,15 @@ class Conclude:
             return at.read(PEAK) + elementary.log(math, total)
         at.write(self.saves_peak_as, at.read(PEAK))
         return elementary.log(math, total)
+
+
+@dataclass(frozen=True)
+class Weigh:
+    """From a logit's probability to its gradient. As in torch, that of +inf is NaN, and those beside it are 0."""
+
+    def __call__(self, math: Math, at: Element, probability: Value) -> Value:
+        slope = math.where(at.read("dst") == inf, nan, at.read("diff_dst"))
+        return math.where(probability == 0.0, 0.0, probability * slope)
 
 
 @dataclass(frozen=True)

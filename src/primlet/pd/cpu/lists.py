@@ -14,7 +14,8 @@ IMPLEMENTATIONS = {
     "binary": each_with(_ELEMENTWISE, (directions.Binary,)),
     "reorder": each_with(_ELEMENTWISE, (directions.Reorder,)),
     "logsumexp": each_with((Reduce, Ref), (directions.LogsumexpForward,))
-    + each_with(_ELEMENTWISE, (directions.LogsumexpBackward,)),
+    + each_with((Rows, Columns, Strided, Ref), (directions.LogsumexpBackward,))
+    + each_with(_ELEMENTWISE, (directions.LogsumexpBackwardByElement,)),
     "cross_entropy": each_with((Reduce, Ref), (directions.CrossEntropyForward,))
     + each_with((Rows, Columns, Strided, Ref), (directions.CrossEntropyBackward,)),
 }

@@ -13,6 +13,7 @@ IMPLEMENTATIONS = {
     "eltwise": each_with(_ELEMENTWISE, (common.EltwiseForward, common.EltwiseBackward)),
     "binary": each_with(_ELEMENTWISE, (common.Binary,)),
     "reorder": each_with(_ELEMENTWISE, (common.Reorder,)),
-    "logsumexp": each_with(_ROWS, (common.LogsumexpForward,)) + each_with(_ELEMENTWISE, (common.LogsumexpBackward,)),
+    "logsumexp": each_with(_ROWS, (common.LogsumexpForward, common.LogsumexpBackward))
+    + each_with(_ELEMENTWISE, (common.LogsumexpBackwardByElement,)),
     "cross_entropy": each_with(_ROWS, (common.CrossEntropyForward, common.CrossEntropyBackward)),
 }

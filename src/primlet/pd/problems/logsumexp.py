@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from primlet.core.algorithms import PropKind
+from primlet.core.algorithms import PropKind, SoftmaxAlg
 from primlet.core.attr import Attr
 from primlet.core.memory_desc import MemoryDesc
 from primlet.kernels.formulas.epilogue import Activate
-from primlet.kernels.formulas.logsumexp import Conclude, Normalise, ShareOut
+from primlet.kernels.formulas.logsumexp import Conclude, Normalise, ShareOut, Weigh
 from primlet.kernels.formulas.steps import Recipe
 from primlet.kernels.program import Action, Program
+from primlet.pd.geometry import fold
 from primlet.pd.passes import Pass
 from primlet.pd.problems import checks
 from primlet.pd.problems.checks import Axis
@@ -19,6 +20,7 @@ from primlet.pd.problems.rows import RowProblem, check_per_row
 
 _KIND = "logsumexp"
 _REDUCE = Program(Action.LOGSUMEXP, keeps_infinity=True)
+_SOFTMAX = Program(Action.SOFTMAX, alg=SoftmaxAlg.INF_AS_ZERO, keeps_infinity=True)
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,19 @@ class LogsumexpProblem(RowProblem):
         return () if self.is_forward else ("src",)
 
     @property
+    def is_softmax(self) -> bool:
+        """Whether the gradient is one softmax pass, which needs whole rows along axes that merge."""
+        if self.is_forward or self.is_shard or not all(self.dims):
+            return False
+        return (
+            len(fold(self.dims, self.axes, {**self.tensors, **self._weighing.tensors, **self._logits.tensors}).axis)
+            == 1
+        )
+
+    @property
     def workspace(self) -> Mapping[str, MemoryDesc]:
-        return {} if self.is_forward or self.is_shard else dict.fromkeys(("row peak", "slope"), self._number_per_row)
+        has_two_passes = not (self.is_forward or self.is_shard or self.is_softmax)
+        return dict.fromkeys(("row peak", "slope") * has_two_passes, self._number_per_row)
 
     def _passes(self) -> Iterator[Pass]:
         src = self._named("src")
@@ -45,10 +58,17 @@ class LogsumexpProblem(RowProblem):
             yield self._pass(_REDUCE, src, self._per_row("dst"), self.axes, before=self._logits, after=conclude)
         elif self.is_shard:
             yield self._sharing(self._per_row("dst") | self._per_row("diff_dst"))
-        elif all(self.dims):  # the totals are found again, since beside a large peak `dst` has rounded them away
+        elif self.is_softmax:  # the totals are found again, since beside a large peak `dst` has rounded them away
+            after = self._weighing + self._gradient
+            yield self._pass(_SOFTMAX, src, self._named("diff_src"), self.axes, before=self._logits, after=after)
+        elif all(self.dims):
             normalise = Recipe((Normalise(),), self._named("row peak") | self._per_row("diff_dst"))
             yield self._pass(_REDUCE, src, self._named("slope"), self.axes, before=self._logits, after=normalise)
             yield self._sharing(self._named("row peak", "slope"))
+
+    @property
+    def _weighing(self) -> Recipe:
+        return Recipe((Weigh(),), self._per_row("dst") | self._per_row("diff_dst"))
 
     def _sharing(self, peak_and_slope: dict[str, MemoryDesc]) -> Pass:
         steps = self._logits + Recipe((ShareOut(*peak_and_slope),), peak_and_slope) + self._gradient
