@@ -25,6 +25,8 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="add the exhaustive sweeps and tensors over 2^31 elements")
 
 
+# Intel's GPU driver hands a real SIGSEGV on to the handler before its own, so pytest's faulthandler must come first.
+@pytest.hookimpl(trylast=True)
 def pytest_configure(config):
     config.addinivalue_line("markers", "full: runs only with --full")
     config.addinivalue_line("markers", "engines(*families): the `engine` fixture takes only these families")

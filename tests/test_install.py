@@ -45,8 +45,9 @@ SIDE_BY_SIDE = """
 @pytest.mark.engines("sycl")
 @pytest.mark.parametrize("order", ORDERS, ids="-".join)
 def test_it_works_beside_torch_scipy_and_dpnp_with_one_openmp_runtime(engine, order):
-    if importlib.util.find_spec("torch") is None:
-        absent("torch")
+    for peer in ("torch", "dpnp"):
+        if importlib.util.find_spec(peer) is None:
+            absent(peer)
     assert run_script(SIDE_BY_SIDE, *order) == "1\n"
 
 

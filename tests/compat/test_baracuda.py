@@ -218,9 +218,8 @@ def test_an_output_may_alias_an_input_only_with_equal_strides():
 
 @pytest.mark.engines("sycl")
 def test_a_misaligned_device_operand_has_its_own_variant(engine):
-    dpnp = import_peer("dpnp")
-    whole = dpnp.zeros(404, dtype="u1", device=engine.device.kind)
-    x = pl.Memory(pl.MemoryDesc((100,), "f32"), engine, buffer=whole[1:])
+    shifted_bytes = pl.Memory(pl.MemoryDesc((400,), "u8", offset0=1), engine)
+    x = pl.Memory(pl.MemoryDesc((100,), "f32"), engine, buffer=shifted_bytes)
     with pytest.raises(baracuda.MisalignedOperand):
         plan_for(POWI, (100,), (-6, 0)).run(x, x)
 

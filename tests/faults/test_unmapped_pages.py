@@ -7,122 +7,17 @@ import itertools
 import signal
 import subprocess
 import sys
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 import pytest
-from scipy import special
 
-import primlet as pl
+from primlet.pd.gpu.lists import IMPLEMENTATIONS
 from primlet.pd.lists import implementations
-from tests.support.number_types import GRADIENT_TYPES, TYPES, exactly, is_integer, numpy_type, rounded
+from tests.support.calls import OPERATIONS, Run, sites
+from tests.support.number_types import exactly, is_integer, rounded
 from tests.support.pages import fenced_slots
 from tests.support.samples import noise
-
-# An operation takes two arrays and an axis. It calls `run` with its float64 result, the function and the arguments.
-
-
-def softmax(run, x, other, axis):
-    run(special.softmax(exactly(x), axis), pl.softmax, x, axis)
-
-
-def softmax_backward(run, y, dy, axis):
-    products = exactly(y) * exactly(dy)
-    run(products - exactly(y) * products.sum(axis, keepdims=True), pl.softmax_backward, y, dy, axis)
-
-
-def pre_ops(run, x, bias, axis):
-    mask, temperature = exactly(x) >= exactly(x).mean(axis, keepdims=True), np.full_like(x.take([0], axis), 2, "f4")
-    expected = special.softmax(np.where(mask, exactly(x) / 2 + exactly(bias), -np.inf), axis)
-    run(expected, pl.softmax, x, axis, temperature=temperature, bias=bias, mask=mask)
-
-
-def dropout_and_post_op(run, x, addend, axis):
-    kept = run.fenced(np.full(x.shape, 7, np.uint8))
-    options = {"dropout": pl.Dropout(0.5, seed=1, mask_out=kept), "post_ops": [pl.BinaryOp("add", run.fenced(addend))]}
-    y = run.launch(x.shape, pl.softmax, x, axis, **options)
-    assert_close(y, 2 * kept.numpy() * special.softmax(exactly(x), axis) + exactly(addend))
-
-
-def eltwise(run, x, other, axis):
-    run(np.maximum(exactly(x), 0), pl.eltwise, x, "relu")
-
-
-def eltwise_backward(run, x, dy, axis):
-    run(np.where(exactly(x) > 0, exactly(dy), 0), pl.eltwise_backward, x, dy, "relu")
-
-
-def binary(run, a, b, axis):
-    condition = exactly(a) > exactly(b)
-    run(np.where(condition, exactly(a), exactly(b[:1])), pl.binary, a, b[:1], "select", condition=condition)
-
-
-def reorder(run, x, other, axis):
-    run(exactly(x), pl.reorder, run.fenced(x, "ba"))
-
-
-def logsumexp(run, x, other, axis):
-    run(special.logsumexp(exactly(x), axis), pl.logsumexp, x, axis)
-
-
-def logsumexp_backward(run, x, other, axis):
-    result, d_result = special.logsumexp(exactly(x), axis).astype(np.float32), other.take([0], axis)
-    expected = exactly(d_result) * special.softmax(exactly(x), axis)
-    run(expected, pl.logsumexp_backward, x, result, d_result.squeeze(axis), axis)
-
-
-def cross_entropy(run, x, other, axis):
-    labels, weight = last_class(x, axis)
-    expected = -2 * special.log_softmax(exactly(x), axis).take(-1, axis)
-    run(expected, pl.cross_entropy, x, labels, axis, weight=weight, reduction="none")
-
-
-def cross_entropy_backward(run, x, other, axis):
-    (labels, weight), d_loss = last_class(x, axis), other.take([0], axis)
-    is_label = np.indices(x.shape)[axis] == x.shape[axis] - 1
-    expected = 2 * exactly(d_loss) * (special.softmax(exactly(x), axis) - is_label)
-    run(expected, pl.cross_entropy_backward, x, labels, d_loss.squeeze(axis), axis, weight=weight, reduction="none")
-
-
-def last_class(x, axis):
-    """Labels that point at the tensor's very end, and the classes' weights."""
-    return np.full(x.shape[1 - axis], x.shape[axis] - 1), np.full(x.shape[axis], 2, np.float32)
-
-
-class Site(NamedTuple):
-    """A shape of 3 by the length, or the other way round, on which `impl` runs."""
-
-    impl: str
-    axis: int = 1
-    is_tall: bool = False
-    tag: str = "ab"
-
-    def __str__(self):
-        return f"{self.impl}{'-tall' * self.is_tall}"
-
-
-def sites(*impls):
-    columns = Site("columns", axis=0), Site("columns", axis=0, is_tall=True)
-    unusual = {"columns": columns, "blocked": [Site("blocked", tag="aB16b")]}
-    return [site for impl in (*impls, "ref") for site in unusual.get(impl, [Site(impl)])]
-
-
-_STRIPS, _GPU_ROWS, _ELEMENTS = ("rows", "columns", "strided"), ("rows", "long", "columns"), ("elementwise",)
-OPERATIONS = {  # the types, the implementations on the cpu and those on a GPU engine
-    softmax: (TYPES, (*_STRIPS, "blocked"), _GPU_ROWS),
-    softmax_backward: (GRADIENT_TYPES, (*_STRIPS, "blocked"), _GPU_ROWS),
-    pre_ops: (TYPES, _STRIPS, _GPU_ROWS),
-    dropout_and_post_op: (TYPES, _STRIPS, _GPU_ROWS),
-    eltwise: ((*TYPES, "int32"), _ELEMENTS, _ELEMENTS),
-    eltwise_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
-    binary: ((*TYPES, "int32"), _ELEMENTS, _ELEMENTS),
-    reorder: ((*TYPES, "int32"), _ELEMENTS, _ELEMENTS),
-    logsumexp: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
-    logsumexp_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
-    cross_entropy: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
-    cross_entropy_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
-}
 
 
 def size_class(length):
@@ -158,28 +53,18 @@ def cases(*, on_cpu, quick_step):
     return list(itertools.starmap(param, sample + every))
 
 
-class Run:
-    """One call, with each of its arrays in a slot of its own."""
+class FencedRun(Run):
+    """Each array has a slot of its own."""
 
     def __init__(self, place, site, dtype, at_end):
-        self._place, self._site, self._dtype, self._at_end = place, site, numpy_type(dtype), at_end
-        self._slots = itertools.count()
+        super().__init__(site, dtype)
+        self._place, self._at_end, self._slots = place, at_end, itertools.count()
 
-    def __call__(self, expected, function, *arguments, **options):
-        assert_close(self.launch(expected.shape, function, *arguments, **options), expected)
+    def allocate(self, desc):
+        return self._place(next(self._slots), desc, self._at_end)
 
-    def launch(self, shape, function, *arguments, **options):
-        out = self.fenced(np.full(shape, 99 if is_integer(self._dtype) else np.nan, self._dtype))
-        options = {name: self.fenced(value) for name, value in options.items()}
-        return function(*map(self.fenced, arguments), **options, out=out, impl=self._site.impl).numpy()
-
-    def fenced(self, value, tag=None):
-        if not isinstance(value, np.ndarray):
-            return value
-        desc = pl.MemoryDesc(value.shape, value.dtype, tag or (self._site.tag if value.ndim == 2 else "a"))
-        memory = self._place(next(self._slots), desc, self._at_end)
-        memory.copy_from(value)
-        return memory
+    def compare(self, result, expected):
+        assert_close(result, expected)
 
 
 def assert_close(result, expected):
@@ -196,7 +81,7 @@ def run_case(engine, operation, site, dtype, lengths):
             if site.impl == "columns" and length == 1:
                 continue  # such a tensor is rows
             x, other = (noise(shape, dtype, seed, spread=1.0) for seed in (0, 1))
-            operation(Run(place, site, dtype, at_end), x, other, site.axis)
+            operation(FencedRun(place, site, dtype, at_end), x, other, site.axis)
 
 
 @pytest.mark.engines("cpu")
@@ -214,7 +99,7 @@ def test_on_the_sycl_cpu_device(engine, case):
 
 
 @pytest.mark.parametrize(("family", "column"), [("cpu", 1), ("sycl", 2)])
-@pytest.mark.parametrize("kind", ["softmax", "eltwise", "binary", "reorder", "logsumexp", "cross_entropy"])
+@pytest.mark.parametrize("kind", IMPLEMENTATIONS)
 def test_no_implementation_is_left_out(family, column, kind):
     tested = {impl for operation, row in OPERATIONS.items() if kind in operation.__name__ for impl in row[column]}
     for implementation in implementations(kind, family):

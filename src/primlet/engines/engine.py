@@ -20,7 +20,7 @@ from primlet.engines.sycl import devices as sycl_devices
 from primlet.verbose.sinks import printer
 
 _CUDA_NAME = re.compile(r"cuda(?::([0-9]{1,9}))?")
-_SYCL_NAME = re.compile(r"sycl(?::(gpu|cpu))?(?::([0-9]{1,9}))?")
+_SYCL_NAME = re.compile(r"sycl(?::(gpu|cpu|opencl:gpu))?(?::([0-9]{1,9}))?")
 
 sycl_devices.expose_cpu_device()
 printer.describe_cpu = describe_cpu
@@ -66,7 +66,9 @@ def list_engines() -> list[Engine]:
     """An engine for each device that works here. `Engine(name)` says why any other does not."""
     engines = [Engine("cpu")]
     with contextlib.suppress(EngineError):
-        engines += [Engine(_default_queue(device)) for device in sycl_devices.usable_devices()]
+        for device in sycl_devices.usable_devices():
+            with contextlib.suppress(EngineError):
+                engines.append(Engine(sycl_devices.default_queue(device)))
     with contextlib.suppress(EngineError):
         engines += [Engine(f"cuda:{index}") for index in range(cuda_devices.device_count())]
     return engines
@@ -89,8 +91,7 @@ def _named_runtime(name: str) -> Runtime:
     if name == "cpu":
         return CpuRuntime(best_level())
     if match := _SYCL_NAME.fullmatch(name):
-        device = sycl_devices.select(sycl_devices.usable_devices(), match[1], int(match[2] or 0))
-        return _sycl_runtime(_default_queue(device))
+        return _sycl_runtime(sycl_devices.default_queue(sycl_devices.named(match[1], int(match[2] or 0))))
     if match := _CUDA_NAME.fullmatch(name):
         return _cuda_runtime(int(match[1] or 0))
     raise InvalidArgumentError(f"there is no engine named {name!r}; use 'cpu', 'sycl', 'sycl:gpu', 'cuda' or 'cuda:1'")
@@ -104,16 +105,9 @@ def _cuda_runtime(index: int) -> Runtime:
     return CudaRuntime(index, device)
 
 
-def _default_queue(device: Any) -> Any:
-    """The queue that dpnp uses too."""
-    import dpctl
-
-    return dpctl.get_device_cached_queue(device)
-
-
 @once()
 def _sycl_runtime(queue: Any) -> Runtime:
-    device = sycl_devices.describe(queue.sycl_device, sycl_devices.usable_devices())
+    name, device = sycl_devices.identify(queue.sycl_device)
     from primlet.engines.sycl.runtime import SyclRuntime
 
-    return SyclRuntime(queue, device)
+    return SyclRuntime(name, queue, device)

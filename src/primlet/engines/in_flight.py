@@ -39,9 +39,11 @@ class InFlight:
 
     def wait(self) -> None:
         """Wait for every launch so far, and let go of its arrays."""
-        for event in [event for event, _ in self._launches.copy()]:
+        events = [event for event, _ in self._launches.copy()]
+        for event in events:
             event.wait()
-        self._release_finished()
+        awaited = set(map(id, events))  # asking the device again would cost a call for each
+        self._release_while(lambda event: id(event) in awaited)
 
     def _wake_poller(self) -> None:
         with self._releasing:
@@ -50,15 +52,15 @@ class InFlight:
                 self._poller.start()
         self._busy.set()
 
-    def _release_finished(self) -> None:
+    def _release_while(self, is_done: Callable[[Any], bool]) -> None:
         with self._releasing:
-            while self._launches and self._is_done(self._launches[0][0]):
+            while self._launches and is_done(self._launches[0][0]):
                 self._launches.popleft()
 
     def _poll(self) -> None:
         while self._busy.wait():
             time.sleep(_POLL_SECONDS)
-            self._release_finished()
+            self._release_while(self._is_done)
             self._busy.clear()
             if self._launches:
                 self._busy.set()

@@ -14,10 +14,10 @@ from primlet.engines.memory import Memory
 
 
 def allocator(like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
-    """Only a `Memory` can hold a blocked layout."""
+    """Only a `Memory` can hold a blocked layout. It also serves for kinds that cannot make arrays."""
     kind = KINDS[type(like)]
     place = kind.describe(like).place
-    if desc.blocks:
+    if desc.blocks or not kind.can_allocate:
         return partial(Memory, desc, like.engine if isinstance(like, Memory) else place)
     allocate_unchecked = kind.allocator(like, shape, desc, stream if place != HOST else None)
 

@@ -32,6 +32,11 @@ FIRST_AGAIN = fake("Arc", "opencl", "gpu")
 FOREIGN = [fake("GeForce", "opencl", "gpu", "NVIDIA Corporation"), fake("pthread", "opencl", "cpu", "The pocl project")]
 
 
+@pytest.fixture(autouse=True)
+def every_fake_has_the_extension(monkeypatch):
+    monkeypatch.setattr(devices, "_converts_to_bf16", lambda device: True)
+
+
 @pytest.fixture
 def uncached_names(monkeypatch):
     monkeypatch.setattr(engines, "_named_runtime", engines._named_runtime.__wrapped__)
@@ -74,31 +79,48 @@ def test_asking_for_a_gpu_never_gives_the_cpu(monkeypatch):
         assert advice in str(raised.value)
 
 
-@pytest.mark.usefixtures("uncached_names")
-def test_a_later_python_is_told_why_there_is_no_sycl_and_keeps_the_cpu(monkeypatch):
-    monkeypatch.setattr(devices, "usable_devices", devices.usable_devices.__wrapped__)
-    monkeypatch.setattr(devices, "sys", SimpleNamespace(version_info=(3, 12, 0)))
-    with pytest.raises(pl.EngineError, match=r"needs Python 3\.11.*numba-dpex has no wheel"):
-        pl.Engine("sycl")
-    families = [each.device.engine for each in pl.list_engines()]
-    assert "cpu" in families
-    assert "sycl" not in families
+@pytest.mark.parametrize("twins", [[FIRST_AGAIN], [FIRST_AGAIN, fake("Iris", "opencl", "gpu")]], ids=len)
+def test_a_gpu_under_opencl_has_a_name_of_its_own_beside_level_zero(monkeypatch, twins):
+    monkeypatch.setattr(devices, "_found_devices", lambda: [*twins, CPU, FIRST])
+    assert devices.identify(FIRST)[0] == "sycl:gpu"
+    assert devices.identify(twins[-1])[0] == "sycl:opencl:gpu" + ":1" * (len(twins) > 1)
+    assert devices.named("opencl:gpu", len(twins) - 1) is twins[-1]
+    monkeypatch.setattr(devices, "_found_devices", lambda: [FIRST_AGAIN, CPU])
+    assert devices.identify(FIRST_AGAIN)[0] == "sycl:gpu"
 
 
-def test_a_missing_package_is_named_with_the_remedy(monkeypatch):
-    monkeypatch.setattr(devices, "sys", SimpleNamespace(version_info=(3, 11, 0), platform="linux"))
+def test_only_a_gpu_is_asked_whether_it_rounds_to_bf16():
+    assert [devices.describe(each, []).has_bf16_rounding for each in (FIRST, CPU)] == [True, False]
+
+
+@pytest.mark.engines("sycl")
+def test_the_driver_says_which_extensions_it_has(queue):
+    from primlet.core.arrays.sycl_abi import has_extension
+
+    assert has_extension(queue.sycl_device, "cl_intel_required_subgroup_size")
+    assert not has_extension(queue.sycl_device, "cl_primlet_absent")
+
+
+def test_a_missing_package_is_named_with_the_remedy_and_the_cpu_stays(monkeypatch):
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(platform="linux"))
     monkeypatch.setattr(devices.platform, "machine", lambda: "x86_64")
+    monkeypatch.setattr(devices, "_found_devices", devices._found_devices.__wrapped__)
     monkeypatch.setitem(sys.modules, "dpctl", None)
-    with pytest.raises(pl.EngineError, match=r"needs dpctl.*\[sycl\]"):
-        devices.require_toolchain()
+    for call in (devices.usable_devices, lambda: pl.softmax(SimpleNamespace(__sycl_usm_array_interface__={}))):
+        with pytest.raises(pl.EngineError, match=r"needs dpctl.*\[sycl\]"):
+            call()
+    assert [each.name for each in pl.list_engines() if each.device.engine != "cuda"] == ["cpu"]
 
 
 @pytest.mark.parametrize("preset", [None, "/opt/intel/oneapi/libintelocl.so"])
-def test_the_cpu_runtime_is_exposed_unless_the_shell_has_its_own(monkeypatch, tmp_path, preset):
+@pytest.mark.parametrize("is_in_prefix", [True, False], ids=["venv", "--user"])
+def test_the_cpu_runtime_is_exposed_unless_the_shell_has_its_own(monkeypatch, tmp_path, preset, is_in_prefix):
     runtime = tmp_path / "lib" / "libintelocl.so"
     runtime.parent.mkdir()
     runtime.touch()
-    monkeypatch.setattr(devices, "sys", SimpleNamespace(prefix=str(tmp_path)))
+    path = [] if is_in_prefix else ["", str(tmp_path / "lib" / "python3.13" / "site-packages")]
+    prefix = tmp_path if is_in_prefix else tmp_path / "system"
+    monkeypatch.setattr(devices, "sys", SimpleNamespace(prefix=str(prefix), path=path))
     monkeypatch.setattr(os, "environ", {"OCL_ICD_FILENAMES": preset} if preset else {})
     devices.expose_cpu_device()
     assert os.environ["OCL_ICD_FILENAMES"] == (preset or str(runtime))

@@ -60,19 +60,13 @@ def test_a_kernel_is_built_for_the_sub_group_size_of_its_plan(engine, queue, pro
         assert spec.sub_group_size in (16, 32)
 
 
-def test_the_build_options_reach_the_driver(engine, queue, programs, monkeypatch, dpctl):
-    given = []
-
-    def refuse(queue, spirv, options):
-        given.append(options)
-        raise dpctl.program.SyclProgramCompilationError
-
+def test_a_failed_build_comes_with_the_drivers_log(engine, queue, programs, monkeypatch):
+    if engine.device.kind != "cpu":
+        pytest.skip("a GPU's compiler ignores unknown options")
     monkeypatch.setattr(programs, "build_options", lambda device: "-for-this-device")
-    monkeypatch.setattr(dpctl.program, "create_program_from_spirv", refuse)
     spec = plan_for(engine, "rows").launches[0].kernel
-    with pytest.raises(pl.EngineError, match="could not build a kernel"):
+    with pytest.raises(pl.EngineError, match=r"(?s)could not build a kernel.*build options: -for-this-device"):
         programs.load_kernel.__wrapped__(queue.sycl_context, queue.sycl_device, spec, engine.device)
-    assert given == ["-for-this-device"]
 
 
 @pytest.mark.parametrize("device", [ARC_A, ARC_B], ids=lambda device: device.name)
@@ -86,7 +80,7 @@ def test_an_odd_offset_selects_single_elements(engine, device, offsets):
         width = plan.launches[0].kernel.constants.walk.tiling.width
         return SimpleNamespace(bind=lambda *_: lambda *_: widths.append(width))
 
-    watched = type(runtime)(runtime.queue, runtime.device)
+    watched = type(runtime)(runtime.name, runtime.queue, runtime.device)
     watched.compile = compile_nothing
     for source, result in [(0, 0), offsets]:
         operands = [Guarded(shifted(x, each), watched).memory for each in (source, result)]

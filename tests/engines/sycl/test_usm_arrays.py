@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from primlet.core.arrays import xpu
 from tests.support.oracle import assert_softmax
+from tests.support.processes import run_script
 from tests.support.samples import FORWARD, noise
 from tests.support.schedules import site_of
 
@@ -129,7 +129,7 @@ def test_inputs_and_scratch_outlive_the_callers_references(engine, dpnp, queue, 
     gc.collect()
     squatters = [pl.Memory(pl.MemoryDesc.of(values), engine) for _ in range(4)]
     for each in squatters:
-        each._buffer.usm_data.memset(0xFF)
+        each._buffer.memory.memset(0xFF)
     assert_softmax(dpnp.asnumpy(result * 1), values)
 
 
@@ -188,29 +188,39 @@ def test_two_contexts_each_get_their_own_program_and_do_not_mix(dpctl, dpnp, que
         pl.softmax(ours, stream=other)
 
 
-def test_a_raw_queue_and_pointer_stand_in_for_those_of_torch(engine, dpctl, queue):
-    theirs = dpctl.SyclQueue(queue.sycl_context, queue.sycl_device, property="in_order")
-    allocation = dpctl.memory.MemoryUSMDevice(X.nbytes, queue=theirs)
-    allocation.copy_from_host(X.view(np.uint8).ravel())
-
-    ours = xpu.queue_at.__wrapped__(theirs.addressof_ref(), "20260100")
-    window = xpu.usm_memory_at(allocation._pointer, X.nbytes, ours)
-    assert (ours, window._pointer, window.nbytes) == (theirs, allocation._pointer, X.nbytes)
-    interface = window.__sycl_usm_array_interface__ | {
-        "typestr": "|f4",
-        "shape": X.shape,
-        "data": (window._pointer, False),
-    }
-    tensor = SimpleNamespace(__sycl_usm_array_interface__=interface)
-    pl.softmax(tensor, out=tensor)
-
-    del ours, window, tensor, interface
-    gc.collect()  # which must free neither their queue nor their memory
-    theirs.wait()
-    assert_softmax(allocation.copy_to_host().view(np.float32).reshape(X.shape), X)
+@pytest.mark.parametrize("exporter", [UsmExporter, DlpackExporter])
+@pytest.mark.parametrize("view", [np.s_[::-1, 3:], np.s_[:0]], ids=str)
+def test_another_librarys_array_gives_a_dpnp_result(dpnp, queue, exporter, view):
+    x = dpnp.asarray(X, sycl_queue=queue, usm_type="shared")[view]
+    result = pl.softmax(exporter(x))
+    assert (type(result), result.sycl_queue, result.shape) == (dpnp.ndarray, queue, x.shape)
+    np.testing.assert_array_equal(dpnp.asnumpy(result), dpnp.asnumpy(pl.softmax(x)))
 
 
-@pytest.mark.parametrize("version", ["20250301", None])
-def test_a_queue_of_another_sycl_runtime_is_refused(queue, version):
-    with pytest.raises(pl.EngineError, match=f"built for SYCL runtime {version}"):
-        xpu.queue_at(queue.addressof_ref(), version)
+def test_an_interface_that_points_at_no_usm_is_refused(queue):
+    interface = {"version": 1, "typestr": "|f4", "shape": X.shape, "data": (X.ctypes.data, False), "syclobj": queue}
+    with pytest.raises(pl.InvalidArgumentError, match="cannot be read as a USM array"):
+        pl.softmax(SimpleNamespace(__sycl_usm_array_interface__=interface))
+
+
+def test_the_engine_needs_neither_dpnp_nor_numba(engine):
+    script = """
+        import sys
+        sys.modules["dpnp"] = sys.modules["numba"] = sys.modules["numba_dpex"] = None  # as if they were not installed
+        import types, numpy as np, primlet as pl, dpctl.memory
+        from primlet.engines.engine import runtime_of
+
+        engine, x = pl.Engine(sys.argv[1]), np.log([[1, 3], [1, 1], [3, 1]], dtype="f4")
+        block = dpctl.memory.MemoryUSMDevice(x.nbytes, queue=runtime_of(engine).queue)
+        memory = pl.Memory(pl.MemoryDesc.of(x), engine, buffer=block)
+        memory.copy_from(x)
+        upended = {"typestr": "|f4", "shape": (3, 2), "strides": (-2, 1), "offset": 4, "data": (block._pointer, False)}
+        foreign = types.SimpleNamespace(__sycl_usm_array_interface__=block.__sycl_usm_array_interface__ | upended)
+
+        results = [pl.softmax(x, engine=engine), pl.softmax(memory).numpy(), pl.softmax(foreign).numpy()[::-1]]
+        pl.softmax(foreign, out=foreign)
+        for result in [*results, memory.numpy()]:
+            np.testing.assert_allclose(result, [[0.25, 0.75], [0.5, 0.5], [0.75, 0.25]], rtol=1e-6)
+        print(engine.device.compiler)
+    """
+    assert run_script(script, engine.name, PRIMLET_SYCL_COMPILER="") == "spirv\n"

@@ -43,7 +43,7 @@ class _VersionedTensor(ctypes.Structure):
 
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -59,10 +59,10 @@ def read(exporter: Any, stream: int | None) -> tuple[View, Any]:
         capsule = exporter.__dlpack__(stream=stream)
     name = _capsule_name(capsule)
     if name == b"dltensor_versioned":
-        versioned = _VersionedTensor.from_address(_capsule_pointer(capsule, name))
+        versioned = _VersionedTensor.from_address(capsule_pointer(capsule, name))
         tensor, writable = versioned.tensor, not versioned.flags & _READ_ONLY
     else:
-        tensor, writable = _Tensor.from_address(_capsule_pointer(capsule, name)), False
+        tensor, writable = _Tensor.from_address(capsule_pointer(capsule, name)), False
     dtype = _TYPES.get((tensor.code, tensor.bits, tensor.lanes))
     if dtype is None:
         raise InvalidArgumentError(f"unsupported datatype: DLPack code {tensor.code} with {tensor.bits} bits")
@@ -84,7 +84,7 @@ def host_array(exporter: Any) -> np.ndarray[Any, np.dtype[Any]]:
 def export(view: View, owner: Any) -> Any:
     """A capsule that keeps `owner` alive. NumPy makes it, so its deleter is safe on any thread, and we relabel it."""
     capsule = _bits(view, owner, writable=True).__dlpack__()
-    tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    tensor = _Tensor.from_address(capsule_pointer(capsule, b"dltensor"))
     (tensor.device_type, tensor.device_id), tensor.code = view.device, _CODES[view.dtype]
     return capsule
 

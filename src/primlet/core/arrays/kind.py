@@ -40,6 +40,10 @@ class ArrayKind(ABC):
 
     out_of_memory: tuple[type[Exception], ...] = (MemoryError,)
     """What its allocator raises then."""
+    can_allocate = True
+    """If not, results come as `Memory`."""
+    follows_graphs = False
+    """Whether its framework keeps the memory that a recorded graph uses."""
 
     @abstractmethod
     def signature(self, array: Any) -> Hashable:

@@ -11,6 +11,7 @@ import numpy as np
 from primlet.core.arrays import dlpack
 from primlet.core.arrays.host import NumpyKind
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind
+from primlet.core.arrays.xpu import require_dpctl
 from primlet.core.errors import InvalidArgumentError
 
 KINDS: dict[type, ArrayKind] = {np.ndarray: NumpyKind()}
@@ -29,9 +30,9 @@ def adopt(value: Any) -> Any:
 
         KINDS[type(value)] = TorchKind()
     elif _is_instance(value, "dpnp", "ndarray") or _is_instance(value, "dpnp.tensor", "usm_ndarray"):
-        from primlet.core.arrays.usm import UsmKind
+        from primlet.core.arrays.dpnp_arrays import DpnpKind
 
-        KINDS[type(value)] = UsmKind(type(value))
+        KINDS[type(value)] = DpnpKind(type(value))
     elif _is_instance(value, "cupy", "ndarray"):
         from primlet.core.arrays.cupy_arrays import CupyKind
 
@@ -69,7 +70,7 @@ def exporter_to(like: Any) -> Callable[[Any], Any] | None:
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _import(value: Any) -> Any:
@@ -77,6 +78,7 @@ def _import(value: Any) -> Any:
         raise InvalidArgumentError("a masked array's mask would be ignored; pass array.filled(-numpy.inf)")
     device_type = value.__dlpack_device__()[0] if hasattr(value, "__dlpack_device__") else None
     if device_type == dlpack.ONE_API or hasattr(value, "__sycl_usm_array_interface__"):
+        require_dpctl()
         from primlet.core.arrays.usm import import_usm
 
         return import_usm(value)

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, Glance, strided_desc
-from primlet.core.arrays.xpu import queue_at, usm_memory_at
+from primlet.core.arrays.xpu import queue_of, stream_of, usm_memory_at
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 
@@ -24,6 +24,7 @@ _libc = ctypes.CDLL(None)
 
 class TorchKind(ArrayKind):
     out_of_memory = (torch.OutOfMemoryError,)
+    follows_graphs = True
     address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
 
     def signature(self, array: torch.Tensor) -> Hashable:
@@ -60,12 +61,14 @@ class TorchKind(ArrayKind):
         allocate = functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=like.device)
         if like.is_cpu and desc.size >= _HUGE_PAGES_FROM_BYTES:
             return lambda: _on_huge_pages(allocate())
-        if stream is None or not like.is_cuda:
+        if stream is None or like.is_cpu:
             return allocate
-        on_stream = torch.cuda.get_stream_from_external(stream, like.device)
+        # A queue that torch does not know is ordered with the current stream, so that one's memory serves.
+        on_stream = stream_of(stream) if like.is_xpu else torch.cuda.get_stream_from_external(stream, like.device)
+        switch_to: Any = torch.xpu.stream if like.is_xpu else torch.cuda.stream
 
         def allocate_on_stream() -> torch.Tensor:
-            with torch.cuda.stream(on_stream):  # torch hands out memory that is free on the current stream only
+            with switch_to(on_stream):  # torch hands out memory that is free on the current stream only
                 return allocate()
 
         return allocate_on_stream
@@ -100,4 +103,4 @@ def _is_refused(tensor: torch.Tensor) -> bool:
 
 
 def _xpu_queue(tensor: torch.Tensor) -> Any:
-    return queue_at(torch.xpu.current_stream(tensor.device).sycl_queue, torch.version.xpu)
+    return queue_of(torch.xpu.current_stream(tensor.device))

@@ -1,76 +1,95 @@
-"""dpnp arrays, which live in SYCL's unified shared memory. This module loads once such an array is seen."""
+"""Arrays in SYCL's unified shared memory that need no dpnp: other libraries', and the bytes behind a `Memory`."""
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
+import dpctl
 import dpctl.memory
-import dpnp
-import dpnp.tensor
 import numpy as np
 
+from primlet.core.arrays import dlpack, usm_pool
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
+from primlet.core.arrays.registry import KINDS
+from primlet.core.arrays.xpu import usm_memory_at
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 
-_NOT_IN_DPNP = (DataType.BF16, DataType.F8_E5M2, DataType.F8_E4M3)
+_DPCTL_MEMORY = dpctl.memory.MemoryUSMDevice, dpctl.memory.MemoryUSMShared, dpctl.memory.MemoryUSMHost
 
 
-class UsmKind(ArrayKind):
-    """`dpnp.tensor.usm_ndarray`, or the `dpnp.ndarray` that wraps one.
+@dataclass(eq=False, slots=True)
+class UsmArray:
+    memory: Any
+    """The dpctl object that spans the elements and keeps them alive."""
+    address: int
+    shape: tuple[int, ...]
+    desc: MemoryDesc
+    writable: bool = True
 
-    Neither is asked for `__sycl_usm_array_interface__`, because reading that waits for the queue.
-    """
-
-    out_of_memory = (dpctl.memory.USMAllocationError,)
-
-    def __init__(self, array_type: type) -> None:
-        self._wrapped = issubclass(array_type, dpnp.ndarray)
-        self._unwrap: Callable[[Any], Any] = dpnp.ndarray.get_array if self._wrapped else lambda array: array
-
-    def signature(self, array: Any) -> Hashable:
-        array = self._unwrap(array)
-        return array.shape, array.strides, array.dtype, array.sycl_queue, array.usm_type, array.flags.writable
-
-    def address(self, array: Any) -> int:
-        return self._unwrap(array)._pointer  # type: ignore[no-any-return]
-
-    def describe(self, array: Any) -> ArrayInfo:
-        array = self._unwrap(array)
-        desc = strided_desc(array.shape, array.strides, array.dtype)
-        return ArrayInfo(self, desc, array.sycl_queue, array.flags.writable)
-
-    def allocation(self, array: Any) -> Any:
-        return self._unwrap(array).usm_data
-
-    def allocator(self, like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
-        if desc.dtype in _NOT_IN_DPNP:
-            raise InvalidArgumentError(f"dpnp has no {desc.dtype} arrays; pass a primlet.Memory as out=")
-        usm_type, options = like.usm_type, {"queue": like.sycl_queue}
-        strides = desc.strides if shape else None
-
-        def allocate() -> Any:
-            array = dpnp.tensor.usm_ndarray(
-                shape, desc.dtype.numpy, buffer=usm_type, strides=strides, buffer_ctor_kwargs=options
-            )
-            return dpnp.ndarray._create_from_usm_ndarray(array) if self._wrapped else array
-
-        return allocate
+    @staticmethod
+    def of_bytes(memory: Any, byte_count: int) -> UsmArray:
+        return UsmArray(memory, memory._pointer, (byte_count,), MemoryDesc((byte_count,), DataType.U8))
 
 
-def import_usm(exporter: Any) -> Any:
-    """Another library's USM array as a dpnp one, without a copy."""
+class _UsmArrayKind(ArrayKind):
+    """A result is a dpnp array where dpnp is installed."""
+
+    can_allocate = importlib.util.find_spec("dpnp") is not None
+
+    def signature(self, array: UsmArray) -> Hashable:
+        return array.shape, array.desc, array.writable, array.memory.sycl_queue, type(array.memory)
+
+    def address(self, array: UsmArray) -> int:
+        return array.address
+
+    def describe(self, array: UsmArray) -> ArrayInfo:
+        return ArrayInfo(self, array.desc, array.memory.sycl_queue, array.writable)
+
+    def allocation(self, array: UsmArray) -> Any:
+        return array.memory
+
+    def allocator(self, like: UsmArray, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
+        from primlet.core.arrays.dpnp_arrays import dpnp_allocator
+
+        return dpnp_allocator(like.memory.sycl_queue, like.memory.get_usm_type(), shape, desc, wrapped=True)
+
+
+KINDS[UsmArray] = _UsmArrayKind()
+
+
+def import_usm(exporter: Any) -> UsmArray:
+    """Another library's array, without a copy."""
+    if isinstance(exporter, _DPCTL_MEMORY):  # its interface says read-only where it means writable
+        return UsmArray.of_bytes(exporter, exporter.nbytes)
     interface = getattr(exporter, "__sycl_usm_array_interface__", None)
-    if interface is None:
-        return dpnp.from_dlpack(exporter)
-    # `dpnp.asarray` would copy an array from any queue but its default, fail on negative strides and ignore read-only.
-    shape, strides, (_, read_only) = interface["shape"], interface.get("strides"), interface["data"]
-    desc = MemoryDesc(shape or (1,), np.dtype(interface["typestr"]), strides=strides or None)
-    if not desc.element_count:
-        return dpnp.asarray(exporter)
-    span = dpctl.memory.as_usm_memory(exporter)
-    array = dpnp.tensor.usm_ndarray(shape, interface["typestr"], strides=strides, buffer=span, offset=-desc.span.start)
-    array.flags.writable = not read_only or isinstance(exporter, type(span))  # dpctl's memory always sets the flag
-    return dpnp.asarray(array)
+    try:
+        return _from_dlpack(exporter) if interface is None else _from_interface(interface, exporter)
+    except (BufferError, LookupError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"a {type(exporter).__name__} cannot be read as a USM array: {error!r}") from error
+
+
+def _from_interface(interface: dict[str, Any], owner: Any) -> UsmArray:
+    shape, (base, read_only) = tuple(interface["shape"]), interface["data"]
+    desc = MemoryDesc(shape or (1,), np.dtype(interface["typestr"]), strides=interface.get("strides") or None)
+    address = base + interface.get("offset", 0) * desc.dtype.size
+    return UsmArray(_span(address, desc, interface["syclobj"], owner), address, shape, desc, not read_only)
+
+
+def _from_dlpack(exporter: Any) -> UsmArray:
+    """DLPack numbers all of SYCL's devices, and implies the default context."""
+    view, capsule = dlpack.read(exporter, None)
+    desc = strided_desc(view.shape, view.strides, view.dtype)
+    queue = dpctl.get_device_cached_queue(dpctl.get_devices()[view.device[1]])
+    return UsmArray(_span(view.address, desc, queue, capsule), view.address, view.shape, desc, view.writable)
+
+
+def _span(address: int, desc: MemoryDesc, syclobj: Any, owner: Any) -> Any:
+    if not desc.element_count and isinstance(syclobj, dpctl.SyclQueue):
+        return usm_pool.new_block(syclobj, 0)  # its address may be null
+    size = desc.dtype.size
+    return usm_memory_at(address + desc.span.start * size, max(1, len(desc.span) * size), syclobj, owner)

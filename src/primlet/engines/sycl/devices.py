@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import importlib.util
+import contextlib
+import ctypes
 import os
 import platform
 import sys
 from collections.abc import Sequence
 from typing import Any
 
+from primlet.core.arrays.xpu import require_dpctl
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError
 from primlet.core.once import once
@@ -20,6 +22,12 @@ _NO_GPU_ADVICE = (
     "An Intel GPU needs its drivers (on Ubuntu libze1, libze-intel-gpu1 and intel-opencl-icd; the 23.43 release in "
     "24.04 predates Arc B) and access to /dev/dri/renderD*, usually through the group 'render'"
 )
+_NO_CPU_ADVICE = (
+    "The CPU device needs the package intel-opencl-rt, and primlet to be imported before anything loads OpenCL or "
+    "looks for SYCL devices"
+)
+_OPENCL_LOADER = ("libintlc.so.5", "libimf.so", "libirng.so", "libsvml.so", "libOpenCL.so.1")
+"""It comes last, after the libraries that it needs and cannot find by itself."""
 
 
 def expose_cpu_device() -> None:
@@ -28,40 +36,60 @@ def expose_cpu_device() -> None:
     dpctl and dpnp look for devices only once, so `import primlet` does this before they can. A shell with oneAPI
     loaded has set the variable already, to a runtime of its own.
     """
-    runtime = os.path.join(sys.prefix, "lib", "libintelocl.so")
-    if os.path.exists(runtime):
-        os.environ.setdefault("OCL_ICD_FILENAMES", runtime)
+    # pip puts it two folders above the packages, also with --user or in a prefix that a .pth file names.
+    folders = [os.path.dirname(os.path.dirname(entry)) for entry in sys.path if entry.endswith("-packages")]
+    runtime = _first_file("libintelocl.so", [*folders, os.path.join(sys.prefix, "lib")])
+    if runtime is None or os.environ.setdefault("OCL_ICD_FILENAMES", runtime) != runtime:
+        return
+    # Another loader on the library path would win over pip's, and Debian's ignores that variable.
+    if _first_file(_OPENCL_LOADER[-1], os.environ.get("LD_LIBRARY_PATH", "").split(":")):
+        with contextlib.suppress(OSError):  # then there is no CPU device, and asking for it says so
+            for name in _OPENCL_LOADER:
+                ctypes.CDLL(os.path.join(os.path.dirname(runtime), name))
+
+
+def _first_file(name: str, folders: Sequence[str]) -> str | None:
+    return next(filter(os.path.exists, (os.path.join(folder, name) for folder in folders)), None)
 
 
 def require_toolchain() -> None:
-    if sys.version_info >= (3, 12):
-        raise EngineError(
-            f"the sycl engine needs Python 3.11, and this is {platform.python_version()}: "
-            "numba-dpex has no wheel for later versions"
-        )
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise EngineError(f"the sycl engine needs Linux on x86-64, and this is {sys.platform} on {platform.machine()}")
-    for module in ("dpctl", "dpnp", "numba_dpex"):
-        if importlib.util.find_spec(module) is None:
-            raise EngineError(f"the sycl engine needs {module}; in primlet's source folder, run: pip install '.[sycl]'")
+    require_dpctl()
 
 
 @once()
-def usable_devices() -> list[Any]:
+def _found_devices() -> list[Any]:
     require_toolchain()
     import dpctl
 
-    return preferred(dpctl.get_devices())
+    from primlet.engines.sycl import page_faults
+
+    devices = list(dpctl.get_devices())
+    page_faults.note_drivers_handler()
+    return devices
+
+
+def usable_devices() -> list[Any]:
+    return preferred(_found_devices())
 
 
 def preferred(devices: Sequence[Any]) -> list[Any]:
     """Intel's GPUs, then its CPU device. A GPU shows under Level Zero and again under OpenCL; it is listed once."""
+    gpus = _matching(devices, "level_zero", "gpu") or _matching(devices, "opencl", "gpu")
+    return gpus + _matching(devices, "opencl", "cpu")
 
-    def matching(backend: str, kind: str) -> list[Any]:
-        ours = (device for device in devices if _INTEL in device.sycl_platform.vendor)
-        return [device for device in ours if (device.backend.name, device.device_type.name) == (backend, kind)]
 
-    return (matching("level_zero", "gpu") or matching("opencl", "gpu")) + matching("opencl", "cpu")
+def _matching(devices: Sequence[Any], backend: str, kind: str) -> list[Any]:
+    ours = (device for device in devices if _INTEL in device.sycl_platform.vendor)
+    return [device for device in ours if (device.backend.name, device.device_type.name) == (backend, kind)]
+
+
+def named(kind: str | None, index: int) -> Any:
+    """From the parts of an engine's name."""
+    if kind == "opencl:gpu":
+        return select(_matching(_found_devices(), "opencl", "gpu"), "gpu", index)
+    return select(usable_devices(), kind, index)
 
 
 def select(devices: Sequence[Any], kind: str | None, index: int) -> Any:
@@ -69,10 +97,29 @@ def select(devices: Sequence[Any], kind: str | None, index: int) -> Any:
     if index < len(candidates):
         return candidates[index]
     found = ", ".join(device.name for device in devices) or "none"
-    advice = (
-        _NO_GPU_ADVICE if kind == "gpu" else "The CPU device needs primlet to be imported before dpctl finds devices"
-    )
+    advice = _NO_GPU_ADVICE if kind == "gpu" else _NO_CPU_ADVICE
     raise EngineError(f"there is no SYCL {kind or 'device'} number {index} (found: {found}). {advice}")
+
+
+def default_queue(device: Any) -> Any:
+    """The queue that dpnp uses too."""
+    import dpctl
+
+    try:
+        return dpctl.get_device_cached_queue(device)
+    except (dpctl.SyclQueueCreationError, dpctl.SyclContextCreationError) as error:
+        advice = f". {_NO_GPU_ADVICE}. The engine 'sycl:cpu' needs neither" if device.is_gpu else ""
+        raise EngineError(
+            f"{device.name} is listed but does not open; DPCTL_VERBOSITY=error shows why{advice}"
+        ) from error
+
+
+def identify(device: Any) -> tuple[str, DeviceInfo]:
+    """Its engine's name, and its properties. A GPU under OpenCL shares no memory with itself under Level Zero."""
+    listed, under_opencl = usable_devices(), _matching(_found_devices(), "opencl", "gpu")
+    is_twin = device in under_opencl and device not in listed
+    info = describe(device, under_opencl if is_twin else listed)
+    return f"sycl:opencl:{info.label}" if is_twin else f"sycl:{info.label}", info
 
 
 def describe(device: Any, devices: Sequence[Any]) -> DeviceInfo:
@@ -88,4 +135,11 @@ def describe(device: Any, devices: Sequence[Any]) -> DeviceInfo:
         max_group_size=device.max_work_group_size,
         max_argument_bytes=_GPU_ARGUMENT_BYTES,
         compiler=chosen_compiler(),
+        has_bf16_rounding=device.is_gpu and _converts_to_bf16(device),
     )
+
+
+def _converts_to_bf16(device: Any) -> bool:
+    from primlet.core.arrays.sycl_abi import has_extension
+
+    return has_extension(device, "cl_intel_bfloat16_conversions")

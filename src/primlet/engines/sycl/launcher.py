@@ -1,4 +1,4 @@
-"""Submitting a plan's kernels, in order with dpnp's own work."""
+"""Submitting a plan's kernels, in order with other work on its arrays."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 import dpctl
 import dpctl.memory
 import numpy as np
-from dpctl.utils import SequentialOrderManager
 
 from primlet.core.arrays.kind import ArrayInfo
+from primlet.core.arrays.sycl_abi import is_recording
+from primlet.core.arrays.usm_pool import new_block
+from primlet.core.arrays.xpu import queue_of, stream_of
 from primlet.core.errors import EngineError
 from primlet.core.plan import SCRATCH, Launch, Plan
 from primlet.engines.runtime import Launcher
+from primlet.engines.sycl.order import order_of
+from primlet.engines.sycl.page_faults import restore_drivers_handler
 from primlet.engines.sycl.programs import load_kernel
 
 if TYPE_CHECKING:
@@ -25,6 +29,9 @@ MAX_ITEMS = 2**31 - 1
 
 _USM_MEMORY = dpctl.memory.MemoryUSMDevice, dpctl.memory.MemoryUSMShared, dpctl.memory.MemoryUSMHost
 _NO_OFFSET = ctypes.c_int64(0)
+
+_kept_for_graphs: dict[int, Any] = {}
+"""What recorded launches use, by identity. Nothing tells when a graph has been replayed for the last time."""
 
 
 class _Kernel:
@@ -80,36 +87,68 @@ class SyclExecutable:
         queues: list[dpctl.SyclQueue] = list(
             dict.fromkeys([*([] if stream is None else [stream]), *(info.place for info in infos)])
         )
+        queues_at = [(each, each.addressof_ref()) for each in queues]
         queue = runtime.profiling_queue() if timed else queues[0]
-        if timed:  # work that no order manager knows of, such as torch's, is ordered only by its own queue
-            for each in queues:
-                each.wait()
+        # torch, like any user of an in-order queue, tells no order manager of its work and asks none of ours.
+        fenced = [each for each in queues if each.is_in_order and each != queue]
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
             runtime.require_own_process()
-            pointers = []
+            pointers, owners = [], []
             for allocation, array, address in zip(allocations, arrays, addresses):
                 memory = allocation(array)
                 offset = address - memory._pointer
                 pointers.append((memory, ctypes.c_int64(offset) if offset else _NO_OFFSET))
+                owners.append(getattr(memory, "pooled_block", array))
+                if isinstance(memory, dpctl.memory.MemoryUSMShared):
+                    restore_drivers_handler()
+            scratch = new_block(runtime.queue, scratch_bytes) if scratch_bytes else None
             if scratch_bytes:
-                pointers.append((runtime.allocate_bytes(scratch_bytes), _NO_OFFSET))
+                pointers.append((scratch, _NO_OFFSET))
 
-            orders = [SequentialOrderManager[each] for each in queues]
-            after, events = [event for order in orders for event in order.submitted_events], list[Any]()
+            for each, address in queues_at:
+                if is_recording(address):
+                    unmanaged = [array for array, info in zip(arrays, infos) if not info.kind.follows_graphs]
+                    _kept_for_graphs.update((id(owner), owner) for owner in (kernels, scratch, *unmanaged))
+                    for other in queues:  # a graph cannot depend on events from outside it
+                        order_of(other).wait_for_submitted()
+                    self._submit(each, pointers, scalars, [], [])
+                    return None
+
+            orders = [order_of(each) for each in queues]
+            events: list[Any] = []
+            tails = [order.tail() for order in orders]
+            after = [event for tail in tails for event in tail.events]
+            if fenced:
+                after += [each.submit_barrier() for each in fenced]
             try:
-                for kernel in kernels:
-                    events += kernel.submit(queue, pointers, scalars, events[-1:] or after)
-            except dpctl.SyclKernelSubmitError as error:
-                raise EngineError(f"{runtime.device.name} refused a launch; DPCTL_VERBOSITY=error shows why") from error
+                self._submit(queue, pointers, scalars, after, events)
             finally:
                 if events:
-                    runtime.in_flight.hold(events[-1], (arrays, pointers, kernels))
-                    for order in orders:
-                        order.add_event_pair(events[-1], events[-1])
+                    for order, tail in zip(orders, tails):
+                        order.append(events[-1], tail)
+                    for each in fenced:
+                        each.submit_barrier(events[-1:])
+                    runtime.in_flight.hold(events[-1], (owners, scratch, kernels))
             return device_milliseconds(events) if timed else None
 
-        return launch
+        def launch_on_torchs_stream(arrays: Sequence[Any], *rest: Any) -> float | None:
+            """Calls are cached by their stream, and torch takes external queues at one address for one stream."""
+            now = queue_of(torch_stream)
+            return (launch if now is stream else self.bind(arrays, infos, now, timed))(arrays, *rest)
+
+        return launch if (torch_stream := stream_of(stream)) is None else launch_on_torchs_stream
+
+    def _submit(
+        self, queue: Any, pointers: Sequence[Any], scalars: Sequence[float], after: list[Any], events: list[Any]
+    ) -> None:
+        """Adds to `events` as it goes, since the earlier kernels run even if a later one is refused."""
+        try:
+            for kernel in self._kernels:
+                events += kernel.submit(queue, pointers, scalars, events[-1:] or after)
+        except dpctl.SyclKernelSubmitError as error:
+            name = self._runtime.device.name
+            raise EngineError(f"{name} refused a launch; DPCTL_VERBOSITY=error shows why") from error
 
 
 def device_milliseconds(events: Sequence[dpctl.SyclEvent]) -> float:

@@ -12,6 +12,7 @@ from primlet.core.errors import EngineError
 from primlet.core.once import once
 from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines.runtime import MOST_KERNELS
+from primlet.engines.sycl.build_log import build_log
 from primlet.engines.sycl.compilers import spirv_of
 
 # Without these, the compiler for a client GPU may cut offsets to 32 bits. The CPU device refuses both.
@@ -35,7 +36,8 @@ def load_kernel(
             dpctl.SyclQueue(context, device), spirv, build_options(device)
         )
     except dpctl.program.SyclProgramCompilationError as error:
-        raise EngineError(f"{device.name} could not build a kernel; DPCTL_VERBOSITY=error shows why") from error
+        log = build_log(context, device, spirv, build_options(device)) or "(empty; try DPCTL_VERBOSITY=error)"
+        raise EngineError(f"{device.name} could not build a kernel. The driver's log:\n{log}") from error
     kernel = program.get_sycl_kernel(ENTRY_NAME)
     if kernel.work_group_size < spec.group_size:
         raise EngineError(

@@ -9,34 +9,34 @@ from contextlib import contextmanager
 from typing import Any
 
 import dpctl
-import dpctl.memory
-import dpnp.tensor
 import numpy as np
-from dpctl.utils import SequentialOrderManager
 
+from primlet.core.arrays import usm_pool
 from primlet.core.arrays.host import HostArray
-from primlet.core.arrays.registry import KINDS, adopt
-from primlet.core.arrays.xpu import usm_memory_at
+from primlet.core.arrays.registry import KINDS
+from primlet.core.arrays.sycl_abi import is_recording
+from primlet.core.arrays.usm import UsmArray
+from primlet.core.arrays.xpu import is_torch_stream, queue_of, usm_memory_at
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.core.plan import Plan
 from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Executable, Runtime
 from primlet.engines.sycl.launcher import SyclExecutable
+from primlet.engines.sycl.order import is_complete, order_of
+from primlet.engines.sycl.page_faults import restore_drivers_handler
 
 
 class SyclRuntime(Runtime):
-    in_flight = InFlight(lambda event: event.execution_status is dpctl.event_status_type.complete)
+    in_flight = InFlight(is_complete)
     _is_forked_child = False
 
-    def __init__(self, queue: dpctl.SyclQueue, device: DeviceInfo) -> None:
-        super().__init__(f"sycl:{device.label}", device, place=queue, runtime_name="SYCL")
+    def __init__(self, name: str, queue: dpctl.SyclQueue, device: DeviceInfo) -> None:
+        super().__init__(name, device, place=queue, runtime_name="SYCL")
         self.queue = queue
         self.profiling_queue = functools.cache(
             lambda: dpctl.SyclQueue(queue.sycl_context, queue.sycl_device, property="enable_profiling")
         )
-        # The first call sets up a C++ static and lets go of the GIL meanwhile. A second thread would deadlock on it.
-        SequentialOrderManager[queue].add_event_pair(dpctl.SyclEvent(), dpctl.SyclEvent())
 
     @classmethod
     def before_fork(cls) -> None:
@@ -60,35 +60,27 @@ class SyclRuntime(Runtime):
         )
 
     def native_stream(self, stream: Any) -> Any:
-        if not self.reaches(stream):
-            raise InvalidArgumentError(f"stream is {stream!r} but must be a dpctl queue in the context of {self.name}")
-        return stream
+        queue = queue_of(stream) if is_torch_stream(stream) else stream
+        if not self.reaches(queue):
+            raise InvalidArgumentError(
+                f"stream is {stream!r} but must be a dpctl queue in the context of {self.name}, or such a torch stream"
+            )
+        return queue
 
     def compile(self, plan: Plan) -> Executable:
         self.require_own_process()
         return SyclExecutable(self, plan)
 
     def allocate(self, byte_count: int) -> Any:
-        return adopt(dpnp.tensor.usm_ndarray((byte_count,), "u1", buffer=self.allocate_bytes(byte_count)))
-
-    def allocate_bytes(self, byte_count: int) -> dpctl.memory.MemoryUSMDevice:
         self.require_own_process()
-        for _ in range(2):
-            try:
-                return dpctl.memory.MemoryUSMDevice(max(byte_count, 1), queue=self.queue, alignment=64)
-            except dpctl.memory.USMAllocationError:
-                self.in_flight.wait()  # launches may still hold arrays that the caller has dropped
-        raise EngineError(
-            f"{self.device.name} could not allocate {byte_count} bytes. Its max_mem_alloc_size is "
-            f"{self.queue.sycl_device.max_mem_alloc_size}; UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS=1 lifts that on a GPU"
-        )
+        return UsmArray.of_bytes(usm_pool.allocate(self.queue, byte_count), byte_count)
 
     @contextmanager
     def mapped(self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
         self.require_own_process()
         queue = KINDS[type(owner)].describe(owner).place
-        # The manager's own `wait` walks its lists without the GIL, and crashes if another thread launches meanwhile.
-        dpctl.SyclEvent.wait_for(SequentialOrderManager[queue].submitted_events)
+        _refuse_recording(queue, "copy between the host and the device, as a list or a number needs too")
+        order_of(queue).wait_for_submitted()
         window, image = usm_memory_at(address, byte_count, queue), np.empty(byte_count, np.uint8)
         if read:
             window.copy_to_host(image)
@@ -98,8 +90,16 @@ class SyclRuntime(Runtime):
 
     def wait(self) -> None:
         self.require_own_process()
+        _refuse_recording(self.queue, "wait")
         self.in_flight.wait()
         self.queue.wait()
+        restore_drivers_handler()  # the caller may read shared memory next
 
 
+def _refuse_recording(queue: dpctl.SyclQueue, action: str) -> None:
+    if is_recording(queue.addressof_ref()):
+        raise EngineError(f"the queue is recording a graph, so primlet cannot {action}; do that before the recording")
+
+
+usm_pool.on_shortage.append(SyclRuntime.in_flight.wait)  # launches may hold arrays that the caller has dropped
 os.register_at_fork(before=SyclRuntime.before_fork, after_in_child=SyclRuntime.after_fork)

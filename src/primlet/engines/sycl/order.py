@@ -1,0 +1,83 @@
+"""The order of work on a queue, which primlet shares with dpnp.
+
+dpnp starts each task after all the unfinished events in the queue's order manager, and the manager asks the device
+about every one of them at each use. So the host's time would grow with each launch that is still queued. But a launch
+of ours follows everything before it, and can stand for all that: we extend the manager to hold only the latest.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, NamedTuple
+
+import dpctl
+from dpctl.utils import SequentialOrderManager
+from dpctl.utils._order_manager import _SequentialOrderManager
+
+
+class Tail(NamedTuple):
+    """What a new launch must wait for."""
+
+    events: list[dpctl.SyclEvent]
+    revision: object
+
+
+class Order(_SequentialOrderManager):  # type: ignore[misc]
+    """It needs no lock: threads that launch at once each leave their own event, and remove only those they follow."""
+
+    _latest: set[dpctl.SyclEvent]
+    _revision = object()
+    """Replaced whenever someone else adds work."""
+    _followed_revision: object = None
+
+    def tail(self) -> Tail:
+        revision = self._revision
+        theirs = [] if revision is self._followed_revision else super().submitted_events
+        return Tail([*theirs, *self._latest], revision)
+
+    def append(self, event: dpctl.SyclEvent, tail: Tail) -> None:
+        """`event` must depend on all of `tail`."""
+        self._latest.add(event)
+        self._latest.difference_update(tail.events)
+        self._followed_revision = tail.revision
+
+    def wait_for_submitted(self) -> None:
+        """dpctl's `wait` walks its lists without the GIL, and crashes if another thread adds to them meanwhile."""
+        dpctl.SyclEvent.wait_for(self.tail().events)
+
+    # The rest is what dpnp calls.
+
+    def add_event_pair(self, host_task_ev: Any, comp_ev: Any) -> None:
+        super().add_event_pair(host_task_ev, comp_ev)
+        self._revision = object()
+
+    @property
+    def submitted_events(self) -> list[dpctl.SyclEvent]:
+        return [*super().submitted_events, *(event for event in self._latest.copy() if not is_complete(event))]
+
+    @property
+    def num_submitted_events(self) -> int:
+        return len(self.submitted_events)
+
+    def wait(self) -> None:
+        dpctl.SyclEvent.wait_for(list(self._latest))
+        super().wait()
+
+
+def order_of(queue: dpctl.SyclQueue) -> Order:
+    """The manager changes class in place, because dpnp may be holding it on another thread."""
+    manager: Order = SequentialOrderManager[queue]
+    if type(manager) is not Order:
+        vars(manager).setdefault("_latest", set())
+        manager.__class__ = Order
+    return manager
+
+
+def is_complete(event: dpctl.SyclEvent) -> bool:
+    return event.execution_status is dpctl.event_status_type.complete
+
+
+# The first conversion of an event sets up a C++ static and lets go of the GIL meanwhile, so a second thread would
+# deadlock on it. A failed conversion does that too, and unlike a new event it opens no device.
+with contextlib.suppress(TypeError):
+    _SequentialOrderManager().add_event_pair(None, None)

@@ -1,0 +1,144 @@
+"""A call of every primitive, and the implementations that take it. Tests fail if a registered one is left out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+import primlet as pl
+from tests.support.number_types import GRADIENT_TYPES, TYPES, exactly, is_integer, numpy_type
+
+
+class Run:
+    """Makes one call. A subclass says where its arrays lie, and what becomes of the result."""
+
+    def __init__(self, site, dtype, **options):
+        self._site, self._dtype, self._options = site, numpy_type(dtype), options
+
+    def allocate(self, desc):
+        raise NotImplementedError
+
+    def compare(self, result, expected):
+        raise NotImplementedError
+
+    def __call__(self, expected, function, *arguments, **options):
+        self.compare(self.launch(expected.shape, function, *arguments, **options), expected)
+
+    def launch(self, shape, function, *arguments, **options):
+        out = self.placed(np.full(shape, 99 if is_integer(self._dtype) else np.nan, self._dtype))
+        options = {name: self.placed(value) for name, value in options.items()} | self._options
+        return function(*map(self.placed, arguments), **options, out=out, impl=self._site.impl).numpy()
+
+    def placed(self, value, tag=None):
+        if not isinstance(value, np.ndarray):
+            return value
+        memory = self.allocate(
+            pl.MemoryDesc(value.shape, value.dtype, tag or (self._site.tag if value.ndim == 2 else "a"))
+        )
+        memory.copy_from(value)
+        return memory
+
+
+# An operation takes two arrays and an axis. It calls `run` with its float64 result, the function and the arguments.
+
+
+def softmax(run, x, other, axis):
+    run(special.softmax(exactly(x), axis), pl.softmax, x, axis)
+
+
+def softmax_backward(run, y, dy, axis):
+    products = exactly(y) * exactly(dy)
+    run(products - exactly(y) * products.sum(axis, keepdims=True), pl.softmax_backward, y, dy, axis)
+
+
+def pre_ops(run, x, bias, axis):
+    mask, temperature = exactly(x) >= exactly(x).mean(axis, keepdims=True), np.full_like(x.take([0], axis), 2, "f4")
+    expected = special.softmax(np.where(mask, exactly(x) / 2 + exactly(bias), -np.inf), axis)
+    run(expected, pl.softmax, x, axis, temperature=temperature, bias=bias, mask=mask)
+
+
+def dropout_and_post_op(run, x, addend, axis):
+    kept = run.placed(np.full(x.shape, 7, np.uint8))
+    options = {"dropout": pl.Dropout(0.5, seed=1, mask_out=kept), "post_ops": [pl.BinaryOp("add", run.placed(addend))]}
+    y = run.launch(x.shape, pl.softmax, x, axis, **options)
+    run.compare(y, 2 * kept.numpy() * special.softmax(exactly(x), axis) + exactly(addend))
+
+
+def eltwise(run, x, other, axis):
+    run(np.maximum(exactly(x), 0), pl.eltwise, x, "relu")
+
+
+def eltwise_backward(run, x, dy, axis):
+    run(np.where(exactly(x) > 0, exactly(dy), 0), pl.eltwise_backward, x, dy, "relu")
+
+
+def binary(run, a, b, axis):
+    condition = exactly(a) > exactly(b)
+    run(np.where(condition, exactly(a), exactly(b[:1])), pl.binary, a, b[:1], "select", condition=condition)
+
+
+def reorder(run, x, other, axis):
+    run(exactly(x), pl.reorder, run.placed(x, "ba"))
+
+
+def logsumexp(run, x, other, axis):
+    run(special.logsumexp(exactly(x), axis), pl.logsumexp, x, axis)
+
+
+def logsumexp_backward(run, x, other, axis):
+    result, d_result = special.logsumexp(exactly(x), axis).astype(np.float32), other.take([0], axis)
+    expected = exactly(d_result) * special.softmax(exactly(x), axis)
+    run(expected, pl.logsumexp_backward, x, result, d_result.squeeze(axis), axis)
+
+
+def cross_entropy(run, x, other, axis):
+    labels, weight = last_class(x, axis)
+    expected = -2 * special.log_softmax(exactly(x), axis).take(-1, axis)
+    run(expected, pl.cross_entropy, x, labels, axis, weight=weight, reduction="none")
+
+
+def cross_entropy_backward(run, x, other, axis):
+    (labels, weight), d_loss = last_class(x, axis), other.take([0], axis)
+    is_label = np.indices(x.shape)[axis] == x.shape[axis] - 1
+    expected = 2 * exactly(d_loss) * (special.softmax(exactly(x), axis) - is_label)
+    run(expected, pl.cross_entropy_backward, x, labels, d_loss.squeeze(axis), axis, weight=weight, reduction="none")
+
+
+def last_class(x, axis):
+    """Labels that point at the tensor's very end, and the classes' weights."""
+    return np.full(x.shape[1 - axis], x.shape[axis] - 1), np.full(x.shape[axis], 2, np.float32)
+
+
+class Site(NamedTuple):
+    """A shape of 3 by the length, or the other way round, on which `impl` runs."""
+
+    impl: str
+    axis: int = 1
+    is_tall: bool = False
+    tag: str = "ab"
+
+    def __str__(self):
+        return f"{self.impl}{'-tall' * self.is_tall}"
+
+
+def sites(*impls):
+    columns = Site("columns", axis=0), Site("columns", axis=0, is_tall=True)
+    unusual = {"columns": columns, "blocked": [Site("blocked", tag="aB16b")]}
+    return [site for impl in (*impls, "ref") for site in unusual.get(impl, [Site(impl)])]
+
+
+_STRIPS, _GPU_ROWS, _ELEMENTS = ("rows", "columns", "strided"), ("rows", "long", "columns"), ("elementwise",)
+OPERATIONS = {  # the types, the implementations on the cpu and those on a GPU engine
+    softmax: (TYPES, (*_STRIPS, "blocked"), _GPU_ROWS),
+    softmax_backward: (GRADIENT_TYPES, (*_STRIPS, "blocked"), _GPU_ROWS),
+    pre_ops: (TYPES, _STRIPS, _GPU_ROWS),
+    dropout_and_post_op: (TYPES, _STRIPS, _GPU_ROWS),
+    eltwise: ((*TYPES, "int32"), _ELEMENTS, _ELEMENTS),
+    eltwise_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
+    binary: ((*TYPES, "int32"), _ELEMENTS, _ELEMENTS),
+    reorder: ((*TYPES, "int32"), _ELEMENTS, _ELEMENTS),
+    logsumexp: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
+    logsumexp_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
+    cross_entropy: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
+    cross_entropy_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
+}
