@@ -63,11 +63,7 @@ def _found_devices() -> list[Any]:
     require_toolchain()
     import dpctl
 
-    from primlet.engines.sycl import page_faults
-
-    devices = list(dpctl.get_devices())
-    page_faults.note_drivers_handler()
-    return devices
+    return list(dpctl.get_devices())
 
 
 def usable_devices() -> list[Any]:

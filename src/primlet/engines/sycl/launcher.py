@@ -18,7 +18,7 @@ from primlet.core.errors import EngineError
 from primlet.core.plan import SCRATCH, Launch, Plan
 from primlet.engines.runtime import Launcher
 from primlet.engines.sycl.order import order_of
-from primlet.engines.sycl.page_faults import restore_drivers_handler
+from primlet.engines.sycl.page_faults import keep_drivers_handler
 from primlet.engines.sycl.programs import load_kernel
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class SyclExecutable:
                 pointers.append((memory, ctypes.c_int64(offset) if offset else _NO_OFFSET))
                 owners.append(getattr(memory, "pooled_block", array))
                 if isinstance(memory, dpctl.memory.MemoryUSMShared):
-                    restore_drivers_handler()
+                    keep_drivers_handler()
             scratch = new_block(runtime.queue, scratch_bytes) if scratch_bytes else None
             if scratch_bytes:
                 pointers.append((scratch, _NO_OFFSET))

@@ -3,11 +3,12 @@
 dpnp starts each task after all the unfinished events in the queue's order manager, and the manager asks the device
 about every one of them at each use. So the host's time would grow with each launch that is still queued. But a launch
 of ours follows everything before it, and can stand for all that: we extend the manager to hold only the latest.
+
+That one stays in Python. dpctl's C++ opens the default device when it first sees an event, which may be a broken GPU.
 """
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any, NamedTuple
 
 import dpctl
@@ -75,9 +76,3 @@ def order_of(queue: dpctl.SyclQueue) -> Order:
 
 def is_complete(event: dpctl.SyclEvent) -> bool:
     return event.execution_status is dpctl.event_status_type.complete
-
-
-# The first conversion of an event sets up a C++ static and lets go of the GIL meanwhile, so a second thread would
-# deadlock on it. A failed conversion does that too, and unlike a new event it opens no device.
-with contextlib.suppress(TypeError):
-    _SequentialOrderManager().add_event_pair(None, None)

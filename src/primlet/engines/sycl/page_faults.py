@@ -8,11 +8,13 @@ back the default. Any other library's handler is left alone, since that library 
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import signal
 from ctypes import byref, c_char_p, c_void_p
 
 _DRIVERS = b"libze_intel_gpu", b"libigdrcl"
+_IN_PYTHON = ctypes.cast(ctypes.pythonapi.Py_Initialize, c_void_p).value
 _libc = ctypes.PyDLL(None)
 
 
@@ -31,26 +33,18 @@ class _Origin(ctypes.Structure):
 _drivers_action: _Action | None = None
 
 
-def note_drivers_handler() -> None:
-    """Call this once the drivers are loaded."""
+def keep_drivers_handler() -> None:
+    """Takes note of it while it is in place, which it first is once a GPU has a queue, and else puts it back."""
     global _drivers_action
-    action = _current_action()
-    if os.path.basename(_origin(action.handler).path or b"").startswith(_DRIVERS):
+    _libc.sigaction(signal.SIGSEGV, None, byref(action := _Action()))
+    owner = _file_of(action.handler)
+    if os.path.basename(owner).startswith(_DRIVERS):
         _drivers_action = action
-
-
-def restore_drivers_handler() -> None:
-    if _drivers_action is None or (handler := _current_action().handler) == _drivers_action.handler:
-        return
-    if handler is None or _origin(handler).base == _origin(ctypes.pythonapi.Py_Initialize).base:
+    elif _drivers_action and (not action.handler or owner == _file_of(_IN_PYTHON)):
         _libc.sigaction(signal.SIGSEGV, byref(_drivers_action), None)
 
 
-def _current_action() -> _Action:
-    _libc.sigaction(signal.SIGSEGV, None, byref(action := _Action()))
-    return action
-
-
-def _origin(function: object) -> _Origin:
-    _libc.dladdr(ctypes.cast(function, c_void_p), byref(origin := _Origin()))  # type: ignore[arg-type]
-    return origin
+@functools.cache
+def _file_of(address: int | None) -> bytes:
+    _libc.dladdr(c_void_p(address), byref(origin := _Origin()))
+    return origin.path or b""

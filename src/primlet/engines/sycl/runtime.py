@@ -24,7 +24,7 @@ from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Executable, Runtime
 from primlet.engines.sycl.launcher import SyclExecutable
 from primlet.engines.sycl.order import is_complete, order_of
-from primlet.engines.sycl.page_faults import restore_drivers_handler
+from primlet.engines.sycl.page_faults import keep_drivers_handler
 
 
 class SyclRuntime(Runtime):
@@ -37,6 +37,7 @@ class SyclRuntime(Runtime):
         self.profiling_queue = functools.cache(
             lambda: dpctl.SyclQueue(queue.sycl_context, queue.sycl_device, property="enable_profiling")
         )
+        keep_drivers_handler()
 
     @classmethod
     def before_fork(cls) -> None:
@@ -93,7 +94,7 @@ class SyclRuntime(Runtime):
         _refuse_recording(self.queue, "wait")
         self.in_flight.wait()
         self.queue.wait()
-        restore_drivers_handler()  # the caller may read shared memory next
+        keep_drivers_handler()  # the caller may read shared memory next
 
 
 def _refuse_recording(queue: dpctl.SyclQueue, action: str) -> None:
