@@ -42,7 +42,7 @@ class _UsmArrayKind(ArrayKind):
     can_allocate = importlib.util.find_spec("dpnp") is not None
 
     def signature(self, array: UsmArray) -> Hashable:
-        return array.shape, array.desc, array.writable, array.memory.sycl_queue, type(array.memory)
+        return array.shape, array.desc, array.writable, array.memory.sycl_queue, array.memory.get_usm_type()
 
     def address(self, array: UsmArray) -> int:
         return array.address

@@ -69,7 +69,7 @@ def order_of(queue: dpctl.SyclQueue) -> Order:
     """The manager changes class in place, because dpnp may be holding it on another thread."""
     manager: Order = SequentialOrderManager[queue]
     if type(manager) is not Order:
-        vars(manager).setdefault("_latest", set())
+        manager.__dict__.setdefault("_latest", set())
         manager.__class__ = Order
     return manager
 
