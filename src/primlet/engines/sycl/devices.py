@@ -120,6 +120,7 @@ def identify(device: Any) -> tuple[str, DeviceInfo]:
 
 def describe(device: Any, devices: Sequence[Any]) -> DeviceInfo:
     alike = [each for each in devices if each.device_type == device.device_type]
+    converts_to_bf16 = device.is_gpu and _converts_to_bf16(device)
     return DeviceInfo(
         engine="sycl",
         name=device.name,
@@ -131,7 +132,8 @@ def describe(device: Any, devices: Sequence[Any]) -> DeviceInfo:
         max_group_size=device.max_work_group_size,
         max_argument_bytes=_GPU_ARGUMENT_BYTES,
         compiler=chosen_compiler(),
-        has_bf16_rounding=device.is_gpu and _converts_to_bf16(device),
+        has_bf16_rounding=converts_to_bf16,
+        has_cache_controls=converts_to_bf16,  # no extension names them, but every GPU that converts has them
     )
 
 
