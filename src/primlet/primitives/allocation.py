@@ -20,6 +20,8 @@ def allocator(like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) 
     if desc.blocks or not kind.can_allocate:
         return partial(Memory, desc, like.engine if isinstance(like, Memory) else place)
     allocate_unchecked = kind.allocator(like, shape, desc, stream if place != HOST else None)
+    if not kind.out_of_memory:
+        return allocate_unchecked
 
     def allocate() -> Any:
         try:

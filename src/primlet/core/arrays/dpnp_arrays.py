@@ -24,6 +24,8 @@ class DpnpKind(ArrayKind):
     Neither is asked for `__sycl_usm_array_interface__`, because reading that waits for the queue.
     """
 
+    out_of_memory = ()  # the pool raises an EngineError itself
+
     def __init__(self, array_type: type) -> None:
         self._wrapped = issubclass(array_type, dpnp.ndarray)
         self._unwrap: Callable[[Any], Any] = dpnp.ndarray.get_array if self._wrapped else lambda array: array
@@ -54,9 +56,10 @@ def dpnp_allocator(
         raise InvalidArgumentError(f"dpnp has no {desc.dtype} arrays; pass a primlet.Memory as out=")
     dtype, strides, size = desc.dtype.numpy, desc.strides if shape else None, desc.size
     KINDS.setdefault(dpnp.ndarray, DpnpKind(dpnp.ndarray))  # the input may have been another library's
+    new_memory = usm_pool.allocate if size >= usm_pool.POOLED_FROM_BYTES else usm_pool.new_block
 
     def allocate() -> Any:
-        array = dpnp.tensor.usm_ndarray(shape, dtype, buffer=usm_pool.allocate(queue, size, usm_type), strides=strides)
+        array = dpnp.tensor.usm_ndarray(shape, dtype, strides, new_memory(queue, size, usm_type))
         return dpnp.ndarray._create_from_usm_ndarray(array) if wrapped else array
 
     return allocate

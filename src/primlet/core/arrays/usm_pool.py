@@ -88,17 +88,18 @@ def allocate(queue: dpctl.SyclQueue, byte_count: int, usm_type: str = "device") 
     return new_block(queue, byte_count, usm_type)
 
 
-def new_block(queue: dpctl.SyclQueue, byte_count: int, usm_type: str = "device") -> Any:
+def new_block(queue: dpctl.SyclQueue, byte_count: int, usm_type: str = "device", may_retry: bool = True) -> Any:
     """Memory that nothing else is using."""
-    for _ in range(2):
-        try:
-            return _MEMORY_TYPES[usm_type](max(byte_count, 1), queue=queue, alignment=_ALIGNMENT)
-        except USMAllocationError:
-            pool_of(queue.sycl_device).clear()
-            for release in on_shortage:
-                release()
-    device = queue.sycl_device
-    raise EngineError(
-        f"{device.name} could not allocate {byte_count} bytes; free some, or pass out=. Its max_mem_alloc_size is "
-        f"{device.max_mem_alloc_size}; UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS=1 lifts that on a GPU"
-    )
+    try:
+        return _MEMORY_TYPES[usm_type](byte_count or 1, queue=queue, alignment=_ALIGNMENT)
+    except USMAllocationError:
+        device = queue.sycl_device
+    if not may_retry:
+        raise EngineError(
+            f"{device.name} could not allocate {byte_count} bytes; free some, or pass out=. Its max_mem_alloc_size is "
+            f"{device.max_mem_alloc_size}; UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS=1 lifts that on a GPU"
+        )
+    pool_of(device).clear()
+    for release in on_shortage:
+        release()
+    return new_block(queue, byte_count, usm_type, may_retry=False)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import dpctl
-import dpctl.memory
 import numpy as np
+from dpctl.memory import MemoryUSMDevice, MemoryUSMHost, MemoryUSMShared
 
 from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.arrays.sycl_abi import is_recording
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 MAX_ITEMS = 2**31 - 1
 """dpctl refuses a larger range, so a launch with more items goes in several submissions."""
 
-_USM_MEMORY = dpctl.memory.MemoryUSMDevice, dpctl.memory.MemoryUSMShared, dpctl.memory.MemoryUSMHost
+_USM_MEMORY = MemoryUSMDevice, MemoryUSMShared, MemoryUSMHost
 _NO_OFFSET = ctypes.c_int64(0)
 
 _kept_for_graphs: dict[int, Any] = {}
@@ -100,13 +100,16 @@ class SyclExecutable:
                 offset = address - memory._pointer
                 pointers.append((memory, ctypes.c_int64(offset) if offset else _NO_OFFSET))
                 owners.append(getattr(memory, "pooled_block", array))
-                if isinstance(memory, dpctl.memory.MemoryUSMShared):
+                if isinstance(memory, MemoryUSMShared):
                     keep_drivers_handler()
             scratch = new_block(runtime.queue, scratch_bytes) if scratch_bytes else None
             if scratch_bytes:
                 pointers.append((scratch, _NO_OFFSET))
 
+            orders = []
+            after: list[Any] = []
             for each, address in queues_at:
+                orders.append((order := order_of(each), order.collect(after)))
                 if is_recording(address):
                     unmanaged = [array for array, info in zip(arrays, infos) if not info.kind.follows_graphs]
                     _kept_for_graphs.update((id(owner), owner) for owner in (kernels, scratch, *unmanaged))
@@ -115,18 +118,15 @@ class SyclExecutable:
                     self._submit(each, pointers, scalars, [], [])
                     return None
 
-            orders = [order_of(each) for each in queues]
             events: list[Any] = []
-            tails = [order.tail() for order in orders]
-            after = [event for tail in tails for event in tail.events]
             if fenced:
                 after += [each.submit_barrier() for each in fenced]
             try:
                 self._submit(queue, pointers, scalars, after, events)
             finally:
                 if events:
-                    for order, tail in zip(orders, tails):
-                        order.append(events[-1], tail)
+                    for order, revision in orders:
+                        order.append(events[-1], after, revision)
                     for each in fenced:
                         each.submit_barrier(events[-1:])
                     runtime.in_flight.hold(events[-1], (owners, scratch, kernels))

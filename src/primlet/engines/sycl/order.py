@@ -9,18 +9,11 @@ That one stays in Python. dpctl's C++ opens the default device when it first see
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import dpctl
 from dpctl.utils import SequentialOrderManager
 from dpctl.utils._order_manager import _SequentialOrderManager
-
-
-class Tail(NamedTuple):
-    """What a new launch must wait for."""
-
-    events: list[dpctl.SyclEvent]
-    revision: object
 
 
 class Order(_SequentialOrderManager):  # type: ignore[misc]
@@ -31,20 +24,23 @@ class Order(_SequentialOrderManager):  # type: ignore[misc]
     """Replaced whenever someone else adds work."""
     _followed_revision: object = None
 
-    def tail(self) -> Tail:
+    def collect(self, after: list[dpctl.SyclEvent]) -> object:
+        """Adds to `after` what a new launch must wait for. Returns the revision, which `append` takes back."""
         revision = self._revision
-        theirs = [] if revision is self._followed_revision else super().submitted_events
-        return Tail([*theirs, *self._latest], revision)
+        if revision is not self._followed_revision:
+            after += super().submitted_events
+        after += self._latest
+        return revision
 
-    def append(self, event: dpctl.SyclEvent, tail: Tail) -> None:
-        """`event` must depend on all of `tail`."""
+    def append(self, event: dpctl.SyclEvent, after: list[dpctl.SyclEvent], revision: object) -> None:
+        """`event` must depend on all of `after`."""
         self._latest.add(event)
-        self._latest.difference_update(tail.events)
-        self._followed_revision = tail.revision
+        self._latest.difference_update(after)
+        self._followed_revision = revision
 
     def wait_for_submitted(self) -> None:
         """dpctl's `wait` walks its lists without the GIL, and crashes if another thread adds to them meanwhile."""
-        dpctl.SyclEvent.wait_for(self.tail().events)
+        dpctl.SyclEvent.wait_for([*super().submitted_events, *self._latest])
 
     # The rest is what dpnp calls.
 
