@@ -6,7 +6,7 @@
 #include "team.h"
 
 /* A chain of 32 post-ops reads up to 64 tensors, beside a primitive's own and those of its pre-ops and dropout. */
-enum { MOST_OPERANDS = 80, MOST_SCALARS = 16 };
+enum { MOST_OPERANDS = 80, MOST_SCALARS = 96 };
 
 typedef struct {
     PyObject_HEAD

@@ -86,7 +86,6 @@ def test_a_wrong_problem(create, changes, reason):
 @pytest.mark.parametrize(
     ("changes", "detail"),
     [
-        ({"alg": "sine"}, "'sine' is not one of"),
         ({"alg": "swish"}, "pass alpha="),
         ({"alg": "threshold", "alpha": 0}, "pass beta="),
         ({"alg": "elu", "alpha": np.nan}, "got alpha=nan"),
@@ -99,6 +98,15 @@ def test_a_wrong_problem(create, changes, reason):
 def test_wrong_parameters(create, changes, detail):
     with refused(ALPHA_BETA, detail):
         create(**changes)
+
+
+@pytest.mark.parametrize(
+    ("alg", "advice"),
+    [("sillu", "for 'silu' use 'swish' with alpha=1"), ("GELU_ERF", "the nearest is 'gelu_erf'"), ("?", "hardswish$")],
+)
+def test_an_unknown_function_is_named_with_the_nearest(alg, advice):
+    with pytest.raises(pl.InvalidArgumentError, match=rf"^bad algorithm: the function '{re.escape(alg)}' is .*{advice}"):
+        forward(alg=alg)
 
 
 @pytest.mark.parametrize(("alg", "dtype"), [("round", "bf16"), ("tanh", "s8"), ("abs", "s32")])

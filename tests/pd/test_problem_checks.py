@@ -85,7 +85,7 @@ def test_backward_checks(changes, reason):
             "dimension dst:1 is inconsistent with bin_po src1:1",
         ),
         (chain(pl.BinaryOp("xor", PLAIN)), "bad algorithm"),
-        (chain(pl.EltwiseOp("sine")), ALPHA_BETA),
+        (chain(pl.EltwiseOp("sine")), "bad algorithm"),
         (chain(pl.EltwiseOp("swish")), ALPHA_BETA),
         (chain(pl.EltwiseOp("linear", alpha=1)), ALPHA_BETA),
         (chain(pl.EltwiseOp("linear", np.nan, 0)), ALPHA_BETA),

@@ -94,7 +94,7 @@ def test_onednns_example_of_the_order_of_scales_and_post_ops():
     [([1, 2, 3], P), ((1.0, 2.0, 3.0), P), (range(3), P), ([[1, 2, 3]], [P]), (2.0, 1.0), (np.float32(2), 1.0)],
 )
 def test_lists_and_scalars_go_through_numpy(x, expected):
-    assert type(pl.softmax(x)) is np.ndarray
+    assert type(pl.softmax(x)) is (np.ndarray if np.ndim(x) else np.asarray(x).dtype.type)
     assert_close(pl.softmax(x), expected)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 import primlet as pl
+from primlet.primitives.functions import losses
 from tests.support.number_types import GRADIENT_TYPES, TYPES, exactly, is_integer, numpy_type
 
 
@@ -91,6 +92,12 @@ def logsumexp_backward(run, x, other, axis):
     run(expected, pl.logsumexp_backward, x, result, d_result.squeeze(axis), axis)
 
 
+def logsumexp_backward_of_shard(run, x, other, axis):
+    peak, slope = x.max(axis, keepdims=True), other.take([0], axis)
+    expected = exactly(slope) * np.exp(exactly(x) - exactly(peak))
+    run(expected, losses.logsumexp_backward_of_shard, x, peak, slope, axis)
+
+
 def cross_entropy(run, x, other, axis):
     labels, weight = last_class(x, axis)
     expected = -2 * special.log_softmax(exactly(x), axis).take(-1, axis)
@@ -139,6 +146,7 @@ OPERATIONS = {  # the types, the implementations on the cpu and those on a GPU e
     reorder: ((*TYPES, "int32"), _ELEMENTS, _ELEMENTS),
     logsumexp: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
     logsumexp_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
+    logsumexp_backward_of_shard: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
     cross_entropy: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
     cross_entropy_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
 }

@@ -44,7 +44,7 @@ def _exact(s, alpha, beta, result):
 
 
 def _gated(s, alpha, beta, result):
-    return abs(s) + abs(result)
+    return np.where(np.isinf(s), 0, abs(s)) + abs(result)
 
 
 def _affine(s, alpha, beta, result):
@@ -104,7 +104,7 @@ def _hardswish_slope(s, alpha, beta):
 
 
 def _power(s, alpha, beta):
-    return np.where(np.isnan(s), s, alpha * np.power(s, np.full_like(s, beta)))
+    return alpha * np.power(s, np.full_like(s, beta))
 
 
 def _power_slope(s, alpha, beta):
@@ -114,7 +114,7 @@ def _power_slope(s, alpha, beta):
 ELTWISE = {
     "relu": Function(
         lambda s, a, b: np.where(s <= 0, a * s if a else 0, s),
-        lambda s, a, b: [np.where(s > 0, np.ones_like(s), a)],
+        lambda s, a, b: [np.where(s > 0 if a else ~(s <= 0), np.ones_like(s), a)],
         parameters=(0.25,),
     ),
     "elu": Function(
@@ -132,22 +132,22 @@ ELTWISE = {
     "round": Function(lambda s, a, b: np.rint(s), None, _exact),
     "linear": Function(lambda s, a, b: a * s + b, lambda s, a, b: _only(True, s, a), _affine, (1.5, -0.25)),
     "clip": Function(
-        lambda s, a, b: np.fmin(np.fmax(s, a), b), lambda s, a, b: _only((a < s) & (s <= b), s), _exact, (-0.25, 1.25)
+        lambda s, a, b: np.clip(s, a, b), lambda s, a, b: _only((a < s) & (s <= b), s), _exact, (-0.25, 1.25)
     ),
     "clip_v2": Function(
-        lambda s, a, b: np.fmin(np.fmax(s, a), b), lambda s, a, b: _only((a < s) & (s < b), s), _exact, (-1.5, 0.875)
+        lambda s, a, b: np.clip(s, a, b), lambda s, a, b: _only((a < s) & (s < b), s), _exact, (-1.5, 0.875)
     ),
     "pow": Function(_power, _power_slope, parameters=(0.75, 1.5)),
     "soft_relu": Function(lambda s, a, b: _softplus(a * s) / a, lambda s, a, b: [_logistic(a * s)], _gated, (2.0,)),
     "swish": Function(
-        lambda s, a, b: s * _logistic(a * s),
+        lambda s, a, b: _vanishing(s, _logistic(a * s)),
         lambda s, a, b: [_logistic(a * s), _vanishing(a * s, _bell(a * s))],
         _gated,
         (1.25,),
     ),
-    "mish": Function(lambda s, a, b: s * np.tanh(_softplus(s)), _mish_slope, _gated),
-    "gelu_erf": Function(lambda s, a, b: s * _normal_cdf(s), _gelu_erf_slope, _gated),
-    "gelu_tanh": Function(lambda s, a, b: s * _logistic(_gelu_cubic(s)), _gelu_tanh_slope, _gated),
+    "mish": Function(lambda s, a, b: _vanishing(s, np.tanh(_softplus(s))), _mish_slope, _gated),
+    "gelu_erf": Function(lambda s, a, b: _vanishing(s, _normal_cdf(s)), _gelu_erf_slope, _gated),
+    "gelu_tanh": Function(lambda s, a, b: _vanishing(s, _logistic(_gelu_cubic(s))), _gelu_tanh_slope, _gated),
     "hardsigmoid": Function(
         lambda s, a, b: np.clip(a * s + b, 0, 1),
         lambda s, a, b: _only((a * s + b > 0) & (a * s + b < 1), s, a),
@@ -155,9 +155,9 @@ ELTWISE = {
         (0.25, 0.5),
     ),
     "hardswish": Function(
-        lambda s, a, b: s * np.clip(a * s + b, 0, 1),
+        lambda s, a, b: _vanishing(s, np.clip(a * s + b, 0, 1)),
         _hardswish_slope,
-        lambda s, a, b, r: abs(s) * _affine(s, a, b, r),
+        lambda s, a, b, r: np.where(np.isinf(s), 0, abs(s) * _affine(s, a, b, r)),
         (0.25, 0.5),
     ),
 }
@@ -194,14 +194,7 @@ COMPARISONS = {
     "eq": np.equal,
     "ne": np.not_equal,
 }
-BINARY = (
-    ARITHMETIC
-    | COMPARISONS
-    | {
-        "max": lambda v, operand: np.where(v > operand, v, operand),
-        "min": lambda v, operand: np.where(v < operand, v, operand),
-    }
-)
+BINARY = ARITHMETIC | COMPARISONS | {"max": np.maximum, "min": np.minimum}
 
 
 def square_and_multiply(x, n):

@@ -36,7 +36,7 @@ def exactly(array, wide=np.float64):
 def rounded(values, dtype):
     """`values` after one rounding to `dtype`, still in their own type.
 
-    Integers saturate and take NaN as 0. Floats overflow to infinity, even in a type that has none.
+    Integers saturate and take NaN as 0. Floats overflow to infinity, but for f8_e4m3, which has none and saturates.
     """
     dtype = numpy_type(dtype)
     if is_integer(dtype):
@@ -45,4 +45,5 @@ def rounded(values, dtype):
     with np.errstate(over="ignore", invalid="ignore"):
         last_place = np.maximum(np.frexp(values)[1] - 1, info.minexp) - info.nmant
         nearest = np.ldexp(np.rint(np.ldexp(values, -last_place)), last_place)
-    return np.where(abs(nearest) > float(info.max), np.copysign(np.inf, values), nearest)
+    beyond = float(info.max) if dtype == TYPES["f8_e4m3"] else np.inf
+    return np.where(abs(nearest) > float(info.max), np.copysign(beyond, values), nearest)

@@ -80,9 +80,6 @@ class Oracle:
         if is_integer(dtype):
             low, high = np.where(allows_nan, np.minimum(low, 0), low), np.where(allows_nan, np.maximum(high, 0), high)
             return Interval(low, high, np.zeros_like(allows_nan))
-        if dtype == TYPES["f8_e4m3"]:  # it overflows to NaN
-            allows_nan, overflows = allows_nan | np.isinf(low) | np.isinf(high), np.isinf(low) & (low == high)
-            low, high = np.where(overflows, np.nan, low), np.where(overflows, np.nan, high)
         return Interval(low, high, allows_nan)
 
     def _post_op(self, interval, op, old):
@@ -99,7 +96,7 @@ class Oracle:
                 return self._binary(interval, op.alg, self._operand(op.operand))
             case pl.PreluOp():
                 slopes = self._operand(op.slopes)
-                return self._through(interval, lambda v: np.where(v >= 0, v, slopes * v), lambda v, r: abs(r))
+                return self._through(interval, lambda v: np.where(v < 0, np.where(slopes == 0, 0, slopes * v), v), lambda v, r: abs(r))
             case pl.SumOp(scale=0):
                 return interval
             case pl.SumOp():

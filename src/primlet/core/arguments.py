@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping
+from math import copysign
 from typing import Any
 
 from primlet.core.data_types import DataType
@@ -12,12 +13,28 @@ from primlet.core.errors import InvalidArgumentError, shown
 _FLOAT_NAMES = tuple(dtype.numpy_name for dtype in DataType if dtype.is_float)  # bf16 and f8 are not `Real`
 
 
+class _LongInteger(float):
+    """An integer that a float rounds. `int` gives it back whole, for the kernels that compute with integers."""
+
+    def __init__(self, whole: int) -> None:
+        self._whole = whole
+
+    def __int__(self) -> int:
+        return self._whole
+
+    def __repr__(self) -> str:
+        return repr(self._whole)
+
+
 def real_number(name: str, value: Any) -> float:
     """`value` as a float, if it is a Python or NumPy number."""
+    if type(value) is float or (type(value) is int and abs(value) < 2**53):  # on the path of a repeated call
+        return float(value)
     if not isinstance(value, numbers.Real) and type(value).__name__ not in _FLOAT_NAMES:
         raise InvalidArgumentError(f"{name} is {shown(value)} but must be a real number")
     try:
-        return float(value)
+        is_rounded = isinstance(value, numbers.Integral | _LongInteger) and float(value) != int(value)
+        return _LongInteger(int(value)) if is_rounded else float(value)
     except OverflowError:
         raise InvalidArgumentError(f"{name} is too large for a float; pass a number below 1e308") from None
 
@@ -34,3 +51,10 @@ def listed(values: Any) -> tuple[Any, ...] | None:
 def is_one_of(value: object, names: Iterable[str]) -> bool:
     """`value in names` for whatever a caller passed. An array would answer `==` with another array."""
     return isinstance(value, str) and value in names
+
+
+def exactly(value: Any) -> object:
+    """What tells an option from others that equal it, as 1.0 equals 1 and -0.0 equals 0.0."""
+    if type(value) is tuple:
+        return tuple(map(exactly, value))
+    return type(value), (isinstance(value, float) or type(value).__name__ in _FLOAT_NAMES) and copysign(1, value)

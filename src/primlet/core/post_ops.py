@@ -35,7 +35,7 @@ class EltwiseOp:
         for name in ("alpha", "beta"):
             if vars(self)[name] is not None:
                 vars(self)[name] = real_number(name, vars(self)[name])
-        vars(self)["_exactly"] = f"{self.alpha} {self.beta}"
+        vars(self)["_exactly"] = f"{self.alpha!r} {self.beta!r}"
 
 
 @dataclass(frozen=True)

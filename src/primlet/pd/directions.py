@@ -29,8 +29,8 @@ class Direction(Implementation):
     def check_f64(self) -> Checks:
         for name in self.problem.tensors:
             yield from self.check_type(name, ALL_TYPES)
-        detail = f"u32 and 64-bit integers are computed in f64, which {self.device.name} lacks; use s32"
-        yield self.has_type(self.problem.real), Reason.DATA_TYPE, detail
+        detail = f"beside a float, u32 and 64-bit integers are computed in f64, which {self.device.name} lacks; use s32"
+        yield self.device.has_f64 or not self.problem.needs_f64, Reason.DATA_TYPE, detail
 
 
 class SoftmaxForward(Direction):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
@@ -56,6 +56,10 @@ class Pass:
     def number_parameters(self) -> tuple[Parameter, ...]:
         numbers = ((name, number) for name, number in self.numbers.items() if name not in self.tensors)
         return (*self.scalars, *(Parameter(name, self._type_of(number)) for name, number in numbers))
+
+    def computed_in(self, real: DataType) -> Pass:
+        scalars = tuple(Parameter(name, real if dtype is self.real else dtype) for name, dtype in self.scalars)
+        return replace(self, real=real, scalars=scalars)
 
     def plan(
         self,

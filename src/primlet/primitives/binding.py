@@ -22,7 +22,7 @@ from primlet.verbose.sinks import wants
 
 
 class Binding:
-    """Arrays come in the order of `problem.tensors`. One made while verbose is on times and reports its calls."""
+    """Arrays come in the order of `problem.operands`. One made while verbose is on times and reports its calls."""
 
     def __init__(
         self, compiled: Compiled, arrays: Sequence[Any], stream: Any, allocate: Callable[[], Any] | None = None
@@ -33,12 +33,12 @@ class Binding:
         self._compiled, self._infos, self._stream = compiled, infos, stream
         self._is_timed = wants(Flag.PROFILE_EXEC, compiled.problem.kind)
         self._address_of = [info.kind.address for info in infos]
-        problem, names = compiled.problem, list(compiled.problem.tensors)
+        problem, names = compiled.problem, list(compiled.problem.operands)
         self._outputs = [names.index(name) for name in problem.outputs]
         self._writers = [(place, note) for place in self._outputs if (note := infos[place].kind.writer(arrays[place]))]
         self._overlap_windows = overlap_windows(problem, compiled.runtime, infos)
-        is_on_host = compiled.runtime.place == HOST  # a device would have to be waited for
-        self._checked = names.index(problem.checked_operand) if problem.checked_operand and is_on_host else None
+        checked = names.index(problem.checked_operand) if problem.checked_operand else None
+        self._checked = checked if checked is not None and infos[checked].place == HOST else None  # or it would wait
         self._staged = [not (info.addressable and compiled.runtime.reaches(info.place)) for info in infos]
         self._launch_aligned: Launcher
         self._launch_anywhere: Launcher

@@ -34,7 +34,7 @@ def bad_argument(reason: str, detail: str) -> InvalidArgumentError:
 
 def check_arrays(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInfo]) -> None:
     """Each array has its descriptor's layout, and lies on the engine or on the host. A reorder takes any place."""
-    for (name, expected), info in zip(problem.tensors.items(), infos, strict=True):
+    for (name, expected), info in zip(problem.operands.items(), infos, strict=True):
         actual = info.desc.broadcast_to(expected.dims)
         if actual is None or not actual.same_layout(expected):
             detail = f"{name} is {info.desc} but the primitive was made for {expected}"
@@ -75,9 +75,9 @@ class Window(NamedTuple):
 
 
 def overlap_windows(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInfo]) -> list[Window]:
-    spans, windows = [_byte_span(desc) for desc in problem.tensors.values()], []
+    spans, windows = [_byte_span(desc) for desc in problem.operands.values()], []
     on_engine = [runtime.reaches(info.place) for info in infos]
-    for output in map(list(problem.tensors).index, problem.outputs):
+    for output in map(list(problem.operands).index, problem.outputs):
         for place, span in enumerate(spans):
             are_both_real = infos[place].addressable and infos[output].addressable and span and spans[output]
             if place != output and are_both_real and on_engine[place] == on_engine[output]:
@@ -86,12 +86,12 @@ def overlap_windows(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInf
 
 
 def may_be_output(problem: Problem, name: str) -> bool:
-    return name in problem.in_place_inputs and problem.tensors[name].same_layout(problem.tensors[problem.output])
+    return name in problem.in_place_inputs and problem.operands[name].same_layout(problem.operands[problem.output])
 
 
 def check_overlap(problem: Problem, window: Window, addresses: Sequence[int]) -> None:
     """For operands whose spans meet. Interleaved views are fine if they share no element."""
-    (name, desc), (output_name, output) = (list(problem.tensors.items())[place] for place in window[:2])
+    (name, desc), (output_name, output) = (list(problem.operands.items())[place] for place in window[:2])
     address, output_address = addresses[window.place], addresses[window.output_place]
     if output_name == problem.output and address == output_address and may_be_output(problem, name):
         return

@@ -57,7 +57,7 @@ class Compiled:
 
     def _variant(self, *, aligned: bool) -> Variant:
         plan, *others = plans = self._implementation.plans(aligned=aligned)
-        if not others and not plan.sources and plan.operands == tuple(self.problem.tensors):
+        if not others and not plan.sources and plan.operands == tuple(self.problem.operands):
             return Variant(self.runtime.compile(plan), plan.alignments)
         sequence = PlanSequence(self.runtime, self.problem, plans)
         return Variant(sequence, sequence.alignments)

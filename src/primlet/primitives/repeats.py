@@ -34,7 +34,7 @@ def repeat_of(
     alignments = (compiled.aligned and compiled.aligned.alignments) or [1] * len(arrays)
     descriptions = [
         (*KINDS[type(array)].glance(array), alignment, *windows.get(place, (0, 0)), may_be_output(problem, name))
-        for place, (name, array, alignment) in enumerate(zip(problem.tensors, arrays, alignments))
+        for place, (name, array, alignment) in enumerate(zip(problem.operands, arrays, alignments))
     ]
     note_write = KINDS[type(arrays[-1])].writer(arrays[-1])
     with contextlib.suppress(BufferError):

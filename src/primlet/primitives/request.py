@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from primlet.core.arrays.kind import HOST
+from primlet.core.arrays.numbers import Number
 from primlet.core.arrays.registry import adopt, describe, is_array
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
@@ -43,11 +45,13 @@ class Operation(ABC):
 
     crosses_engines = False
     model_place = 0
+    number_places: tuple[int, ...] = ()
+    """The inputs that only steps read, so that a number there can be a kernel's argument."""
 
     @abstractmethod
     def problem(self, operands: Operands, *options: Any) -> Problem: ...
 
-    def result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
+    def result_type(self, inputs: Sequence[MemoryDesc], *options: Any) -> DataType:
         """Unless the caller names one."""
         return inputs[0].dtype
 
@@ -62,9 +66,12 @@ class Operation(ABC):
         """The inputs as the primitive takes them, for a result of `dims`."""
         return [desc.broadcast_to(inputs[0].dims) or desc for desc in inputs]
 
-    def list_type(self, place: int, values: Any, model: DataType) -> DataType | None:
-        """The type for an input that is a list or a Python number, beside an array of type `model`."""
-        return model if model.is_float else None
+    def list_type(self, place: int, values: Any, model: DataType, *options: Any) -> DataType | None:
+        """The type to hold an input that is a list or a Python number, beside an array of type `model`.
+
+        It is at least f32, since 65536.0 is infinite in f16.
+        """
+        return max(DataType.F32, model, key=lambda dtype: dtype.size) if model.is_float else None
 
 
 class Posed(NamedTuple):
@@ -104,24 +111,31 @@ class Request(NamedTuple):
             if value is not None and not is_array(value):
                 raise InvalidArgumentError(f"{name} is {a_type(value)} but must be an array or a Memory")
         model = describe(self.model)
+        inputs = tuple(self._adopted_input(place, model.desc.dtype) for place in range(len(self.inputs)))
+        # A list or a Python number yields to an array of floats.
+        is_weak = [model.desc.dtype.is_float and not _is_typed(each) for each in self.inputs]
+        descs = [model.desc if weak else describe(array).desc for weak, array in zip(is_weak, inputs)]
+        result_type = self._result_type(descs)
+        arrays = {
+            name: _adopted_extra(name, each, model.desc.dtype, result_type) for name, each in self.extras.arrays.items()
+        }
+        adopted = self._replace(inputs=inputs, out=None if self.out is None else adopt(self.out), dtype=result_type)
+        adopted = adopted._replace(extras=self.extras._replace(arrays=arrays))
+        if model.place == HOST:
+            return adopted
+        # Lists have no device of their own. They stay on the host, where their values can be checked, until the launch.
+        names = [*(f"input {place}" for place in range(len(inputs))), *arrays, "out"]
+        places = {
+            name: describe(new).place for name, old, new in zip(names, self.arrays, adopted.arrays) if is_array(old)
+        }
+        has_lists = len(places) < sum(type(each) is not Number for each in adopted.arrays)
+        return adopted._replace(engine=engine_for(self.engine, places)) if has_lists else adopted
 
-        def adopt_as(value: Any, dtype: DataType | None) -> Any:
-            """Lists and Python numbers have no type or device of their own, so they take those that suit the call."""
-            array = adopt(value)
-            if not _is_typed(value) and dtype and array.dtype.kind in "if":
-                with np.errstate(over="ignore"):  # beyond a float's range is an infinity, as in any conversion
-                    array = array.astype(dtype.numpy)
-            return array if is_array(value) or model.place == HOST else _copied(array, model.place)
-
-        list_type = self.operation.list_type
-        inputs = tuple(
-            adopt_as(each, list_type(place, each, model.desc.dtype)) for place, each in enumerate(self.inputs)
-        )
-        result_type = self._result_type([describe(array).desc for array in inputs])
-        real = DataType.F64 if DataType.F64 in (model.desc.dtype, result_type) else DataType.F32
-        arrays = {name: adopt_as(each, None if name == "mask" else real) for name, each in self.extras.arrays.items()}
-        out = None if self.out is None else adopt(self.out)
-        return self._replace(inputs=inputs, out=out, extras=self.extras._replace(arrays=arrays))
+    def _adopted_input(self, place: int, model: DataType) -> Any:
+        value, operation = self.inputs[place], self.operation
+        array = _adopted_as(value, operation.list_type(place, value, model, *self.options))
+        is_argument = _is_number(value) and place in operation.number_places and place != operation.model_place
+        return Number(array.item(), DataType.of(array.dtype)) if is_argument else array
 
     def posed(self) -> Posed:
         """The problem of an adopted request, and where it runs. Nothing is allocated or compiled."""
@@ -142,12 +156,15 @@ class Request(NamedTuple):
         attr = self.extras.attr({name: with_rank(desc, inputs[0].rank) for name, desc in named.items()})
         places = [info.place for info in infos]
         problem = operation.problem(Operands(inputs, named, output, attr, places), *self.options)
-        engine = engine_for(self.engine, dict(zip(problem.tensors, places)), may_cross=operation.crosses_engines)
+        located = {name: place for name, place in zip(problem.tensors, places) if place is not None}
+        if by_value := tuple(name for name, place in zip(problem.tensors, places) if place is None):
+            problem = replace(problem, by_value=by_value)
+        engine = engine_for(self.engine, located, may_cross=operation.crosses_engines)
         return Posed(engine, problem, shape)
 
     def _result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
         """A `dtype` that names no type is refused even where `out` overrides it."""
-        dtype = self.operation.result_type(inputs) if self.dtype is None else DataType.of(self.dtype)
+        dtype = self.operation.result_type(inputs, *self.options) if self.dtype is None else DataType.of(self.dtype)
         return dtype if self.out is None else describe(self.out).desc.dtype
 
 
@@ -177,7 +194,27 @@ def shape_of(array: Any) -> Shape:
     return array.desc.dims if isinstance(array, Memory) else tuple(array.shape)
 
 
-def _copied(array: Any, place: Hashable) -> Memory:
-    memory = Memory(describe(array).desc, place)
-    memory.copy_from(array)
-    return memory
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.generic)
+
+
+def _adopted_as(value: Any, dtype: DataType | None) -> Any:
+    """Lists and Python numbers have no type of their own, so they take one that suits the call."""
+    array = adopt(value)
+    if _is_typed(value) or dtype is None or array.dtype.kind not in "iuf":
+        return array
+    with np.errstate(over="ignore"):  # beyond a float's range is an infinity, as in any conversion
+        return array.astype(dtype.numpy)
+
+
+def _adopted_extra(name: str, value: Any, model: DataType, result: DataType) -> Any:
+    if is_array(value):
+        return adopt(value)
+    array = adopt(value)
+    if name == "mask" or (array.dtype.kind in "iu" and not (model.is_float or result.is_float)):
+        array = array.astype(np.min_scalar_type(value)) if type(value) is int else array  # exact, and in f32 if small
+    else:
+        array = _adopted_as(value, DataType.F64 if DataType.F64 in (model, result) else DataType.F32)
+    if _is_number(value) and name not in ("weight", "src"):  # which no step reads at a value's own place
+        return Number(value.item() if isinstance(value, np.generic) else value, DataType.of(array.dtype))
+    return array

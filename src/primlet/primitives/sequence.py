@@ -18,7 +18,7 @@ class PlanSequence:
     """An `Executable`. The workspace comes from the allocator of the caller's arrays, which knows their streams."""
 
     def __init__(self, runtime: Runtime, problem: Problem, plans: Sequence[Plan]) -> None:
-        names, self._workspace_bytes = [*problem.tensors, WORKSPACE], problem.workspace_bytes
+        names, self._workspace_bytes = [*problem.operands, WORKSPACE], problem.workspace_bytes
         self._executables = [runtime.compile(plan) for plan in plans]
         sources = ([plan.sources.get(name, Source(name)) for name in plan.operands] for plan in plans)
         self._places = [[(names.index(name), offset) for name, offset in each] for each in sources]

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from primlet.core.arrays.numbers import Number
 from primlet.core.arrays.registry import KINDS, exporter_to, signatures_of
 from primlet.core.data_types import DataType
 from primlet.engines.memory import Memory
+from primlet.kernels.formulas.integers import as_s64
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.allocation import allocator
 from primlet.primitives.binding import Binding
@@ -29,8 +34,14 @@ class _Shortcut(NamedTuple):
     binding: Binding
     allocate: Callable[[], Any] | None
     real: DataType
+    has_numbers: bool
+    """Whether some operands are `Number`s."""
+    gives_scalar: bool
+    """As in NumPy, a new result without dimensions is a scalar."""
+    repeat: Repeat | None
 
 
+_STREAM = Request._fields.index("stream")
 _shortcuts: dict[Hashable, _Shortcut] = {}
 _recent: dict[Hashable, tuple[Repeat, ...]] = {}
 """By settings, for calls without extras."""
@@ -38,7 +49,9 @@ primitive_cache.on_resize += _shortcuts.clear, _recent.clear
 
 
 def run(settings: tuple[Any, ...], inputs: tuple[Any, ...], out: Any, extras: Extras) -> Any:
-    """`settings` are a `Request`'s fields before its inputs, then an option's type, since as a key 1.0 equals 1."""
+    """`settings` are a `Request`'s fields before its inputs, then what `exactly` gives for its options."""
+    if settings[_STREAM] is not None:
+        settings = *settings[:-1], (settings[-1], type(settings[_STREAM]))
     is_bare = extras is NO_EXTRAS
     if is_bare and not is_listening():
         try:
@@ -72,19 +85,26 @@ def run(settings: tuple[Any, ...], inputs: tuple[Any, ...], out: Any, extras: Ex
     elif shortcut.allocate is not None:
         arrays.append(shortcut.allocate())
 
-    shortcut.binding.run(arrays, scalars_of(extras.numbers, shortcut.real))
-    if is_bare and shortcut.binding.repeat and primitive_cache.capacity:
-        _recent[settings] = with_latest(_recent.get(settings, ()), shortcut.binding.repeat)
-    return arrays[-1]
+    scalars = scalars_of(extras.numbers, shortcut.real)
+    if shortcut.has_numbers:
+        convert = float if shortcut.real.is_float else as_s64
+        scalars += [convert(each.value) for each in arrays if type(each) is Number]
+        arrays = [each for each in arrays if type(each) is not Number]
+    shortcut.binding.run(arrays, scalars)
+    if is_bare and shortcut.repeat and primitive_cache.capacity:
+        _recent[settings] = with_latest(_recent.get(settings, ()), shortcut.repeat)
+    return arrays[-1][()] if shortcut.gives_scalar else arrays[-1]
 
 
 def _run_adopted(settings: tuple[Any, ...], request: Request) -> Any:
     adopted = request.adopted()
-    result = run(settings, adopted.inputs, adopted.out, adopted.extras)
+    result = run((*adopted[: len(settings) - 1], settings[-1]), adopted.inputs, adopted.out, adopted.extras)
     if request.out is not None:
         return request.out
     export = exporter_to(request.model)
-    return result if export is None or isinstance(result, Memory) else export(result)
+    if export is None or isinstance(result, Memory):
+        return result
+    return export(np.asarray(result) if isinstance(result, np.generic) else result)
 
 
 def _prepare(request: Request, arrays: list[Any]) -> _Shortcut:
@@ -97,4 +117,12 @@ def _prepare(request: Request, arrays: list[Any]) -> _Shortcut:
     if request.out is None:
         allocate = allocator(request.model, shape, problem.tensors[problem.output], stream)
         arrays.append(allocate())
-    return _Shortcut(Binding(compiled, arrays, stream, allocate), allocate, problem.real)
+    binding = Binding(compiled, [each for each in arrays if type(each) is not Number], stream, allocate)
+    gives_scalar = allocate is not None and not shape and type(arrays[-1]) is np.ndarray
+    repeat = None if problem.by_value else binding.repeat
+    repeat = partial(_as_scalar, repeat) if repeat and gives_scalar else repeat
+    return _Shortcut(binding, allocate, problem.real, bool(problem.by_value), gives_scalar, repeat)
+
+
+def _as_scalar(repeat: Repeat, *arguments: Any) -> Any:
+    return None if (result := repeat(*arguments)) is None else result[()]

@@ -49,9 +49,9 @@ def test_each_derivative_agrees_with_a_difference_quotient(alg):
     ("dtype", "values", "stored"),
     [
         ("s8", [2.5, 3.5, -300, np.nan], [2, 4, -128, 0]),
-        ("s32", [3e9, -np.inf], [2147483520, -(2**31)]),
+        ("s32", [3e9, -np.inf], [2**31 - 1, -(2**31)]),
         ("f16", [65519, 65520], [65504, np.inf]),
-        ("f8_e4m3", [464, 465], [448, np.nan]),
+        ("f8_e4m3", [464, 465], [448, 448]),
     ],
 )
 def test_rounding(dtype, values, stored):

@@ -35,21 +35,21 @@ def hard_values(dtype):
 
 
 def converted(x, dtype):
-    """As float64. An integer saturates at the last number of its range that the arithmetic holds."""
-    real = np.float64 if x.dtype in COMPUTED_IN_F64 or dtype in COMPUTED_IN_F64 else np.float32
-    values = exactly(exactly(x).astype(real))
+    """As Python's numbers, so that 64-bit integers stay exact."""
     if dtype == np.bool_:
-        return values != 0
+        return (exactly(x) != 0).tolist()
     if is_integer(dtype):
-        return np.minimum(rounded(values, dtype), np.nextafter(real(np.iinfo(dtype).max + 1), real(0)) // 1)
-    values = rounded(values, dtype)
-    return np.where(np.isinf(values), np.nan, values) if dtype == TYPES["f8_e4m3"] else values
+        values, limits = x.tolist() if is_integer(x.dtype) else np.nan_to_num(exactly(x)).tolist(), np.iinfo(dtype)
+        return [min(max(round(each), limits.min), limits.max) for each in values]
+    real = np.float64 if x.dtype in COMPUTED_IN_F64 or dtype in COMPUTED_IN_F64 else np.float32
+    return rounded(exactly(exactly(x).astype(real)), dtype).tolist()
 
 
 def assert_converts(engine, impl, source, result):
     x = hard_values(source)
     actual = pl.reorder(x, out=np.full(x.shape, 77).astype(result), engine=engine, impl=impl)
-    np.testing.assert_array_equal(exactly(actual), converted(x, result), f"{source} to {result}")
+    values = (actual if is_integer(result) else exactly(actual)).tolist()
+    np.testing.assert_equal(values, converted(x, result), f"{source} to {result}")
 
 
 @pytest.mark.engines("cpu")

@@ -66,21 +66,20 @@ def test_narrowing_from_f32_agrees_with_ml_dtypes_and_numpy(engine, name):
             limits = np.iinfo(TYPES[name])
             expected = np.nan_to_num(x).clip(limits.min, limits.max).round().astype(TYPES[name])
         else:
-            expected = x.astype(TYPES[name])
+            expected = (x.clip(-448, 448) if name == "f8_e4m3" else x).astype(TYPES[name])  # as torch saturates it
     assert_same(narrowed(engine, name, x), expected)
 
 
 @each_real
 @pytest.mark.parametrize("name", WIDE_INTEGERS)
-def test_a_wide_integer_saturates_at_the_last_value_that_the_arithmetic_has(engine, name, real):
+def test_a_wide_integer_saturates_at_its_own_ends(engine, name, real):
     limits = np.iinfo(name.replace("s", "int").replace("u", "uint"))
     points = np.add.outer(2.0 ** np.arange(67), [-1.5, -1, -0.5, 0, 0.5, 1, 1.5]).astype(real).ravel()
     x = np.concatenate([points, np.nextafter(points, real(0)), np.nextafter(points, real(np.inf))])
     x = np.concatenate([x, -x])
-    largest = max(int(each) for each in x if int(each) <= limits.max)
-    expected = [min(max(round(float(each)), limits.min), largest) for each in x]
+    expected = [min(max(round(float(each)), limits.min), limits.max) for each in x]
     actual = evaluate(engine, f"to {name}", np.concatenate([x, np.array([np.nan, np.inf, -np.inf], real)]))
-    assert actual.tolist() == [*expected, 0, largest, limits.min]
+    assert actual.tolist() == [*expected, 0, limits.max, limits.min]
 
 
 @each_real

@@ -34,8 +34,9 @@ def _mish_gate(s: Array) -> Any:
     return np.tanh(np.logaddexp(0, s))
 
 
-def _clip(s: Array, a: float, b: float) -> Any:
-    return np.fmin(np.fmax(s, a), b)
+def _gated(s: Array, gate: Array) -> Any:
+    """A shut gate stops an infinity too."""
+    return np.where(gate == 0, 0, s * gate)
 
 
 _FORWARD: dict[str, Formula] = {
@@ -45,25 +46,25 @@ _FORWARD: dict[str, Formula] = {
     "logistic": lambda s, a, b: _sigmoid(s),
     "exp": lambda s, a, b: np.exp(s),
     "sqrt": lambda s, a, b: np.sqrt(s),
-    "clip": _clip,
-    "clip_v2": _clip,
+    "clip": np.clip,
+    "clip_v2": np.clip,
     "abs": lambda s, a, b: np.abs(s),
     "square": lambda s, a, b: s * s,
     "linear": lambda s, a, b: a * s + b,
     "log": lambda s, a, b: np.log(s),
     "pow": lambda s, a, b: a * np.power(s, b),
     "soft_relu": lambda s, a, b: np.where(a * s >= 88.72283, s, np.logaddexp(0, a * s) / a),
-    "swish": lambda s, a, b: s * _sigmoid(a * s),
-    "mish": lambda s, a, b: s * _mish_gate(s),
-    "gelu_erf": lambda s, a, b: s * _normal_cdf(s),
-    "gelu_tanh": lambda s, a, b: s * _gelu_gate(s),
+    "swish": lambda s, a, b: _gated(s, _sigmoid(a * s)),
+    "mish": lambda s, a, b: _gated(s, _mish_gate(s)),
+    "gelu_erf": lambda s, a, b: _gated(s, _normal_cdf(s)),
+    "gelu_tanh": lambda s, a, b: _gated(s, _gelu_gate(s)),
     "hardsigmoid": lambda s, a, b: np.clip(a * s + b, 0, 1),
-    "hardswish": lambda s, a, b: s * np.clip(a * s + b, 0, 1),
+    "hardswish": lambda s, a, b: _gated(s, np.clip(a * s + b, 0, 1)),
     "round": lambda s, a, b: np.rint(s),
 }
 
 _DERIVATIVES: dict[str, Formula] = {
-    "relu": lambda s, a, b: np.where(s > 0, 1, a),
+    "relu": lambda s, a, b: np.where(s > 0 if a else ~(s <= 0), 1, a),
     "elu": lambda s, a, b: np.where(s > 0, 1, a * np.exp(s)),
     "tanh": lambda s, a, b: np.cosh(s) ** -2,
     "logistic": lambda s, a, b: _sigmoid(s) * _sigmoid(-s),
@@ -83,7 +84,7 @@ _DERIVATIVES: dict[str, Formula] = {
     "gelu_tanh": lambda s, a, b: _gelu_gate(s) * (1 + 2 * _GELU_SCALE * (s + 3 * _GELU_CUBIC * s**3) * _gelu_gate(-s)),
     "hardsigmoid": lambda s, a, b: np.where((a * s + b > 0) & (a * s + b < 1), a, 0),
     "hardswish": lambda s, a, b: np.select([a * s + b <= 0, a * s + b >= 1], [0, 1], 2 * a * s + b),
-    "relu" + USE_DST: lambda d, a, b: np.where(d > 0, 1, a),
+    "relu" + USE_DST: lambda d, a, b: np.where(d > 0 if a else ~(d <= 0), 1, a),
     "elu" + USE_DST: lambda d, a, b: np.where(d > 0, 1, d + a),
     "tanh" + USE_DST: lambda d, a, b: 1 - d * d,
     "logistic" + USE_DST: lambda d, a, b: d * (1 - d),

@@ -14,8 +14,6 @@ from primlet.core.data_types import DataType
 Array: TypeAlias = NDArray[Any]
 
 F32_EPSILON = 2.0**-23
-_LARGEST_S32 = 2147483520
-"""The last f32 below 2^31."""
 _float_info: Callable[[np.dtype[Any]], Any] = ml_dtypes.finfo
 
 
@@ -37,12 +35,13 @@ def limits(dtype: str) -> tuple[float, float]:
         largest = float(_float_info(numpy_type(dtype)).max)
         return -largest, largest
     info = np.iinfo(numpy_type(dtype))
-    return info.min, min(info.max, _LARGEST_S32)
+    return info.min, info.max
 
 
 def rounded(values: Any, dtype: str) -> Array:
-    """The float64 values that storing in `dtype` leaves. Floats overflow; integers saturate and take NaN as 0."""
+    """The float64 values that storing in `dtype` leaves. Without infinities it saturates; an integer NaN is 0."""
     if is_float(dtype):
+        values = values if DataType.of(dtype).has_infinity else np.clip(values, *limits(dtype))
         return np.asarray(values, np.float64).astype(numpy_type(dtype)).astype(np.float64)
     return np.asarray(np.rint(np.clip(np.nan_to_num(values), *limits(dtype))))
 

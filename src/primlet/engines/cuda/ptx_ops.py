@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from math import nan
 
 from llvmlite import ir
 
@@ -147,14 +146,11 @@ class PtxMath(DeviceTracedMath):
             return [self.instruction("cvt.f32.f16", F32, value) for value in values]
         if source is not F32 or target not in _PAIR_CONVERSIONS or self._capability < _PAIR_CONVERSIONS[target][1]:
             return None
-        # The f8 instructions saturate, where the formula overflows to NaN or to the next code, infinity.
-        if target is DataType.F8_E4M3:
-            values = [self.where(self.abs(value) > 464.0, nan, value) for value in values]
         codes = []
         for low, high in zip(values[::2], values[1::2] or values):
             pair = self.instruction(_PAIR_CONVERSIONS[target][0], U32 if target.size == 2 else U16, high, low)
             codes += [self.convert(half, target.carrier) for half in (pair, pair >> target.bits)]
-        if target is DataType.F8_E5M2:
+        if target is DataType.F8_E5M2:  # the instruction saturates, and the next code is infinity
             return [self.where(self.abs(value) >= 61440.0, code + 1, code) for value, code in zip(values, codes)]
         return codes[: len(values)]
 

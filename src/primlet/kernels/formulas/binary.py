@@ -1,4 +1,4 @@
-"""oneDNN's binary algorithms. `max` and `min` give the second operand if either is NaN."""
+"""oneDNN's binary algorithms. As in NumPy and torch, `max` and `min` give NaN if either operand is."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ BINARY: dict[str, Callable[..., Value]] = {
     "sub": lambda math, a, b: a - b,
     "mul": lambda math, a, b: a * b,
     "div": lambda math, a, b: a / b,
-    "max": lambda math, a, b: math.where(a > b, a, b),
-    "min": lambda math, a, b: math.where(a < b, a, b),
+    "max": lambda math, a, b: math.where((a > b) | (a != a), a, b),
+    "min": lambda math, a, b: math.where((a < b) | (a != a), a, b),
     "ge": lambda math, a, b: math.where(a >= b, 1.0, 0.0),
     "gt": lambda math, a, b: math.where(a > b, 1.0, 0.0),
     "le": lambda math, a, b: math.where(a <= b, 1.0, 0.0),
@@ -21,7 +21,8 @@ BINARY: dict[str, Callable[..., Value]] = {
     "ne": lambda math, a, b: math.where(a != b, 1.0, 0.0),
     "select": lambda math, a, b, condition: math.where(condition != 0.0, a, b),
 }
+COMPARISONS = ("ge", "gt", "le", "lt", "eq", "ne")
 
 
 def prelu(math: Math, value: Value, slope: Value) -> Value:
-    return math.where(value >= 0.0, value, slope * value)
+    return math.where(value < 0.0, math.where(slope == 0.0, 0.0, slope * value), value)  # 0 * -inf would be NaN

@@ -14,16 +14,17 @@ from primlet.kernels.formulas.floats import float_format
 def widen(math: Math, stored: Sequence[Value], dtype: DataType) -> list[Value]:
     """Values of `dtype.carrier` as `math.real`."""
     if dtype is DataType.BOOLEAN:
-        return [math.where(value != 0, 1.0, 0.0) for value in stored]
+        return [math.convert(math.where(value != 0, 1.0, 0.0), math.real) for value in stored]
     if dtype.carrier is not dtype:
         stored = math.convert_natively(stored, dtype, DataType.F32) or [_to_f32(math, each, dtype) for each in stored]
     return [math.convert(value, math.real) for value in stored]
 
 
 def narrow(math: Math, values: Sequence[Value], dtype: DataType) -> list[Value]:
-    """Values of `math.real` as `dtype.carrier`. Integers saturate and take NaN as 0; floats overflow."""
-    if dtype.is_float and dtype.carrier is dtype:
-        return [math.convert(value, dtype) for value in values]
+    """Values of `math.real` as `dtype.carrier`. Integers saturate and take NaN as 0. Floats overflow to
+    infinity, or saturate if they have none."""
+    if math.real.is_integer or (dtype.is_float and dtype.carrier is dtype):  # `Exactly` has saturated its integers
+        return [math.convert(value, dtype.carrier) for value in values]
     if dtype is DataType.BOOLEAN:
         return [math.convert(value != 0.0, dtype.carrier) for value in values]
     formula = _to_narrow_float if dtype.is_float else _to_integer
@@ -62,7 +63,8 @@ def _to_narrow_float(math: Math, value: Value, dtype: DataType) -> Value:
         normal = rounded(math.bitcast(magnitude, integer)) - ((wide.bias - own.bias) << own.mantissa_bits)
         # Beside this power of two, the wide type's last place is the narrow type's smallest subnormal.
         subnormal = math.bitcast(magnitude + own.smallest_normal * 2.0**dropped, integer) & nan_code
-        code = math.where(magnitude < own.smallest_normal, subnormal, math.minimum(normal, _overflow_code(dtype)))
+        normal = math.minimum(normal, _overflow_code(dtype) - (not dtype.has_infinity))
+        code = math.where(magnitude < own.smallest_normal, subnormal, normal)
         code = code | ((math.bitcast(value, integer) >> (math.real.bits - 1)) << (dtype.bits - 1))
     return math.convert(math.where(value != value, nan_code, code), dtype.carrier)
 
@@ -81,4 +83,5 @@ def _to_integer(math: Math, value: Value, dtype: DataType) -> Value:
     clamped = math.minimum(math.maximum(value, float(limits.min)), float(limits.max >> excess_bits << excess_bits))
     if dtype.bits < real.mantissa_bits:
         return math.convert(math.bitcast(clamped + real.rounder, math.real.signed), dtype)
-    return math.convert(math.rint(clamped), dtype)
+    whole = math.convert(math.rint(clamped), dtype)
+    return math.where(value >= float(limits.max), math.convert(limits.max, dtype), whole) if excess_bits else whole

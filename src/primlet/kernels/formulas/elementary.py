@@ -69,7 +69,7 @@ def polynomial(math: Math, x: Value, coefficients: Sequence[float]) -> Value:
     return result
 
 
-def filled_like(math: Math, x: Value, number: float) -> Value:
+def filled_like(math: Math, x: Value, number: Value) -> Value:
     """A formula's result has its argument's shape, even if it is constant."""
     return math.where(x == x, number, number)
 
@@ -119,7 +119,7 @@ def log1p(math: Math, x: Value) -> Value:
 
 
 def power(math: Math, x: Value, y: Value, correction: Value = 0.0) -> Value:
-    """x^y for a finite y, with C's rules for zero, infinite and negative x. A NaN x always gives NaN.
+    """x^y for a finite y, with C's rules for zero, infinite and negative x, and for y = 0.
 
     `correction` is what y lost, if it was rounded. The error grows with y, as would that from rounding x once.
     """
@@ -134,7 +134,7 @@ def power(math: Math, x: Value, y: Value, correction: Value = 0.0) -> Value:
 
     at_zero, at_infinity = (math.where(y == 0.0, 1.0, math.where(grows, inf, 0.0)) for grows in (y < 0.0, y > 0.0))
     is_integer, is_even = math.rint(y) == y, math.rint(y * 0.5) == y * 0.5
-    result = math.where((x >= 0.0) | (is_integer & (x == x)), result, nan)
+    result = math.where((x >= 0.0) | (is_integer & (x == x)), result, math.where(y == 0.0, 1.0, nan))
     result = math.where(magnitude == 0.0, at_zero, math.where(magnitude == inf, at_infinity, result))
     return _with_sign(math, result, x, math.where(is_integer & ~is_even, -0.0, 0.0))
 

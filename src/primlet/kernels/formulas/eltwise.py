@@ -1,7 +1,7 @@
 """The eltwise functions. To add one, write it here under `@_eltwise`, and its derivative under `@_backward`.
 
-Its parameters come from its signature. NaN passes through every function but the clips, which take it to alpha,
-`threshold_strict`, and `powi` with the exponent 0.
+Its parameters come from its signature. NaN passes through every function but `threshold_strict` and the powers with
+the exponent 0. An infinity gives the function's limit.
 """
 
 from __future__ import annotations
@@ -33,6 +33,8 @@ class Eltwise:
     obeys_rule: Callable[[float, float], bool] = lambda alpha, beta: True
     takes_nan: bool = False
     """Whether a parameter may be NaN, because it is only compared or copied."""
+    keeps_integers: bool = False
+    """Whether whole parameters take integers to integers, by the operations that `integers.py` has."""
     fixes: Callable[[float, float], Mapping[str, float]] = lambda alpha, beta: {}
     """The parameters to compile in. They reach both formulas as Python numbers, and the others as values."""
 
@@ -70,7 +72,7 @@ _KEEPS_SIGN: dict[str, Any] = {"rule": "alpha >= 0", "obeys_rule": lambda alpha,
 _ORDERED: dict[str, Any] = {"rule": "alpha <= beta", "obeys_rule": lambda alpha, beta: alpha <= beta}
 
 
-@_eltwise()
+@_eltwise(keeps_integers=True)
 def relu(math: Math, s: Value, alpha: Value = 0.0) -> Value:
     return math.where(s <= 0.0, math.where(alpha == 0.0, 0.0, alpha * s), s)  # 0 * -inf would be NaN
 
@@ -78,7 +80,8 @@ def relu(math: Math, s: Value, alpha: Value = 0.0) -> Value:
 @_backward(relu)
 @_backward(relu, uses_dst=True, **_KEEPS_SIGN)
 def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
-    return math.where(s > 0.0, g, alpha * g)
+    # Without a slope it is flat, even where g is infinite. At NaN both cases are torch's.
+    return math.where(alpha == 0.0, math.where(s <= 0.0, 0.0, g), math.where(s > 0.0, g, alpha * g))
 
 
 @_eltwise()
@@ -166,7 +169,7 @@ def _(math: Math, g: Value, d: Value) -> Value:
     return g / (2.0 * d)
 
 
-@_eltwise()
+@_eltwise(keeps_integers=True)
 def abs_(math: Math, s: Value) -> Value:
     return math.abs(s)
 
@@ -176,7 +179,7 @@ def _(math: Math, g: Value, s: Value) -> Value:
     return math.where(s > 0.0, g, math.where(s < 0.0, -g, 0.0))
 
 
-@_eltwise()
+@_eltwise(keeps_integers=True)
 def square(math: Math, s: Value) -> Value:
     return s * s
 
@@ -186,12 +189,12 @@ def _(math: Math, g: Value, s: Value) -> Value:
     return 2.0 * (s * g)
 
 
-@_eltwise()
+@_eltwise(keeps_integers=True)
 def round_(math: Math, s: Value) -> Value:
     return math.rint(s)
 
 
-@_eltwise()
+@_eltwise(keeps_integers=True)
 def linear(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return math.fma(s, alpha, beta)
 
@@ -201,9 +204,10 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
     return alpha * g
 
 
-@_eltwise(**_ORDERED)
+@_eltwise(keeps_integers=True, **_ORDERED)
 def clip(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
-    return math.minimum(math.maximum(s, alpha), beta)
+    s = math.where(s < alpha, alpha, s)  # each line keeps NaN, and is one instruction on x86
+    return math.where(s > beta, beta, s)
 
 
 @_backward(clip)
@@ -211,7 +215,7 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where((s > alpha) & (s <= beta), g, 0.0)
 
 
-@_eltwise(**_ORDERED)
+@_eltwise(keeps_integers=True, **_ORDERED)
 def clip_v2(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return clip(math, s, alpha, beta)
 
@@ -222,7 +226,7 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where((s > alpha) & (s < beta), g, 0.0)
 
 
-@_eltwise(takes_nan=True)
+@_eltwise(keeps_integers=True, takes_nan=True)
 def threshold(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where(s <= alpha, beta, s)
 
@@ -232,7 +236,7 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where(s <= alpha, 0.0, g)
 
 
-@_eltwise(takes_nan=True)
+@_eltwise(keeps_integers=True, takes_nan=True)
 def threshold_strict(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
     return math.where(s > alpha, s, beta)
 
@@ -295,9 +299,14 @@ def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
     return g * Gate.at_product(math, alpha, s).value()
 
 
+def _gated(math: Math, s: Value, gate: Value) -> Value:
+    """s * gate, and 0 where the gate is shut, even for an infinite s."""
+    return math.where(gate == 0.0, gate, s * gate)
+
+
 @_eltwise()
 def swish(math: Math, s: Value, alpha: Value) -> Value:
-    return s * Gate.at_product(math, alpha, s).value()
+    return _gated(math, s, Gate.at_product(math, alpha, s).value())
 
 
 @_backward(swish)
@@ -313,7 +322,7 @@ _MISH_IS_LINEAR = 21.0  # from here on its tanh is 1 in f64
 def mish(math: Math, s: Value) -> Value:
     grown = elementary.exp(math, math.minimum(s, _MISH_IS_LINEAR))
     ratio = math.fma(grown, grown, grown + grown)
-    return s * math.quotient(ratio, ratio + 2.0)
+    return _gated(math, s, math.quotient(ratio, ratio + 2.0))
 
 
 @_backward(mish)
@@ -329,7 +338,7 @@ def _(math: Math, g: Value, s: Value) -> Value:
 def gelu_erf(math: Math, s: Value) -> Value:
     distance = math.minimum(math.abs(s), elementary.NORMAL_TAIL_END[math.real])
     tail = elementary.gaussian(math, distance) * elementary.scaled_normal_tail(math, distance)
-    return s * math.where(s < 0.0, tail, 1.0 - tail)
+    return math.fma(-distance, tail, math.where(s < 0.0, 0.0, s))
 
 
 @_backward(gelu_erf)
@@ -348,7 +357,7 @@ _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 @_eltwise()
 def gelu_tanh(math: Math, s: Value) -> Value:
-    return s * Gate.at_cubic(math, s, _GELU_LINEAR, _GELU_CUBIC).value()
+    return _gated(math, s, Gate.at_cubic(math, s, _GELU_LINEAR, _GELU_CUBIC).value())
 
 
 @_backward(gelu_tanh)
@@ -359,9 +368,7 @@ def _(math: Math, g: Value, s: Value) -> Value:
 
 @_eltwise()
 def hardsigmoid(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
-    v = math.fma(s, alpha, beta)
-    v = math.where(v < 0.0, 0.0, v)  # each line keeps NaN, and is one instruction on x86
-    return math.where(v > 1.0, 1.0, v)
+    return clip(math, math.fma(s, alpha, beta), 0.0, 1.0)
 
 
 @_backward(hardsigmoid)
@@ -372,7 +379,7 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
 
 @_eltwise()
 def hardswish(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
-    return s * hardsigmoid(math, s, alpha, beta)
+    return _gated(math, s, hardsigmoid(math, s, alpha, beta))
 
 
 @_backward(hardswish)

@@ -14,6 +14,7 @@ from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, PreluOp, SumOp, p
 from primlet.kernels.formulas.binary import BINARY, prelu
 from primlet.kernels.formulas.dropout import dropout
 from primlet.kernels.formulas.eltwise import ELTWISE
+from primlet.kernels.formulas.floats import float_format
 from primlet.kernels.formulas.steps import Element, Recipe, Scale
 
 
@@ -57,6 +58,20 @@ class AddOld:
         return math.fma(at.read(self.output, self.dtype) - at.call[self.zero_point], at.call[self.scale], value)
 
 
+@dataclass(frozen=True)
+class Quantise:
+    """Divides by `dst_scale`. A quotient that is a tie between two results must be exact, which a product with the
+    rounded reciprocal is not. Two products, with the reciprocal in two parts, cost far less than a division."""
+
+    def __call__(self, math: Math, at: Element, value: Value) -> Value:
+        scale = at.call["dst_scale"]
+        if not math.has_fma:
+            return value / scale
+        # `high` falls short, so that both parts have one sign, and an infinite value gives no NaN.
+        high = (1.0 / scale) * (1.0 - 2.0 ** (3 - float_format(math.real).mantissa_bits))
+        return math.fma(value, high, value * (math.fma(-high, scale, 1.0) / scale))
+
+
 def activation(op: EltwiseOp, prefix: str = "", gradient: str | None = None) -> Recipe:
     function = ELTWISE[op.alg]
     given = {name: 0.0 if value is None else value for name, value in (("alpha", op.alpha), ("beta", op.beta))}
@@ -72,7 +87,7 @@ def epilogue_of(attr: Attr, tensors: Mapping[str, MemoryDesc], output: str) -> R
         recipe += dropout(tensors[output].dims, tensors.get(DROPOUT_MASK))
     for place, op in enumerate(attr.post_ops):
         recipe += _post_op(op, place, tensors, output)
-    return recipe + Recipe((Scale("dst_scale", divides=True),) * ("dst" in attr.scales))
+    return recipe + Recipe((Quantise(),) * ("dst" in attr.scales))
 
 
 def _post_op(op: PostOp, place: int, tensors: Mapping[str, MemoryDesc], output: str) -> Recipe:
@@ -82,7 +97,10 @@ def _post_op(op: PostOp, place: int, tensors: Mapping[str, MemoryDesc], output: 
         case SumOp(scale=0):
             return Recipe()  # so that NaN in the old output cannot leak
         case SumOp():
-            numbers = {parameter_name(place, role): float(getattr(op, role)) for role in ("scale", "zero_point")}
+            numbers = {
+                parameter_name(place, "scale"): op.scale,
+                parameter_name(place, "zero_point"): float(op.zero_point),
+            }
             return Recipe((AddOld(output, op.dtype, *numbers),), numbers=numbers)
         case BinaryOp() | PreluOp():
             names = tuple(parameter_name(place, role) for role in tensors_of(op))

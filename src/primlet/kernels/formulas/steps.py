@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.ops import Call, Math, Value
+from primlet.kernels.formulas.elementary import filled_like
 
 
 def is_counter(name: str) -> bool:
@@ -21,6 +22,11 @@ def is_counter(name: str) -> bool:
     This is how a step learns an element's index, however the kernel has merged and ordered the dimensions.
     """
     return name.startswith("#")
+
+
+def number_name(operand: str) -> str:
+    """The argument that holds an operand which was given as a number."""
+    return f"{operand}="
 
 
 def counter(dims: Sequence[int], strides: Sequence[int] | None = None) -> MemoryDesc:
@@ -82,6 +88,8 @@ def apply_steps(
 ) -> list[Value]:
     """`known` holds what the kernel has in registers already."""
     at, results = Element(site, call, dict(known or {})), list(values)
+    for name in (name.removesuffix("=") for name in call if name.endswith("=")):
+        at.known[name] = [filled_like(math, value, call[number_name(name)]) for value in values]
     for step in steps:
         for at.index, value in enumerate(results):
             results[at.index] = step(math, at, value)
@@ -111,6 +119,16 @@ class Scale:
 
     def __call__(self, math: Math, at: Element, value: Value) -> Value:
         return value * (1.0 / at.call[self.name] if self.divides else at.call[self.name])  # one division a kernel
+
+
+@dataclass(frozen=True)
+class Take:
+    """Goes on with an operand's value."""
+
+    name: str
+
+    def __call__(self, math: Math, at: Element, value: Value) -> Value:
+        return at.read(self.name)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import ClassVar
 
+from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES, Plan
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.pd.boxes import boxes_of
@@ -40,6 +41,8 @@ class GpuStrategy(RowStrategy):
             yield needed <= room, Reason.POST_OPS, detail
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
+        if not self.has_type(work.real):  # which the checks allow only where f32 will do
+            work = work.computed_in(DataType.F32)
         tuning = tuning_for(self.device, work)
         if work.program.is_elementwise:
             for box in boxes_of(work):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import numbers
 import sys
 from collections.abc import Mapping
@@ -112,15 +113,24 @@ def check_attr(kind: str, attr: Attr, output: MemoryDesc, scaled: tuple[str, str
 
 
 def check_eltwise(kind: str, op: EltwiseOp) -> None:
-    known = ", ".join(name for name in ELTWISE if not name.endswith("_use_dst_for_bwd"))
-    advice = f"; use {_OUR_SPELLING[op.alg]}" if op.alg in _OUR_SPELLING else ""
-    require(kind, op.alg in ELTWISE, Reason.ALPHA_BETA, f"the function {op.alg!r} is not one of {known}{advice}")
+    if op.alg not in ELTWISE:
+        require(kind, False, Reason.ALGORITHM, _unknown_function(op.alg))
     function, alpha, beta = ELTWISE[op.alg], op.alpha or 0.0, op.beta or 0.0
     for name in function.required:
         require(kind, getattr(op, name) is not None, Reason.ALPHA_BETA, f"{op.alg} uses {name}, so pass {name}=")
     given = ", ".join(f"{name}={value}" for name in ("alpha", "beta") if (value := getattr(op, name)) is not None)
     is_sound = function.obeys_rule(alpha, beta) and (function.takes_nan or not (isnan(alpha) or isnan(beta)))
     require(kind, is_sound, Reason.ALPHA_BETA, f"{op.alg} needs {function.rule or 'numbers'}, and got {given}")
+
+
+def _unknown_function(name: str) -> str:
+    known = [each for each in ELTWISE if not each.endswith("_use_dst_for_bwd")]
+    nearest = difflib.get_close_matches(name.lower(), [*known, *_OUR_SPELLING], n=1)
+    advice = "".join(
+        f"; for {each!r} use {_OUR_SPELLING[each]}" if each in _OUR_SPELLING else f"; the nearest is {each!r}"
+        for each in nearest
+    )
+    return f"the function {name!r} is not one of {', '.join(known)}{advice}"
 
 
 def _check_sum(kind: str, op: SumOp, output_type: DataType) -> None:
@@ -146,6 +156,9 @@ def check_pre_ops(kind: str, pre_ops: PreOps, src: MemoryDesc, axes: tuple[int, 
             detail = f"it has shape {desc.dims} but must have extent 1 on the axis; one for each row is {per_row}"
             require(kind, all(desc.dims[axis] == 1 for axis in axes), Reason.PARAMETER.format(name), detail)
         check_extents(kind, ("src", src), (name, desc), broadcasts=True)
+    if pre_ops.bias:
+        detail = "it is boolean, and would add 1 where it is true; to hide entries, pass it as mask"
+        require(kind, pre_ops.bias.dtype is not DataType.BOOLEAN, Reason.PARAMETER.format("bias"), detail)
     if pre_ops.mask:
         detail = (
             f"it is {pre_ops.mask.dtype} but must be boolean, true where an entry counts; pass an additive one as bias"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -10,14 +11,15 @@ from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.once import cached_property
 from primlet.core.post_ops import EltwiseOp, short_name
 from primlet.kernels.formulas.binary import BINARY
 from primlet.kernels.formulas.eltwise import ELTWISE
 from primlet.kernels.formulas.epilogue import Combine, activation
-from primlet.kernels.formulas.steps import Recipe, Scale
+from primlet.kernels.formulas.steps import Recipe, Scale, Take
 from primlet.kernels.program import Action, Program
 from primlet.pd.passes import Pass
-from primlet.pd.problems import checks
+from primlet.pd.problems import checks, integers
 from primlet.pd.problems.checks import require
 from primlet.pd.problems.problem import NOTHING, Problem
 from primlet.verbose.formats import Info, format_dims
@@ -40,12 +42,37 @@ class ElementwiseProblem(Problem):
 
     @property
     def real(self) -> DataType:
-        """As in oneDNN, s32 is computed in f32. The integer types that oneDNN lacks get f64."""
-        return DataType.F64 if any(desc.dtype in _NEED_F64 for _, desc in self.given) else DataType.F32
+        """s64 stands for exact integers. Where a step needs a float, it is one that holds the integers given."""
+        if self._is_whole:
+            return DataType.S64 if self._in_integers else DataType.F32
+        *inputs, output = (desc.dtype for _, desc in self.given)
+        return DataType.F64 if self.needs_f64 or (output is DataType.S32 and output in inputs) else DataType.F32
 
-    def _map(self, formula: Recipe) -> Pass:
+    @property
+    def needs_f64(self) -> bool:
+        return not self._is_whole and any(desc.dtype in _NEED_F64 for _, desc in self.given)
+
+    @property
+    @abstractmethod
+    def _formula(self) -> Recipe: ...
+
+    def _passes(self) -> Iterator[Pass]:
         inputs, output = self._named(*self.in_place_inputs), self._named(self.output)
-        return self._pass(Program(Action.MAP), inputs, output, after=formula + self._epilogue)
+        yield self._pass(Program(Action.MAP), inputs, output, after=self._in_integers or self._formula + self._epilogue)
+
+    @property
+    def _whole_map(self) -> tuple[Recipe, dict[str, DataType]]:
+        """Its steps from the first input on, and its operands' types."""
+        recipe = Recipe((Take(self.given[0][0]),)) + self._formula + self._epilogue
+        return recipe, {name: desc.dtype for name, desc in self.tensors.items()}
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        return not self.given[0][1].dtype.is_float and integers.is_whole(*self._whole_map)
+
+    @cached_property
+    def _in_integers(self) -> Recipe | None:
+        return integers.in_integers(*self._whole_map, self.output) if self._is_whole else None
 
 
 @dataclass(frozen=True)
@@ -62,8 +89,9 @@ class EltwiseProblem(ElementwiseProblem):
     def verbose_names(self) -> Mapping[str, str]:
         return {self.given[0][0]: "data"} | ({} if self.is_forward else {"diff_src": "diff"})
 
-    def _passes(self) -> Iterator[Pass]:
-        yield self._map(activation(self.function, gradient=None if self.is_forward else "diff_dst"))
+    @property
+    def _formula(self) -> Recipe:
+        return activation(self.function, gradient=None if self.is_forward else "diff_dst")
 
     def _layout_for(self, name: str, desc: MemoryDesc, earlier: Mapping[str, MemoryDesc]) -> MemoryDesc:
         data = self.given[0][1]
@@ -116,9 +144,10 @@ class BinaryProblem(ElementwiseProblem):
         shapes = ":".join(format_dims(desc.dims) for _, desc in self.given[:-1])
         return super().info(device, impl_name, resolved=resolved)._replace(problem_desc=shapes)
 
-    def _passes(self) -> Iterator[Pass]:
+    @property
+    def _formula(self) -> Recipe:
         combine = Combine(self.alg, self.in_place_inputs[1:], "src1_scale" if "src1" in self.attr.scales else None)
-        yield self._map(Recipe((Scale("src0_scale"),) * ("src0" in self.attr.scales) + (combine,)))
+        return Recipe((Scale("src0_scale"),) * ("src0" in self.attr.scales) + (combine,))
 
 
 def binary_problem(
@@ -164,12 +193,20 @@ class ReorderProblem(ElementwiseProblem):
     def real(self) -> DataType:
         return DataType.F32 if self.is_copy else super().real
 
+    @property
+    def needs_f64(self) -> bool:
+        return not self.is_copy and super().needs_f64
+
+    @property
+    def _formula(self) -> Recipe:
+        return NOTHING
+
     def info(self, device: DeviceInfo, impl_name: str, *, resolved: bool = True) -> Info:
         return super().info(device, impl_name, resolved=resolved)._replace(engine=self.crossing or device.label)
 
     def _passes(self) -> Iterator[Pass]:
         if not self.is_copy:
-            yield self._map(NOTHING)
+            yield from super()._passes()
             return
         src, dst = ({name: desc.with_dtype(desc.dtype.unsigned)} for name, desc in self.tensors.items())
         yield self._pass(Program(Action.COPY), src, dst)

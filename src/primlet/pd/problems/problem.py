@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from primlet.core.algorithms import PropKind
@@ -22,7 +22,7 @@ from primlet.core.pre_ops import pre_op_scalars
 from primlet.core.vector_ops import CACHE_LINE
 from primlet.kernels.formulas.dropout import dropout_parameters
 from primlet.kernels.formulas.epilogue import epilogue_of
-from primlet.kernels.formulas.steps import Recipe
+from primlet.kernels.formulas.steps import Recipe, Take, number_name
 from primlet.kernels.program import Action, Program
 from primlet.pd.passes import Pass
 from primlet.pd.problems.checks import require
@@ -39,12 +39,14 @@ class Problem(ABC):
 
     kind: ClassVar[str]
     checked_operand: ClassVar[str | None] = None
-    """The one whose values `check_values` takes before each call on the cpu engine."""
+    """The one whose values `check_values` takes before each call, if they lie on the host."""
 
     prop_kind: str
     given: tuple[tuple[str, MemoryDesc], ...]
     """The tensors as the caller described them, in the order of execution, with the output last."""
     attr: Attr
+    by_value: tuple[str, ...] = field(default=(), kw_only=True)
+    """The tensors that a function was given as numbers. Only steps read them, and a kernel gets them as arguments."""
 
     def __post_init__(self) -> None:
         for name in self.outputs:
@@ -98,6 +100,11 @@ class Problem(ABC):
             tensors[name] = _operand_layout(name, desc, model) if desc.format_kind == "any" else desc
         return tensors | {self.output: output}
 
+    @cached_property
+    def operands(self) -> dict[str, MemoryDesc]:
+        """The tensors that come as arrays."""
+        return {name: desc for name, desc in self.tensors.items() if name not in self.by_value}
+
     @property
     def resolved_attr(self) -> Attr:
         return with_layouts(self.attr, self.tensors)
@@ -109,12 +116,18 @@ class Problem(ABC):
         return (
             *(Parameter(name, self.real) for name in names),
             *dropout_parameters(self.real) * bool(self.attr.dropout),
+            *(Parameter(number_name(name), self.real) for name in self.by_value),
         )
 
     @property
     def real(self) -> DataType:
         """The type of the arithmetic."""
         return DataType.F64 if any(desc.dtype is DataType.F64 for _, desc in self.given) else DataType.F32
+
+    @property
+    def needs_f64(self) -> bool:
+        """If not, a device without f64 computes in f32 whatever `real` is."""
+        return self.real is DataType.F64
 
     @cached_property
     def passes(self) -> tuple[Pass, ...]:
@@ -177,7 +190,11 @@ class Problem(ABC):
         dims = next(iter((inputs if program.reduces else output).values())).dims
         if program.reduces and not all(dims):  # each total is 0
             return self._pass(Program(Action.MAP), {}, output, after=after)
-        tensors = {**inputs, **before.tensors, **after.tensors, **output}
+        if (first := next(iter(inputs), None)) in self.by_value and self.real.is_float:
+            after = Recipe((Take(first),)) + after
+        inputs = {name: desc for name, desc in inputs.items() if name not in self.by_value}
+        used = {**before.tensors, **after.tensors, **output}
+        tensors = {**inputs, **{name: desc for name, desc in used.items() if name not in self.by_value}}
         return Pass(
             replace(program, prologue=before.steps, epilogue=after.steps),
             dims,

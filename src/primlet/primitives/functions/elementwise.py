@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import copysign
 from typing import Any
 
 import numpy as np
 
 from primlet.core.algorithms import PropKind
-from primlet.core.arguments import is_one_of
+from primlet.core.arguments import exactly, is_one_of, real_number
 from primlet.core.arrays.registry import is_array
 from primlet.core.data_types import DataType
 from primlet.core.dropout import Dropout
@@ -17,6 +16,7 @@ from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import EltwiseOp, PostOp
 from primlet.engines.engine import Engine
+from primlet.kernels.formulas.binary import COMPARISONS
 from primlet.pd.problems import elementwise as problems
 from primlet.pd.problems.problem import Problem
 from primlet.primitives.extras import NO_EXTRAS, extras_of
@@ -31,16 +31,22 @@ class _Eltwise(Operation):
 
 
 class _EltwiseBackward(Operation):
+    number_places = (1,)
+
     def problem(self, operands: Operands, *options: Any) -> Problem:
         data, diff_dst = operands.inputs
         return problems.eltwise_backward_problem(operands.output, diff_dst, data, EltwiseOp(*options), operands.attr)
 
 
 class _Binary(Operation):
+    number_places = (0, 1)
+
     def __init__(self, model_place: int) -> None:
         self.model_place = model_place
 
-    def result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
+    def result_type(self, inputs: Sequence[MemoryDesc], *options: Any) -> DataType:
+        if is_one_of(options[0], ["div", "binary_div"]) and not any(desc.dtype.is_float for desc in inputs):
+            return DataType.F64
         try:
             return DataType.of(np.result_type(*(desc.dtype.numpy for desc in inputs)))
         except np.exceptions.DTypePromotionError:  # such as bf16 with f16, which NumPy does not relate
@@ -62,12 +68,13 @@ class _Binary(Operation):
         is_filled = all(extent in pair for extent, *pair in zip(dims, first.dims, second.dims))
         return [first if is_filled else first.broadcast_to(dims) or first, second]
 
-    def list_type(self, place: int, values: Any, model: DataType) -> DataType | None:
-        """As in NumPy, a Python number yields to an array of its own kind."""
+    def list_type(self, place: int, values: Any, model: DataType, *options: Any) -> DataType | None:
+        """As in NumPy, a Python number yields to an array of its own kind. A comparison rounds it to that type."""
         if model.is_integer and type(values) is int:
             limits = np.iinfo(model.numpy)
             return model if limits.min <= values <= limits.max else None
-        return super().list_type(place, values, model)
+        is_compared = isinstance(options[0], str) and options[0].removeprefix("binary_") in COMPARISONS
+        return model if model.has_infinity and is_compared else super().list_type(place, values, model)
 
     def problem(self, operands: Operands, *options: Any) -> Problem:
         (first, second), condition = operands.inputs, operands.named.get("src2")
@@ -93,12 +100,6 @@ class _Reorder(Operation):
 
 _ELTWISE, _ELTWISE_BACKWARD, _REORDER = _Eltwise(), _EltwiseBackward(), _Reorder()
 _BINARY, _BINARY_LIKE_SECOND = _Binary(model_place=0), _Binary(model_place=1)
-_FLOATS = float, np.floating
-
-
-def _signs(alpha: Any, beta: Any) -> tuple[float, float]:
-    """As a key, -0.0 equals 0.0."""
-    return isinstance(alpha, _FLOATS) and copysign(1, alpha), isinstance(beta, _FLOATS) and copysign(1, beta)
 
 
 def eltwise(
@@ -120,7 +121,15 @@ def eltwise(
     A function that uses `alpha` or `beta` requires it, except relu. Integers take only relu, linear and clip. `out` may
     be `x`, and the last five options are those of `softmax`.
     """
-    settings = _ELTWISE, (alg, alpha, beta), dtype, engine, impl, stream, _signs(alpha, beta)
+    settings = (
+        _ELTWISE,
+        (alg, alpha, beta),
+        dtype,
+        engine,
+        impl,
+        stream,
+        alpha is beta is None or exactly((alpha, beta)),
+    )
     return run(settings, (x,), out, extras_of(dropout=dropout, post_ops=post_ops))
 
 
@@ -141,7 +150,15 @@ def eltwise_backward(
 
     `dy` broadcasts to the shape of `x`, and `out` may be either.
     """
-    settings = _ELTWISE_BACKWARD, (alg, alpha, beta), dtype, engine, impl, stream, _signs(alpha, beta)
+    settings = (
+        _ELTWISE_BACKWARD,
+        (alg, alpha, beta),
+        dtype,
+        engine,
+        impl,
+        stream,
+        alpha is beta is None or exactly((alpha, beta)),
+    )
     return run(settings, (x, dy), out, NO_EXTRAS)
 
 
@@ -157,6 +174,7 @@ def threshold(
     stream: Any = None,
 ) -> Any:
     """`v` where x <= `t`, and x elsewhere. As in torch, NaN passes through."""
+    t, v = real_number("t", t), real_number("v", v)
     return eltwise(x, "threshold", alpha=t, beta=v, out=out, dtype=dtype, engine=engine, impl=impl, stream=stream)
 
 
@@ -172,6 +190,7 @@ def threshold_backward(
     stream: Any = None,
 ) -> Any:
     """0 where x <= `t`, and `dy` elsewhere."""
+    t = real_number("t", t)
     return eltwise_backward(
         x, dy, "threshold", alpha=t, beta=0.0, out=out, dtype=dtype, engine=engine, impl=impl, stream=stream
     )
@@ -188,7 +207,7 @@ def powi(
     stream: Any = None,
 ) -> Any:
     """x to the integer power `n`, by squaring and multiplying. Each `n` has a kernel of its own."""
-    return eltwise(x, "powi", alpha=n, out=out, dtype=dtype, engine=engine, impl=impl, stream=stream)
+    return eltwise(x, "powi", alpha=real_number("n", n), out=out, dtype=dtype, engine=engine, impl=impl, stream=stream)
 
 
 def powi_backward(
@@ -203,7 +222,9 @@ def powi_backward(
     stream: Any = None,
 ) -> Any:
     """n * powi(x, n - 1) * dy, and exactly 0 if `n` is 0."""
-    return eltwise_backward(x, dy, "powi", alpha=n, out=out, dtype=dtype, engine=engine, impl=impl, stream=stream)
+    return eltwise_backward(
+        x, dy, "powi", alpha=real_number("n", n), out=out, dtype=dtype, engine=engine, impl=impl, stream=stream
+    )
 
 
 def binary(
@@ -221,8 +242,8 @@ def binary(
 ) -> Any:
     """`alg`, such as "add", "max" or "ge", of each pair of elements. Shapes and types combine as in NumPy.
 
-    A comparison gives 1 or 0, and "select" takes `a` where `condition` is not 0 and `b` elsewhere. The arithmetic is
-    f32 even for s32, and f64 for f64, u32 and 64-bit integers. `out` may be an input.
+    A comparison gives 1 or 0, and "select" takes `a` where `condition` is not 0 and `b` elsewhere. Integers are exact,
+    and saturate. Their "div" gives f64, or the nearest integer if `out` or `dtype` asks for one. `out` may be an input.
     """
     operation = _BINARY if is_array(a) or not is_array(b) else _BINARY_LIKE_SECOND
     extras = extras_of(post_ops=post_ops, operands=None if condition is None else {"src2": condition})

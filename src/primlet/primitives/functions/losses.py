@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from primlet.core.algorithms import PropKind
-from primlet.core.arguments import is_one_of, real_number
+from primlet.core.arguments import exactly, is_one_of, real_number
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
@@ -43,6 +43,8 @@ class _Logsumexp(_PerRow):
 
 
 class _LogsumexpBackward(_PerRow):
+    number_places = (1, 2)
+
     def __init__(self, *, is_shard: bool) -> None:
         self.is_shard = is_shard
 
@@ -55,8 +57,8 @@ class _LogsumexpBackward(_PerRow):
 
 
 class _Labelled(_PerRow):
-    def list_type(self, place: int, values: Any, model: DataType) -> DataType | None:
-        return None if place == 1 else super().list_type(place, values, model)
+    def list_type(self, place: int, values: Any, model: DataType, *options: Any) -> DataType | None:
+        return None if place == 1 else super().list_type(place, values, model, *options)
 
 
 class _CrossEntropy(_Labelled):
@@ -108,7 +110,15 @@ def logsumexp(
 
     As in SciPy, a row with +inf gives +inf, and one that is empty or all -inf gives -inf.
     """
-    settings = _LOGSUMEXP, (axis, checked_flag("keepdims", keepdims)), dtype, engine, impl, stream, type(axis)
+    settings = (
+        _LOGSUMEXP,
+        (axis, checked_flag("keepdims", keepdims)),
+        dtype,
+        engine,
+        impl,
+        stream,
+        type(axis) is int or exactly(axis),
+    )
     return run(settings, (x,), out, extras_of(scale, temperature, softcap, bias, mask, causal))
 
 
@@ -117,7 +127,7 @@ def logsumexp_in_parts(x: Any, axis: Axis, peak: Any, log_total: Any, impl: str 
 
     It is not public. The rows must not be empty, and the outputs keep the axes.
     """
-    settings = _LOGSUMEXP, (axis, True), None, None, impl, None, type(axis)
+    settings = _LOGSUMEXP, (axis, True), None, None, impl, None, type(axis) is int or exactly(axis)
     run(settings, (x,), log_total, extras_of(**pre_ops, operands={"peak_dst": peak}))
 
 
@@ -144,7 +154,7 @@ def logsumexp_backward(
     `result` may have kept its axes or not, and `d_result` broadcasts to it. The probabilities come from `x` alone, so
     the rounding of `result` does not matter. `out` may be `x`.
     """
-    settings = _LOGSUMEXP_BACKWARD, (axis,), dtype, engine, impl, stream, type(axis)
+    settings = _LOGSUMEXP_BACKWARD, (axis,), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
     return run(settings, (x, result, d_result), out, extras_of(scale, temperature, softcap, bias, mask, causal))
 
 
@@ -152,7 +162,7 @@ def logsumexp_backward_of_shard(
     x: Any, peak: Any, slope: Any, axis: Axis, out: Any, impl: str | None = None, **pre_ops: Any
 ) -> Any:
     """slope * exp(z - peak), through the pre-ops, for rows of which `x` holds only a part. It is not public."""
-    settings = _SHARD_BACKWARD, (axis,), None, None, impl, None, type(axis)
+    settings = _SHARD_BACKWARD, (axis,), None, None, impl, None, type(axis) is int or exactly(axis)
     return run(settings, (x, peak, slope), out, extras_of(**pre_ops))
 
 
@@ -178,11 +188,11 @@ def cross_entropy(
     """The loss for integer `labels`, one for each row along `axis`. The probabilities are never stored.
 
     `weight`, `ignore_index`, `label_smoothing` and `reduction` ("none", "mean" or "sum") are torch's. Each row that is
-    not ignored gains `z_loss` times its squared logsumexp, before the reduction. A label out of range is an error on
-    the cpu engine, and on the others makes its row's loss NaN. The other options are those of `softmax`.
+    not ignored gains `z_loss` times its squared logsumexp, before the reduction. A label out of range is an error,
+    unless the labels lie on a device, where it makes its row's loss NaN. The other options are those of `softmax`.
     """
     options = axis, ignore_index, label_smoothing, z_loss, reduction
-    settings = _CROSS_ENTROPY, options, dtype, engine, impl, stream, (type(axis), type(ignore_index))
+    settings = _CROSS_ENTROPY, options, dtype, engine, impl, stream, exactly(options)
     return run(settings, (logits, labels), out, extras_of(scale, temperature, softcap, operands={"weight": weight}))
 
 
@@ -213,7 +223,7 @@ def cross_entropy_backward(
     if d_loss is None:
         raise InvalidArgumentError("d_loss is None but must be the loss's gradient, such as 1.0")
     options = axis, ignore_index, label_smoothing, z_loss, reduction
-    settings = _CROSS_ENTROPY_BACKWARD, options, dtype, engine, impl, stream, (type(axis), type(ignore_index))
+    settings = _CROSS_ENTROPY_BACKWARD, options, dtype, engine, impl, stream, exactly(options)
     # A scale must be finite, and an overflowed loss scale is not, so it goes the way of an array.
     is_scale = isinstance(d_loss, numbers.Real) and abs(real_number("d_loss", d_loss)) <= _LARGEST_SCALE
     number, array = (d_loss, None) if is_scale else (None, d_loss)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from primlet.core.algorithms import PropKind, SoftmaxAlg
+from primlet.core.arguments import exactly
 from primlet.core.data_types import DataType
 from primlet.core.dropout import Dropout
 from primlet.core.memory_desc import MemoryDesc
@@ -21,7 +22,7 @@ from primlet.primitives.shortcuts import run
 class Promoting(Operation):
     """The softmax family gives floats for integers, as SciPy does."""
 
-    def result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
+    def result_type(self, inputs: Sequence[MemoryDesc], *options: Any) -> DataType:
         dtype = inputs[0].dtype
         return dtype if dtype.is_float else DataType.F64 if dtype.size >= DataType.S32.size else DataType.F32
 
@@ -33,6 +34,9 @@ class _Forward(Promoting):
 
 
 class _Backward(Operation):
+    def list_type(self, place: int, values: Any, model: DataType, *options: Any) -> DataType | None:
+        return model if model.is_float else None  # `dy` has the type of `y`
+
     def problem(self, operands: Operands, *options: Any) -> Problem:
         (y, dy), (axis, alg), named = operands.inputs, options, operands.named
         diff_bias = with_rank(named["diff_bias"], y.rank) if "diff_bias" in named else None
@@ -78,7 +82,9 @@ def softmax(
     """
     alg = _INF_AS_ZERO if inf_as_zero is not False and checked_flag("inf_as_zero", inf_as_zero) else _ACCURATE
     extras = extras_of(scale, temperature, softcap, bias, mask, causal, result_scale, dropout, post_ops, dst_scale)
-    return run((_FORWARD, (axis, alg), dtype, engine, impl, stream, type(axis)), (x,), out, extras)
+    return run(
+        (_FORWARD, (axis, alg), dtype, engine, impl, stream, type(axis) is int or exactly(axis)), (x,), out, extras
+    )
 
 
 def log_softmax(
@@ -103,7 +109,9 @@ def log_softmax(
 ) -> Any:
     """z - log(sum(exp(z))) along `axis`, without forming the softmax. The options are those of `softmax`."""
     extras = extras_of(scale, temperature, softcap, bias, mask, causal, result_scale, dropout, post_ops, dst_scale)
-    return run((_FORWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis)), (x,), out, extras)
+    return run(
+        (_FORWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis) is int or exactly(axis)), (x,), out, extras
+    )
 
 
 def softmax_backward(
@@ -134,7 +142,7 @@ def softmax_backward(
     `diff_bias` is an array of the bias's shape that receives its gradient. `dy` has the type of `y` and broadcasts to
     its shape, and `out` may be `dy`. The other options are those of `softmax`, and apply to the gradient.
     """
-    settings = _BACKWARD, (axis, _ACCURATE), dtype, engine, impl, stream, type(axis)
+    settings = _BACKWARD, (axis, _ACCURATE), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
     operands = None if x is diff_bias is None else {"src": x, "diff_bias": diff_bias}
     extras = extras_of(
         scale, temperature, softcap, bias, mask, causal, result_scale, None, post_ops, dst_scale, operands
@@ -165,7 +173,7 @@ def log_softmax_backward(
     stream: Any = None,
 ) -> Any:
     """The gradient by x, dy - exp(y) * sum(dy), from y = log_softmax(x). Otherwise as `softmax_backward`."""
-    settings = _BACKWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis)
+    settings = _BACKWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
     operands = None if x is diff_bias is None else {"src": x, "diff_bias": diff_bias}
     extras = extras_of(
         scale, temperature, softcap, bias, mask, causal, result_scale, None, post_ops, dst_scale, operands

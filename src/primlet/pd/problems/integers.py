@@ -1,0 +1,53 @@
+"""Whether an elementwise problem stays among the integers, and how it is then computed exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import inf
+
+from primlet.core.data_types import DataType
+from primlet.kernels.formulas.eltwise import ELTWISE
+from primlet.kernels.formulas.epilogue import Activate, AddOld, Combine
+from primlet.kernels.formulas.integers import Exactly, as_s64, largest_magnitude
+from primlet.kernels.formulas.steps import Recipe, Step, Take
+
+_EXACT_IN_F32 = 2**24
+
+
+def is_whole(recipe: Recipe, types: Mapping[str, DataType]) -> bool:
+    """Whether every value is an integer. A division may come last, since its result is rounded there anyway."""
+    *earlier, last = recipe.steps
+    steps = earlier if isinstance(last, Combine) and (last.alg, last.scale) == ("div", None) else recipe.steps
+    return (
+        not any(dtype.is_float for dtype in types.values())
+        and all(map(_keeps_integers, steps))
+        and all(
+            abs(each) == inf or (each.is_integer() and -(2**63) <= int(each) < 2**64)
+            for each in recipe.numbers.values()
+        )
+    )
+
+
+def in_integers(recipe: Recipe, types: Mapping[str, DataType], output: str) -> Recipe | None:
+    """For a recipe that `is_whole`. None if f32 holds each of its values, which is quicker."""
+    largest = largest_magnitude(recipe.steps, types, recipe.numbers)
+    if largest <= _EXACT_IN_F32:
+        return None
+    unsigned = [name for name, dtype in types.items() if dtype is DataType.U64]
+    unsigned += [
+        name for name, number in recipe.numbers.items() if number == inf or (number > 0 and int(number) >= 2**63)
+    ]
+    is_wide = largest >= 2**63 or inf in map(abs, recipe.numbers.values())
+    step = Exactly(recipe.steps, types[output], tuple(unsigned), is_wide)
+    return Recipe((step,), recipe.tensors, {name: as_s64(number) for name, number in recipe.numbers.items()})
+
+
+def _keeps_integers(step: Step) -> bool:
+    match step:
+        case Activate():
+            return ELTWISE[step.alg].keeps_integers and step.gradient is None
+        case Combine():
+            return step.alg != "div" and step.scale is None
+        case AddOld():
+            return step.dtype is None or not step.dtype.is_float
+    return isinstance(step, Take)
