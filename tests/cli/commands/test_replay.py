@@ -1,5 +1,6 @@
 """`primlet replay` from end to end."""
 
+import gzip
 import re
 import subprocess
 import sys
@@ -122,6 +123,21 @@ def test_a_logs_text_is_never_markup(replay):
 def test_a_missing_log_and_one_without_executions_are_refused(primlet, replay):
     assert primlet("replay absent") == (2, "", "primlet: cannot read absent: No such file or directory\n")
     assert "record it with ONEDNN_VERBOSE=1" in replay("loss 0.5\n").err
+
+
+def test_a_compressed_log_is_refused_without_advice_to_record_it_again(primlet, tmp_path):
+    (tmp_path / "log.gz").write_bytes(gzip.compress(line("4x20", 1).encode(), mtime=0))
+    done = primlet("replay log.gz")
+    assert done.status == 2
+    assert done.err.startswith("primlet: log.gz:1: the line holds a NUL")
+    assert done.err.endswith("log.gz holds no execution that can be read\n")
+
+
+def test_what_an_old_version_did_not_log_is_named(replay):
+    done = replay("mkldnn_verbose,exec,softmax,ref:any,forward_inference,fdata:nc fdiff:undef,,mb4ic20,1\n")
+    assert done.status == 0
+    assert done.err.endswith("the replay assumes f32 data; softmax along axis 1\n")
+    assert done.lines[1].endswith("softmax_accurate inference 4x20 f32:ab axis:1")
 
 
 def test_the_log_can_come_through_a_pipe():

@@ -1,5 +1,6 @@
 """Batch files: their words, their nesting, and the forms that they are saved in."""
 
+import gzip
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,22 @@ def test_every_saved_form_gives_the_clean_files_cases(form):
     write("saved", SAVED_FORMS[form](CLEAN))
     assert len(commands("--batch=clean")) == 12
     assert commands("--batch=saved") == commands("--batch=clean")
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        (CLEAN.encode() + CLEAN.encode("utf-16"), 7),
+        (CLEAN.encode() + "# only a comment".encode("utf-16-le"), 7),
+        (b"4x5\n--batch=a\0b\n", 2),
+        (gzip.compress(CLEAN.encode(), mtime=0), 1),
+    ],
+    ids=["UTF-16 after UTF-8", "in a comment", "in a file's name", "gzip"],
+)
+def test_a_line_with_a_nul_is_refused(content, line):
+    write("list", content)
+    with pytest.raises(pl.InvalidArgumentError, match=f"^list:{line}: the line holds a NUL"):
+        commands("--batch=list")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Reading verbose logs."""
 
+import gzip
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -23,6 +25,7 @@ GRADIENT = (
 REORDER = "cpu,reorder,simple:any,undef,src:f32::blocked:abcd::f0 dst:f32:p:blocked:aBcd16b::f0,,,2x19x4x3"
 CLEAN = f"""epoch 1, loss 0.5
 onednn_verbose,v1,info,cpu,runtime:OpenMP,nthr:2
+primlet_verbose,v1,info,gpu,engine,runtime:SYCL,name:sycl:gpu,compiler:dpex,device:Intel(R) Arc(TM) B580 Graphics
 onednn_verbose,v1,primitive,create:cache_miss,{PLAIN},7
 onednn_verbose,v1,primitive,exec:check,primitive,unused primitive execution argument (1),a.cpp:1
 onednn_verbose,v1,graph,exec,cpu,100002,sdp,a;b,,in0_f32:0:strided:undef:1x2,fpm:strict,dnnl_backend,3
@@ -84,11 +87,26 @@ def test_every_saved_form_gives_the_clean_files_result(read, form):
     assert read(SAVED_FORMS[form](CLEAN)) == read(CLEAN)
 
 
+@pytest.mark.parametrize("appended", [CLEAN.encode("utf-16"), CLEAN.encode("utf-16-be"), gzip.compress(b"", mtime=0)])
+def test_a_line_with_a_nul_is_an_error_and_the_text_before_it_is_kept(read, appended):
+    log = read(CLEAN.encode() + appended)
+    assert log.problems == read(CLEAN).problems
+    assert log.errors[0].startswith("log:11: the line holds a NUL")
+
+
+@pytest.mark.parametrize("start", ["", " "])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_8_after_utf_16_is_an_error_though_it_holds_no_nul(read, encoding, start):
+    log = read(f"\ufeff{CLEAN}上传完成\n".encode(encoding) + (start + CLEAN).encode())
+    assert log.problems == read(CLEAN).problems
+    assert log.errors == ["log:12: the file begins as UTF-16 and goes on here as UTF-8; save all of it as UTF-8"]
+
+
 def test_a_line_cut_anywhere_before_its_time_is_an_error_and_never_another_problem(read):
     for length in range(len(FUSED) + 2):
         log = read(f"{CLEAN}onednn_verbose,v1,primitive,exec,{(FUSED + ',')[:length]}")
         (error,) = log.errors
-        assert error.startswith("log:10: ")
+        assert error.startswith("log:11: ")
         assert error.endswith("is it cut off?")
         assert log.problems == read(CLEAN).problems
 

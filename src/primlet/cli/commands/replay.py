@@ -23,6 +23,7 @@ from primlet.cli.running.workload import Workload
 from primlet.verbose.formats import format_dims
 
 _MOST_ERRORS_SHOWN = 10
+_SWITCHES = "ONEDNN_VERBOSE=1 (DNNL_VERBOSE=1 before oneDNN 2.5) or PRIMLET_VERBOSE=1"
 
 
 class _Replayed(NamedTuple):
@@ -49,9 +50,11 @@ def run(arguments: argparse.Namespace) -> int:
     if len(log.errors) > _MOST_ERRORS_SHOWN:
         terminal.complain(f"{len(log.errors) - _MOST_ERRORS_SHOWN} more lines cannot be read")
     if not log.problems and not log.other_calls:
-        raise pl.InvalidArgumentError(
-            f"{arguments.log} holds no execution; record it with ONEDNN_VERBOSE=1 or PRIMLET_VERBOSE=1"
-        )
+        advice = " that can be read" if log.errors else f"; record it with {_SWITCHES}"
+        raise pl.InvalidArgumentError(f"{arguments.log} holds no execution{advice}")
+    if log.assumptions:
+        assumed = "; ".join(sorted(log.assumptions))
+        terminal.complain(f"this oneDNN logged only part of each problem, so the replay assumes {assumed}")
 
     engines = {kind: chosen or _engine_like(kind) for kind in dict.fromkeys(kind for kind, _ in log.problems)}
     results = []

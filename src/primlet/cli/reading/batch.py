@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from primlet.cli.reading.files import Place, located, numbered_lines, quoted
+from primlet.cli.reading.files import Place, located, numbered_lines, quoted, require_text
 from primlet.core.errors import InvalidArgumentError
 
 DRIVERS = ("softmax", "eltwise")
@@ -26,6 +26,8 @@ def words_of(path: str) -> list[Word]:
     words: list[Word] = []
     open_end: Place | None = None
     for place, line in numbered_lines(path):
+        with located(place):
+            require_text(line)
         for token in itertools.takewhile(lambda token: not token.startswith("#"), line.split()):
             text = token.removesuffix("\\")
             if words and (open_end or not text):

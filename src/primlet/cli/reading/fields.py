@@ -151,6 +151,11 @@ def items(text: str) -> list[str]:
     return re.split(r"\+(?![0-9.])", text) if text else []
 
 
+def keyed(text: str) -> dict[str, str]:
+    """Words of the form NAME:VALUE."""
+    return {name: value for name, _, value in (entry.partition(":") for entry in text.split())}
+
+
 def scales(text: str) -> tuple[Scale, ...]:
     argument = named({"src": "src", "src0": "src", "src1": "src1", "dst": "dst"})
     given = (parts(item, "ARG:MASK:VALUE", None, None, "1") for item in items(text))

@@ -37,6 +37,13 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
 
 
+def require_text(line: str) -> None:
+    if "\0" in line:
+        raise InvalidArgumentError(
+            "the line holds a NUL, so it is not text; unpack the file if it is compressed, or save all of it as UTF-8"
+        )
+
+
 def numbered_lines(path: str) -> Iterator[tuple[Place, str]]:
     """Each line with its ending as "\\n", if it has one. UTF-16 is what Windows PowerShell's `>` writes."""
     try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections import Counter
@@ -9,16 +10,16 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from primlet.cli.case import BINARY_ALGS, Case, Dropout, Scale, Step, Tensor
-from primlet.cli.reading import fields
+from primlet.cli.reading import fields, older_logs
 from primlet.cli.reading.batch import DRIVERS
-from primlet.cli.reading.files import numbered_lines
+from primlet.cli.reading.files import numbered_lines, require_text
 from primlet.core.errors import InvalidArgumentError
 from primlet.verbose.formats import Info
 
 # Anything may precede it, such as a logger's prefix. Before oneDNN 3.3 the lines had no "primitive" field.
-_EXECUTION = re.compile(r"(?:onednn|primlet)_verbose,(?:v[01],)?(?:[0-9.]+,)?(?:primitive,)?exec,")
+_EXECUTION = re.compile(r"(?:mkldnn|dnnl|onednn|primlet)_verbose,(?:v0,|(v1,))?(?:[0-9.]+,)?(?:primitive,)?exec,")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # in logs saved from a terminal or a CI service
-# Version 0 joins the name and the type with "_", and the oldest lines have no strides.
+# Lines without "v1" join the name and the type with "_", and the oldest lines have no strides.
 _TENSOR = re.compile(
     r"(?P<name>diff_dst|diff_src|diff|data|src|dst)[:_](?P<dtype>\w+):\w*:(?P<kind>\w+):(?P<tag>\w*)"
     r"(?::(?P<strides>[-x0-9]*))?:(?:f.*)?"
@@ -48,32 +49,59 @@ class Log:
     """By the kind of primitive."""
     other_milliseconds: float = 0.0
     errors: list[str] = field(default_factory=list)
-    """For each execution that could not be read, its place and the cause."""
+    """For each execution or line that could not be read, its place and the cause."""
+    assumptions: set[str] = field(default_factory=set)
+    """What stands in for the parts of problems that oneDNN's first versions did not log."""
+
+    def add(self, text: str, *, is_v1: bool) -> None:
+        """Count one execution. `text` is what follows "exec,"."""
+        info, milliseconds = _split(text, is_v1=is_v1)
+        problem, assumptions = _problem_of(info, is_v1=is_v1)
+        if problem is None:
+            self.other_calls[info.primitive] += 1
+            self.other_milliseconds += milliseconds
+            return
+        usage = self.problems.setdefault(problem, Usage())
+        usage.calls += 1
+        usage.milliseconds += milliseconds
+        self.assumptions.update(assumptions)
 
 
 def read_log(path: str) -> Log:
-    log, usages = Log(), dict[Info, Usage]()
+    log = Log()
     for place, line in numbered_lines(path):
-        for text in _EXECUTION.split(_COLOUR.sub("", line))[1:]:
+        try:
+            require_text(line)
+            _require_one_encoding(line)
+        except InvalidArgumentError as error:
+            log.errors.append(f"{place}: {error}")
+            continue
+        _, *pieces = _EXECUTION.split(_COLOUR.sub("", line))
+        for version, text in zip(pieces[::2], pieces[1::2]):
             try:
-                info, milliseconds = _split(text)
-                if info.primitive not in DRIVERS:
-                    log.other_calls[info.primitive] += 1
-                    log.other_milliseconds += milliseconds
-                    continue
-                if info not in usages:
-                    usages[info] = log.problems.setdefault(
-                        Logged(info.engine.partition(":")[0], case_of(info)), Usage()
-                    )
-                usages[info].calls += 1
-                usages[info].milliseconds += milliseconds
+                log.add(text, is_v1=bool(version))
             except InvalidArgumentError as error:
                 log.errors.append(f"{place}: {error}")
     return log
 
 
-def _split(text: str) -> tuple[Info, float]:
+def _require_one_encoding(line: str) -> None:
+    """UTF-8 that was appended to UTF-16 reads as one long line of Chinese characters, which holds no NUL."""
+    if not line.isascii() and any(b"_verbose," in line.encode(name) for name in ("utf-16-le", "utf-16-be")):
+        raise InvalidArgumentError("the file begins as UTF-16 and goes on here as UTF-8; save all of it as UTF-8")
+
+
+@functools.lru_cache(4096)  # a log repeats a few problems many times
+def _problem_of(info: Info, *, is_v1: bool) -> tuple[Logged | None, tuple[str, ...]]:
+    """None for a primitive that is only counted."""
+    info, assumptions = (info, ()) if is_v1 else older_logs.respelled(info)
+    return Logged(info.engine.partition(":")[0], case_of(info)) if info.primitive in DRIVERS else None, assumptions
+
+
+def _split(text: str, *, is_v1: bool) -> tuple[Info, float]:
     values, count = text.strip().split(","), len(Info._fields)
+    if not is_v1:
+        values = older_logs.with_every_field(values)
     if len(values) == count and text.endswith("\n"):  # with no line ending, its shape may be cut short
         values.append("0")
     if len(values) <= count or not values[-1]:
@@ -81,7 +109,7 @@ def _split(text: str) -> tuple[Info, float]:
             f"the line stops in field {len(values)} of the {count + 1} after 'exec'; is it cut off?"
         )
     info = Info(*values[:count])
-    if len(values) > count + 1 and info.primitive in DRIVERS:
+    if len(values) > count + 1 and info.primitive in (*DRIVERS, *older_logs.SOFTMAX_KINDS):
         raise InvalidArgumentError(
             f"the line has {len(values)} fields after 'exec' but must have {count + 1}; has other output run into it?"
         )
@@ -92,7 +120,8 @@ def _split(text: str) -> tuple[Info, float]:
 
 
 def case_of(info: Info) -> Case:
-    prop_kind, auxiliary, attributes = _PROP_KINDS(info.prop_kind), _keyed(info.auxiliary), _keyed(info.attributes)
+    prop_kind = _PROP_KINDS(info.prop_kind)
+    auxiliary, attributes = fields.keyed(info.auxiliary), fields.keyed(info.attributes)
     is_softmax = info.primitive == "softmax"
     axes = auxiliary.get("axis", auxiliary.get("axes"))
     if "alg" not in auxiliary or (is_softmax and axes is None):
@@ -114,10 +143,6 @@ def case_of(info: Info) -> Case:
         post_ops=tuple(map(_post_op, fields.items(attributes.get("attr-post-ops", "")))),
         accumulation_mode=fields.accumulation_mode(attributes.get("attr-acc-mode", "strict")),
     )
-
-
-def _keyed(text: str) -> dict[str, str]:
-    return {name: value for name, _, value in (entry.partition(":") for entry in text.split())}
 
 
 def _tensors(info: Info, *, is_forward: bool) -> list[Tensor]:
