@@ -9,12 +9,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stdout
 from importlib import metadata
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import primlet as pl
 from primlet.engines.cpu.isa import host_levels
+from primlet.engines.cpu.runtime import CpuRuntime
+from primlet.primitives.binding import Binding
 
 X = np.zeros((4, 16), np.float32)
 DESC = pl.MemoryDesc.of(X)
@@ -134,3 +137,25 @@ def test_the_logger_is_silent_above_debug(caplog):
     with caplog.at_level(logging.INFO, "primlet"), pl.tracing():
         pl.softmax(X)
     assert caplog.records == []
+
+
+def test_an_application_at_debug_hears_nothing_and_keeps_the_quick_path(caplog):
+    primitive, out = pl.SoftmaxForward(pl.SoftmaxForward.pd("cpu", DESC, DESC)), np.empty_like(X)
+    with caplog.at_level(logging.DEBUG):
+        with pl.tracing(), pytest.raises(pl.InvalidArgumentError):
+            pl.softmax(X, axis=2)
+        pl.softmax(X), primitive(X, out)
+        with mock.patch.object(Binding, "run", side_effect=AssertionError):
+            pl.softmax(X), primitive(X, out)
+        assert caplog.records == []
+        with caplog.at_level(logging.DEBUG, "primlet"):
+            primitive(X, out)
+    assert [record.event for record in caplog.records] == ["exec"]
+
+
+def test_a_device_that_is_opened_again_and_again_waits_to_be_named_once(capsys):
+    for _ in range(3):
+        CpuRuntime()
+    with pl.tracing("profile_exec"):
+        pl.softmax(X)
+    assert capsys.readouterr().out.count(f"device:{CpuRuntime().device.name}\n") == 1

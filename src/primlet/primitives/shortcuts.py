@@ -73,7 +73,7 @@ def run(settings: tuple[Any, ...], inputs: tuple[Any, ...], out: Any, extras: Ex
         arrays.append(shortcut.allocate())
 
     shortcut.binding.run(arrays, scalars_of(extras.numbers, shortcut.real))
-    if is_bare and shortcut.binding.repeat and primitive_cache.capacity:
+    if is_bare and shortcut.binding.repeat and primitive_cache.capacity and not is_listening():
         _recent[settings] = with_latest(_recent.get(settings, ()), shortcut.binding.repeat)
     return arrays[-1]
 

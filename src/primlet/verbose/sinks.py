@@ -1,4 +1,4 @@
-"""Where lines go: standard output, as the settings say, and the `primlet` logger at level DEBUG."""
+"""Where lines go: standard output, as the settings say, and the `primlet` logger if its own level is DEBUG."""
 
 from __future__ import annotations
 
@@ -18,12 +18,17 @@ _TEMPLATE = ",".join(("operation", *Info._fields, "exec_time"))
 
 
 def is_listening() -> bool:
-    """Whether any sink wants to hear of each call. This is the one test that a call makes."""
-    return state.traces_calls or logger.isEnabledFor(logging.DEBUG)
+    """Whether any sink wants to hear of each call. This is the one test that a call makes, so it is inlined."""
+    return state.traces_calls or (logger.level != logging.NOTSET and logger.isEnabledFor(logging.DEBUG))
+
+
+def _is_logging() -> bool:
+    """The root's level does not count, or an application at DEBUG would make each call 200 times as slow."""
+    return logger.level != logging.NOTSET and logger.isEnabledFor(logging.DEBUG)
 
 
 def wants(flag: Flag, kind: str) -> bool:
-    return state.current.prints(flag, kind) or logger.isEnabledFor(logging.DEBUG)
+    return state.current.prints(flag, kind) or _is_logging()
 
 
 def emit(flag: Flag, kind: str, text: str, fields: dict[str, object], started: float | None = None) -> None:
@@ -32,7 +37,8 @@ def emit(flag: Flag, kind: str, text: str, fields: dict[str, object], started: f
     if settings.prints(flag, kind):
         timestamp = f"{1000 * (started or time.time()):.6f}," if settings.timestamps else ""
         printer.print(settings, timestamp + text)
-    logger.debug("%s", text, extra=fields)
+    if _is_logging():
+        logger.debug("%s", text, extra=fields)
 
 
 class _Printer:
@@ -53,7 +59,9 @@ class _Printer:
         with self._lock:
             if self._runtimes[kind] == "none":
                 self._runtimes[kind] = runtime
-            self._unannounced.append(f"info,{kind},engine,runtime:{runtime},{description}")
+            line = f"info,{kind},engine,runtime:{runtime},{description}"
+            if line not in self._unannounced:  # each of a caller's queues opens its device again
+                self._unannounced.append(line)
 
     def print(self, settings: Settings, text: str) -> None:
         with self._lock:
