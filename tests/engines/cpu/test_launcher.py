@@ -23,6 +23,7 @@ needs_openmp = pytest.mark.skipif(not _launcher.HAS_OPENMP, reason="the launcher
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, or calls glibc")
 needs_two_cores = pytest.mark.skipif(pl.get_num_threads() < 2, reason="there is one thread to use")
 
+FE_UPWARD = {"x86_64": 0x800, "aarch64": 0x400000}
 COUNTING = """
 import os, threading
 import numpy as np
@@ -119,9 +120,9 @@ def test_many_python_threads_compile_and_run_at_once():
 
 
 @needs_linux
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="it uses x86's constant for rounding upward")
+@pytest.mark.skipif(platform.machine() not in FE_UPWARD, reason="no kernel is compiled for this processor")
 def test_the_callers_rounding_mode_neither_changes_nor_matters():
-    libm, upward, x = ctypes.CDLL("libm.so.6"), 0x800, noise((512, 300))
+    libm, upward, x = ctypes.CDLL("libm.so.6"), FE_UPWARD[platform.machine()], noise((512, 300))
     expected, one, tiny = pl.softmax(x), np.float32(1), np.float32(1e-38)
     libm.fesetround(upward)
     try:
@@ -150,13 +151,14 @@ def test_a_call_allocates_only_its_result():
         tracemalloc.stop()
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("variable", ["PRIMLET_MAX_CPU_ISA", "ONEDNN_MAX_CPU_ISA"])
 def test_the_instruction_set_can_be_capped(monkeypatch, variable):
     monkeypatch.delenv("PRIMLET_MAX_CPU_ISA", raising=False)
     for isa in host_levels():
         monkeypatch.setenv(variable, isa.name.upper())
         assert best_level() == isa
-    for text in ("ALL", "AVX512_CORE_AMX", "AVX512_CORE_BF16"):
+    for text in ("ALL", "AVX512_CORE_AMX", "AVX512_CORE_BF16", "ADVANCED_SIMD", "SVE_256"):
         monkeypatch.setenv(variable, text)
         assert best_level() == host_levels()[-1]
     monkeypatch.setenv(variable, "MMX")

@@ -37,6 +37,7 @@ _CAPS = {
     "avx": "sse41",
     **dict.fromkeys(("avx2_vnni", "avx2_vnni_2"), "avx2"),
     "avx512_core_vnni": "avx512_core",
+    "advanced_simd": "asimd",
 }
 _ABOVE_ALL = ("all", "default", "avx10", "avx512_core_fp16", "avx512_core_amx", "sve")
 """How oneDNN's names start for the levels that add nothing to ours."""
