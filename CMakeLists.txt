@@ -1,5 +1,19 @@
 cmake_minimum_required(VERSION 3.18...3.30)
+
+# This comes before the search for a C compiler, whose absence would hide the cause.
+if(WIN32 OR CMAKE_SYSTEM_NAME STREQUAL "Windows")
+  message(FATAL_ERROR "primlet does not run on Windows, so install it under WSL.")
+endif()
 project(primlet LANGUAGES C)
+
+# The launcher uses the stable ABI, which free-threaded Python lacks.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import sysconfig; print(sysconfig.get_config_var('Py_GIL_DISABLED'), end='')"
+  OUTPUT_VARIABLE is_free_threaded)
+if(is_free_threaded STREQUAL "1")
+  message(FATAL_ERROR "primlet does not run on free-threaded Python, so use a build with the GIL.")
+endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 add_subdirectory(native)

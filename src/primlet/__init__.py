@@ -48,10 +48,14 @@ if typing.TYPE_CHECKING:
     from primlet.primitives.functions.softmax import log_softmax, log_softmax_backward, softmax, softmax_backward
     from primlet.primitives.losses import CrossEntropyBackward, CrossEntropyForward, LogsumexpBackward, LogsumexpForward
     from primlet.primitives.softmax import SoftmaxBackward, SoftmaxForward
+
+    __version__: str
 else:
     _import = _once()(importlib.import_module)  # a child forked within an import would wait for it for ever
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":  # at the top, this import would add half to the time that importing primlet takes
+            return _import("importlib.metadata").version("primlet")
         for home in _HOMES if name in __all__ else ():
             value = getattr(_import(f"primlet.{home}"), name, None)
             if callable(value):
