@@ -91,7 +91,7 @@ def run(settings: tuple[Any, ...], inputs: tuple[Any, ...], out: Any, extras: Ex
         scalars += [convert(each.value) for each in arrays if type(each) is Number]
         arrays = [each for each in arrays if type(each) is not Number]
     shortcut.binding.run(arrays, scalars)
-    if is_bare and shortcut.repeat and primitive_cache.capacity:
+    if is_bare and shortcut.repeat and primitive_cache.capacity and not is_listening():
         _recent[settings] = with_latest(_recent.get(settings, ()), shortcut.repeat)
     return arrays[-1][()] if shortcut.gives_scalar else arrays[-1]
 
