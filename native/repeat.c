@@ -1,5 +1,7 @@
 #include "repeat.h"
 
+#include <string.h>
+
 #include "job.h"
 #include "view.h"
 
@@ -13,7 +15,7 @@ typedef struct {
 
 typedef struct {
     PyObject_VAR_HEAD
-    PyObject *launcher, *descriptions, *allocate, *note_write;
+    PyObject *launcher, *descriptions, *allocate, *note_write, *is_watched;
     Operand operands[];
 } Repeat;
 
@@ -25,6 +27,7 @@ static bool matches(const Operand *operand, PyObject *array, View *view) {
     if ((PyObject *)Py_TYPE(array) != operand->type) return false;
     if (!view_read(operand->source, array, view) || !view_same_layout(view, &operand->view)) return false;
     if (!is_aligned(operand, view)) return false;
+    if (operand->summarise == Py_None) return true;
     PyObject *summary = PyObject_CallFunctionObjArgs(operand->summarise, array, NULL);
     bool is_same = summary != NULL && PyObject_RichCompareBool(summary, operand->summary, Py_EQ) == 1;
     Py_XDECREF(summary);
@@ -81,7 +84,8 @@ static PyObject *run_into_new_output(const Repeat *repeat, PyObject **arrays, Ar
     View view;
     PyObject *output = arrays[last] = PyObject_CallNoArgs(repeat->allocate);
     if (output == NULL) return decline();
-    bool is_usable = view_read(operand->source, output, &view) && is_aligned(operand, &view);
+    bool is_usable = (PyObject *)Py_TYPE(output) == operand->type && view_read_new(operand->source, output, &view) &&
+                     is_aligned(operand, &view);
     given[last].address = is_usable ? view.address : NULL;
     PyObject *result = is_usable ? launch(repeat, arrays, given, scalars) : decline();
     Py_DECREF(output);
@@ -99,6 +103,14 @@ static PyObject *run_into_given_output(const Repeat *repeat, PyObject **arrays, 
     return result;
 }
 
+static bool is_unwatched(const Repeat *repeat) {
+    if (repeat->is_watched == Py_None) return true;
+    PyObject *answer = PyObject_CallNoArgs(repeat->is_watched);
+    bool is_false = answer == Py_False;
+    Py_XDECREF(answer);
+    return is_false;
+}
+
 static PyObject *repeat_run(PyObject *self, PyObject *const *arguments, Py_ssize_t argument_count) {
     const Repeat *repeat = (Repeat *)self;
     bool allocates = repeat->allocate != Py_None;
@@ -113,6 +125,7 @@ static PyObject *repeat_run(PyObject *self, PyObject *const *arguments, Py_ssize
         if (!matches(&repeat->operands[place], arrays[place], &view)) return decline();
         given[place].address = view.address;
     }
+    if (!is_unwatched(repeat)) return decline();
     return (allocates ? run_into_new_output : run_into_given_output)(repeat, arrays, given, scalars);
 }
 
@@ -125,14 +138,15 @@ static bool describe(Operand *operand, PyObject *description, PyObject *example)
         return false;
     }
     operand->type = Py_NewRef((PyObject *)Py_TYPE(example));
+    if (operand->summarise == Py_None) return true;
     operand->summary = PyObject_CallFunctionObjArgs(operand->summarise, example, NULL);
     return operand->summary != NULL;
 }
 
 static PyObject *repeat_new(PyTypeObject *type, PyObject *positional, PyObject *Py_UNUSED(keywords)) {
-    PyObject *launcher, *descriptions, *examples, *allocate, *note_write;
-    if (!PyArg_ParseTuple(positional, "OO!O!OO", &launcher, &PyTuple_Type, &descriptions, &PyTuple_Type, &examples,
-                          &allocate, &note_write))
+    PyObject *launcher, *descriptions, *examples, *allocate, *note_write, *is_watched;
+    if (!PyArg_ParseTuple(positional, "OO!O!OOO", &launcher, &PyTuple_Type, &descriptions, &PyTuple_Type, &examples,
+                          &allocate, &note_write, &is_watched))
         return NULL;
     Py_ssize_t count = PyTuple_Size(examples);
     if (count > MOST_OPERANDS) return PyErr_Format(PyExc_ValueError, "a call has at most %d operands", MOST_OPERANDS);
@@ -142,6 +156,7 @@ static PyObject *repeat_new(PyTypeObject *type, PyObject *positional, PyObject *
     repeat->descriptions = Py_NewRef(descriptions);
     repeat->allocate = Py_NewRef(allocate);
     repeat->note_write = Py_NewRef(note_write);
+    repeat->is_watched = Py_NewRef(is_watched);
     for (Py_ssize_t place = 0; place < count; place++) {
         PyObject *description = PyTuple_GetItem(descriptions, place), *example = PyTuple_GetItem(examples, place);
         if (description == NULL || example == NULL || !describe(&repeat->operands[place], description, example)) {
@@ -163,11 +178,22 @@ static void repeat_dealloc(PyObject *self) {
     Py_DECREF(repeat->descriptions);
     Py_DECREF(repeat->allocate);
     Py_DECREF(repeat->note_write);
+    Py_DECREF(repeat->is_watched);
     PyObject_Free(self);
     Py_DECREF(type);
 }
 
+static PyObject *layout_of(PyObject *Py_UNUSED(nothing), PyObject *const *arguments, Py_ssize_t count) {
+    View view;
+    if (count != 2 || !view_read(arguments[0], arguments[1], &view)) return decline();
+    int64_t layout[1 + 2 * MOST_RANK] = {view.traits};
+    memcpy(layout + 1, view.shape, view.rank * sizeof *layout);
+    memcpy(layout + 1 + view.rank, view.strides, view.rank * sizeof *layout);
+    return PyBytes_FromStringAndSize((char *)layout, (1 + 2 * view.rank) * sizeof *layout);
+}
+
 static PyMethodDef methods[] = {
+    {"layout_of", (PyCFunction)(void (*)(void))layout_of, METH_FASTCALL | METH_STATIC, NULL},
     {"run", (PyCFunction)(void (*)(void))repeat_run, METH_FASTCALL, NULL},
     {NULL, NULL, 0, NULL},
 };

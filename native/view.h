@@ -18,4 +18,7 @@ typedef struct {
 /* `source` is as for `Glance` in primlet/core/arrays/kind.py. If the result is false, an exception may be set. */
 bool view_read(PyObject *source, PyObject *array, View *view);
 
+/* The same for an array that was just allocated, which needs fewer checks. */
+bool view_read_new(PyObject *source, PyObject *array, View *view);
+
 bool view_same_layout(const View *left, const View *right);

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from primlet.core.arrays.registry import adopt, describe, is_array, signatures_of
+from primlet.core.arrays.registry import adopt, describe, is_array, require_no_copy, signatures_of
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.memory_desc import MemoryDesc
@@ -69,8 +69,11 @@ def run(settings: Settings, arrays: Sequence[Any], alpha: float | None = None) -
                 return
 
     adopted = [adopt(array) if is_array(array) else array for array in arrays]
+    if adopted[-1] is not arrays[-1]:
+        require_no_copy(settings[0].names[-1], arrays[-1])
     try:
-        key = (settings, *signatures_of(adopted)) if is_cached and primitive_cache.capacity else None
+        signatures = signatures_of(adopted)  # also without a cache, as it refuses a tensor that autograd tracks
+        key = (settings, *signatures) if is_cached and primitive_cache.capacity else None
     except KeyError:  # no array, as the checks will say
         key = None
     binding, problem = _bindings.get(key) or _prepare(settings, adopted, key)

@@ -68,7 +68,12 @@ class Repeat:
         examples: tuple[Any, ...],
         allocate: Callable[[], Any] | None,
         note_write: Callable[[Any], None] | None,
+        is_watched: Callable[[], bool] | None,
         /,
     ) -> None: ...
+    @staticmethod
+    def layout_of(source: Any, array: Any, /) -> bytes | None:
+        """What a `Glance`'s source tells of an array besides its address, as a key. None if it declines the array."""
+
     def run(self, scalars: Sequence[float], /, *arrays: Any) -> Any:
-        """The output, or None if an array differs, is misaligned or may overlap it."""
+        """The output, or None if an array differs, is misaligned or may overlap it, or if `is_watched`."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
-from typing import Any
+from typing import Any, Self
 
 from primlet.core.arrays import dlpack
+from primlet.core.arrays.kind import ArrayKind
 from primlet.core.arrays.registry import DLPACK_IMPORTERS
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.core.once import once
+from primlet.engines import _launcher
 from primlet.engines.cpu.isa import best_level
 from primlet.engines.cpu.runtime import CpuRuntime, describe_cpu
 from primlet.engines.cuda import devices as cuda_devices
@@ -23,6 +25,7 @@ _CUDA_NAME = re.compile(r"cuda(?::([0-9]{1,9}))?")
 _SYCL_NAME = re.compile(r"sycl(?::(gpu|cpu|opencl:gpu))?(?::([0-9]{1,9}))?")
 
 sycl_devices.expose_cpu_device()
+ArrayKind.layout_of = _launcher.Repeat.layout_of
 printer.describe_cpu = describe_cpu
 DLPACK_IMPORTERS[dlpack.CUDA] = DLPACK_IMPORTERS[dlpack.CUDA_MANAGED] = cuda_devices.import_dlpack
 
@@ -57,6 +60,16 @@ class Engine:
 
     def __hash__(self) -> int:
         return hash(self._runtime)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name. A SYCL queue means nothing to another process, so there it is the device's default queue."""
+        return Engine, (self.name,)
 
     def __repr__(self) -> str:
         return f"<Engine {self.name}: {self.device.name}>"

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from primlet.core.arrays import dlpack
 from primlet.core.arrays.host import HostArray, digit_view, span_bytes
 from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind
-from primlet.core.arrays.registry import KINDS, adopt, is_array
+from primlet.core.arrays.registry import KINDS, adopt, is_array, require_no_copy
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.engine import Engine, runtime_of
@@ -22,6 +23,8 @@ class Memory:
 
     Without `buffer` it gets new memory on `engine`, uninitialised but for zeros in the padding. A `buffer` is any
     dense array on that engine with room for `desc.offset0` elements and then the tensor; it is used without a copy.
+
+    A copy or a pickle has memory of its own. `numpy.asarray` and `from_dlpack` share the memory where they can.
     """
 
     def __init__(self, desc: MemoryDesc, engine: Any = "cpu", *, buffer: Any = None) -> None:
@@ -30,16 +33,14 @@ class Memory:
         self._desc, self._runtime = desc, runtime_of(engine)
         skipped = desc.offset0 * desc.dtype.size
         self._buffer = self._runtime.allocate(skipped + desc.size) if buffer is None else self._checked(buffer)
-        self._buffer_info = KINDS[type(self._buffer)].describe(self._buffer)
+        self._buffer_info = info = KINDS[type(self._buffer)].describe(self._buffer)
+        self._root_kind: ArrayKind = self._buffer._root_kind if isinstance(self._buffer, Memory) else info.kind
+        self._is_own: bool = buffer._is_own if isinstance(buffer, Memory) else buffer is None
         # As text, which hashes and compares faster than a descriptor.
-        self._signature = (
-            f"{desc!r} {self._buffer_info.writable}",
-            self._runtime,
-            self._buffer_info.place,
-            self._buffer_info.kind,
-        )
-        self._start = self._buffer_info.kind.address(self._buffer) + skipped
-        self._address = self._start - desc.span.start * desc.dtype.size  # negative strides reach back from it
+        self._signature = f"{desc!r} {info.writable} {self._is_own}", self._runtime, info.place, self._root_kind
+        self._offset = skipped - desc.span.start * desc.dtype.size  # negative strides reach back from the address
+        self._address = None if self._root_kind.can_move else info.kind.address(self._buffer) + self._offset
+        self._checked_signature: Hashable = None
         if buffer is None and desc.padded_dims != desc.dims:
             self.copy_from(np.broadcast_to(np.zeros((), desc.dtype.numpy), desc.dims))
 
@@ -73,17 +74,68 @@ class Memory:
         with self._mapped(read=not desc.is_dense(with_padding=True), write=True) as image:
             view = digit_view(image, desc)
             view[...] = values.reshape(view.shape)
+        if note_write := _KIND.writer(self):
+            note_write(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if self._runtime.place == HOST and self._desc.is_plain:
+            return np.array(dlpack.numpy_view(self._view(), self), dtype, copy=copy)
+        if copy is False:
+            raise InvalidArgumentError(f"NumPy can see {self!r} only through a copy; leave copy=False out")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self._buffer_info.place)
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """It waits for the engine, so the tensor is ready on any stream."""
+        if not self._desc.is_plain:
+            raise BufferError(f"DLPack has no blocked layouts, such as {self._desc.tag}; reorder it to a plain one")
+        if dlpack.needs_copy(view := self._view(), dl_device, copy):
+            return export_copy(self, self._desc.dims, max_version, dl_device)
+        if stream != dlpack.NO_STREAM:
+            runtime_of(self._buffer_info.place).wait()
+        return dlpack.export(view, self, max_version)
+
+    def __getstate__(self) -> tuple[MemoryDesc, Engine, HostArray]:
+        return self._desc, self.engine, self.numpy()
+
+    def __setstate__(self, state: tuple[MemoryDesc, Engine, HostArray]) -> None:
+        desc, engine, values = state
+        Memory.__init__(self, desc, engine)
+        self.copy_from(values)
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls] = _KIND
 
     def __repr__(self) -> str:
         return f"<Memory on {self._runtime.name}: {self._desc}>"
 
+    def _view(self) -> dlpack.View:
+        desc, writable = self._desc, _KIND.describe(self).writable
+        return dlpack.View(_KIND.address(self), desc.dims, desc.strides, desc.dtype, self.__dlpack_device__(), writable)
+
     def _mapped(self, *, read: bool, write: bool) -> AbstractContextManager[HostArray]:
-        byte_count = len(self._desc.span) * self._desc.dtype.size
-        return self._runtime.mapped(self._buffer, self._start, byte_count, read=read, write=write)
+        span, size = _KIND.describe(self).desc.span, self._desc.dtype.size
+        start = _KIND.address(self) + span.start * size
+        return self._runtime.mapped(self._buffer, start, len(span) * size, read=read, write=write)
+
+    def _check_again(self) -> None:
+        """torch can free, shrink or replace a buffer's memory at any time."""
+        try:
+            signature = self._buffer_info.kind.signature(self._buffer)
+        except InvalidArgumentError:  # the check below says why, unless it is only that autograd tracks the buffer
+            signature = None
+        if signature is None or signature != self._checked_signature:
+            self._checked(self._buffer)
+            self._checked_signature = signature
 
     def _checked(self, buffer: Any) -> Any:
         if not is_array(buffer):
             raise InvalidArgumentError(f"buffer is a {type(buffer).__name__} but must be an array")
+        require_no_copy("buffer", buffer)
         buffer = adopt(buffer)
         info, desc = KINDS[type(buffer)].describe(buffer), self._desc
         if not self._runtime.reaches(info.place):
@@ -99,12 +151,16 @@ class Memory:
 
 class _MemoryKind(ArrayKind):
     def signature(self, array: Memory) -> Hashable:
+        if array._address is None:
+            array._check_again()
         return array._signature
 
     def address(self, array: Memory) -> int:
-        return array._address
+        return array._address or array._buffer_info.kind.address(array._buffer) + array._offset
 
     def describe(self, array: Memory) -> ArrayInfo:
+        if array._address is None:
+            array._check_again()
         return ArrayInfo(self, array._desc, array._buffer_info.place, array._buffer_info.writable)
 
     def allocation(self, array: Memory) -> Any:
@@ -113,11 +169,29 @@ class _MemoryKind(ArrayKind):
     def current_stream(self, array: Memory) -> Callable[[], int] | None:
         return array._buffer_info.kind.current_stream(array._buffer)
 
+    def writer(self, array: Memory) -> Callable[[Memory], None] | None:
+        note_write = array._root_kind.writer(_root(array))
+        return None if note_write is None else lambda memory: note_write(_root(memory))
+
     def allocator(self, like: Memory, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Memory]:
         return functools.partial(Memory, desc, like._runtime)
 
 
-KINDS[Memory] = _MemoryKind()
+KINDS[Memory] = _KIND = _MemoryKind()
+
+
+def _root(array: Any) -> Any:
+    """The array at the bottom, as a buffer may itself be a `Memory`."""
+    return _root(array._buffer) if isinstance(array, Memory) else array
+
+
+def export_copy(array: Any, shape: tuple[int, ...], max_version: Any, dl_device: Any) -> Any:
+    """The DLPack capsule of a dense copy: on the host if `dl_device` says so, and else beside the array."""
+    info = KINDS[type(array)].describe(array)
+    copy = Memory(info.desc.packed(), HOST if dl_device and dl_device[0] == dlpack.HOST else info.place)
+    copy.copy_from(array)
+    view = copy._view()._replace(shape=shape, strides=copy.desc.strides[: len(shape)])
+    return dlpack.export(view, copy, max_version, is_copy=True)
 
 
 def _copy_to_host(memory: Memory, target: HostArray) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, Self
 
 from primlet.core.attr import Attr
@@ -29,6 +30,14 @@ class PrimitiveDesc:
     def _first(cls, engine: Any, problem: Problem, impl: str | None) -> Self:
         engine = Engine(engine)
         return cls(engine, problem, dispatch(problem, engine.device, impl))
+
+    @classmethod
+    def _restored(cls, engine: Engine, problem: Problem, impl_name: str) -> Self:
+        """With that implementation if it accepts here, and else with the best."""
+        search = best = dispatch(problem, engine.device)
+        while search.chosen is not None and search.chosen.name != impl_name:
+            search = search.resume()
+        return cls(engine, problem, best if search.chosen is None else search)
 
     @property
     def engine(self) -> Engine:
@@ -80,6 +89,16 @@ class PrimitiveDesc:
         """The same problem with the next implementation that accepts it, or None."""
         search = self._search.resume()
         return None if search.chosen is None else type(self)(self._engine, self._problem, search)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The problem alone, without what it has worked out. The reader's device may differ, so it dispatches anew."""
+        return type(self)._restored, (self._engine, dataclasses.replace(self._problem), self.impl_name)
 
     def __repr__(self) -> str:
         return f"<PrimitiveDesc {self._problem.info(self._engine.device, self.impl_name)}>"

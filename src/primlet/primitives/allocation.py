@@ -25,10 +25,14 @@ def allocator(like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) 
 
     def allocate() -> Any:
         try:
-            return allocate_unchecked()
+            array = allocate_unchecked()
         except kind.out_of_memory as error:
             raise EngineError(
                 f"there is no memory for the result's {desc.size} bytes; free some, or pass out="
             ) from error
+        if kind.can_move:
+            kind.check_new(array)
+        return array
 
+    allocate.__wrapped__ = allocate_unchecked  # type: ignore[attr-defined]
     return allocate

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from primlet.core.arrays.registry import adopt, is_array, signatures_of
+from primlet.core.arrays.registry import adopt, is_array, require_no_copy, signatures_of
 from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import InvalidArgumentError, a_type, shown
 from primlet.core.post_ops import tensors_of
@@ -24,6 +24,8 @@ _MOST_BINDINGS = 64
 
 _MUST_BE_USED = ("scale", "temperature", "softcap", "bias", "mask", "weight", "dropout", DROPOUT_MASK, "diff_bias")
 """As in oneDNN, another argument that the primitive does not need is only logged. These would be missed."""
+
+_REBUILT = "_problem", "_compiled", "_bindings", "_recent"
 
 
 class Primitive:
@@ -52,6 +54,14 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._compiled.info}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the kernels and launchers, which hold addresses."""
+        return {name: value for name, value in vars(self).items() if name not in _REBUILT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Primitive.__init__(self, self._pd)
 
     def _execute(self, arrays: list[Any], stream: Any, options: Mapping[str, Any] | None = None) -> None:
         """`arrays` are the operands that every call has. `options` may be None if the caller passed none of them."""
@@ -98,6 +108,8 @@ class Primitive:
             raise bad_argument(
                 Reason.ARGUMENT_COUNT.format("outputs", len(outputs), len(outputs) - len(missing)), detail
             )
+        for name in outputs:
+            require_no_copy(name, named[name])
         return [adopt(array) for array in arrays]
 
     def _optional(self, first: int, options: dict[str, Any]) -> tuple[list[Any], list[float]]:

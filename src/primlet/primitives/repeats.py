@@ -6,6 +6,7 @@ It accepts only what the checks in Python have accepted before, and leaves every
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -37,8 +38,10 @@ def repeat_of(
         for place, (name, array, alignment) in enumerate(zip(problem.tensors, arrays, alignments))
     ]
     note_write = KINDS[type(arrays[-1])].writer(arrays[-1])
+    is_watched = next(filter(None, (KINDS[type(array)].is_watched for array in arrays)), None)
+    allocate = allocate and inspect.unwrap(allocate)  # C declines if it fails, and the wrapper then says why
     with contextlib.suppress(BufferError):
-        return _launcher.Repeat(launch, tuple(descriptions), tuple(arrays), allocate, note_write).run
+        return _launcher.Repeat(launch, tuple(descriptions), tuple(arrays), allocate, note_write, is_watched).run
     return None
 
 

@@ -19,6 +19,7 @@ from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import Error, InvalidArgumentError, a_type, shown
 from primlet.core.post_ops import EltwiseOp
+from primlet.engines.engine import Engine
 from primlet.pd.problems.elementwise import eltwise_backward_problem, eltwise_forward_problem
 from primlet.pd.problems.problem import Problem
 
@@ -128,6 +129,10 @@ class _Plan:
             return cls(_selected(desc, element), engine)
         except Error as error:
             raise as_variant(error) from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A dpctl queue cannot be copied or pickled, and its engine can."""
+        return vars(self) | {"_engine": self._engine if isinstance(self._engine, str | None) else Engine(self._engine)}
 
     def workspace_size(self) -> int:
         """In bytes. These plans need none."""

@@ -5,11 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 
 HOST = "cpu"
+CUDA_DEFAULT_STREAMS = range(3)
+"""The null stream, the legacy one and the calling thread's. What they name depends on the current context."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,10 @@ class Glance(NamedTuple):
     """How C code tells that two arrays have one signature."""
 
     source: Any
-    """What gives the address and the layout: None for the buffer protocol, or the capsule of a DLPack exchange API.
-    A function gives the address alone."""
-    summarise: Callable[[Any], Any]
-    """Gives the rest of the signature."""
+    """What gives the address and the layout: None for the buffer protocol, or a `TorchSource`. A function gives the
+    address alone."""
+    summarise: Callable[[Any], Any] | None
+    """Gives the rest of the signature, if there is any."""
 
 
 class ArrayKind(ABC):
@@ -44,6 +47,12 @@ class ArrayKind(ABC):
     """If not, results come as `Memory`."""
     follows_graphs = False
     """Whether its framework keeps the memory that a recorded graph uses."""
+    can_move = False
+    """Whether an array's memory can be freed or replaced while the array lives. `describe` then checks it."""
+    is_watched: Callable[[], bool] | None = None
+    """Tells when the framework is in a state, such as tracing, that only `signature` can judge."""
+    layout_of: ClassVar[Callable[[Any, Any], bytes | None]]
+    """The C launcher's `Repeat.layout_of`, which the layer above puts here."""
 
     @abstractmethod
     def signature(self, array: Any) -> Hashable:
@@ -63,6 +72,10 @@ class ArrayKind(ABC):
         `stream` is where they are first written, in the engine's own form, or None for the current one.
         """
 
+    def check_new(self, array: Any) -> None:
+        """Raises if the framework's allocator gave only a placeholder."""
+        return None
+
     def glance(self, array: Any) -> Glance:
         return Glance(self.address, self.signature)
 
@@ -71,12 +84,19 @@ class ArrayKind(ABC):
         return array
 
     def current_stream(self, array: Any) -> Callable[[], int] | None:
-        """For an array on an NVIDIA GPU, what tells its framework's current stream."""
+        """For an array on an NVIDIA GPU, what tells its framework's current stream. A framework has one for a GPU."""
         return None
 
     def writer(self, array: Any) -> Callable[[Any], None] | None:
         """What to call on an array that a caller passed as an output, if its framework tracks writes."""
         return None
+
+
+def traced() -> InvalidArgumentError:
+    return InvalidArgumentError(
+        "torch is tracing this call, and would record the result's allocation but not the kernel; use primlet.torch, "
+        "or wrap the call with torch.library.custom_op"
+    )
 
 
 def strided_desc(shape: Iterable[int], strides: Iterable[int], dtype: Any) -> MemoryDesc:

@@ -10,15 +10,19 @@ import numpy as np
 
 from primlet.core.arrays import dlpack
 from primlet.core.arrays.host import NumpyKind
-from primlet.core.arrays.kind import ArrayInfo, ArrayKind
+from primlet.core.arrays.kind import ArrayInfo, ArrayKind, traced
 from primlet.core.arrays.xpu import require_dpctl
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type
 
 KINDS: dict[type, ArrayKind] = {np.ndarray: NumpyKind()}
 """The array types met so far that kernels take as they are."""
 
 DLPACK_IMPORTERS: dict[int, Callable[[Any], Any]] = {}
 """By DLPack's device type, for the engines that have an array type of their own to import into."""
+
+
+_ON_HOST = None, dlpack.HOST, dlpack.PINNED_HOST
+_EXPORT_ERRORS = BufferError, RuntimeError, TypeError, ValueError
 
 
 def adopt(value: Any) -> Any:
@@ -28,7 +32,7 @@ def adopt(value: Any) -> Any:
     if _is_instance(value, "torch", "Tensor"):
         from primlet.core.arrays.torch_tensors import TorchKind
 
-        KINDS[type(value)] = TorchKind()
+        KINDS[type(value)] = TorchKind(value)
     elif _is_instance(value, "dpnp", "ndarray") or _is_instance(value, "dpnp.tensor", "usm_ndarray"):
         from primlet.core.arrays.dpnp_arrays import DpnpKind
 
@@ -62,11 +66,55 @@ def is_array(value: Any) -> bool:
     return type(value) in KINDS or any(hasattr(value, name) for name in exports)
 
 
+def require_no_copy(name: str, value: Any) -> None:
+    """For an array that will be written. Of two copies that live at once, each has its own address."""
+    if type(value) in KINDS or isinstance(value, np.ndarray) or (first := adopt(value)) is value:
+        return
+    second, kind = adopt(value), KINDS[type(first)]
+    if kind.describe(first).desc.element_count and (kind.address(first) != kind.address(second) or _admits_copy(value)):
+        raise InvalidArgumentError(
+            f"{name} is {a_type(value)} that hands over a copy of its values, so it would never be written; "
+            "pass an array that shares its memory"
+        )
+
+
 def exporter_to(like: Any) -> Callable[[Any], Any] | None:
     """What turns a result into the type of `like`, if `adopt` replaced that with a view of another type."""
     if type(like) in KINDS or not hasattr(like, "__array_namespace__") or isinstance(like, np.ndarray | np.generic):
         return None
-    return like.__array_namespace__().from_dlpack  # type: ignore[no-any-return]
+
+    def export(result: Any) -> Any:
+        exporter = dlpack.HostExporter(np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
+        array, device = like.__array_namespace__().from_dlpack(exporter), getattr(like, "device", None)
+        # DLPack knows one host, and JAX divides it into several devices.
+        return array if getattr(array, "device", device) == device else array.to_device(device)
+
+    return export
+
+
+def _admits_copy(value: Any) -> bool:
+    """It asks in the way that `_import` took."""
+    if hasattr(value, "__sycl_usm_array_interface__"):
+        return False
+    if not hasattr(value, "__array__") or _device_type(value) not in _ON_HOST:
+        return dlpack.hands_over_copy(value)
+    try:
+        value.__array__(copy=False)
+    except TypeError:  # it is from before NumPy 2
+        return False
+    except (ValueError, RuntimeError):
+        return True
+    return False
+
+
+def _device_type(value: Any) -> int | None:
+    try:
+        return value.__dlpack_device__()[0] if hasattr(value, "__dlpack_device__") else None
+    except _EXPORT_ERRORS as error:
+        raise InvalidArgumentError(
+            f"{a_type(value)} does not lie whole on one device ({error}); if it is sharded, gather it first, as with "
+            "jax.device_put(x, device)"
+        ) from error
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -76,21 +124,31 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
 def _import(value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgumentError("a masked array's mask would be ignored; pass array.filled(-numpy.inf)")
-    device_type = value.__dlpack_device__()[0] if hasattr(value, "__dlpack_device__") else None
+    if _is_instance(value, "torch.fx", "Proxy"):
+        raise traced()
+    if _is_instance(value, "jax.core", "Tracer"):
+        raise InvalidArgumentError(
+            "the array is a JAX tracer, which has no memory yet; call primlet outside jax.jit, grad and vmap, "
+            "or through jax.pure_callback"
+        )
+    device_type = _device_type(value)
     if device_type == dlpack.ONE_API or hasattr(value, "__sycl_usm_array_interface__"):
         require_dpctl()
         from primlet.core.arrays.usm import import_usm
 
         return import_usm(value)
     if device_type in DLPACK_IMPORTERS:
-        return DLPACK_IMPORTERS[device_type](value)
+        try:
+            return DLPACK_IMPORTERS[device_type](value)
+        except BufferError as error:
+            raise InvalidArgumentError(f"{a_type(value)} cannot be read as an array: {error}") from error
     if device_type is None and hasattr(value, "__cuda_array_interface__"):
         raise InvalidArgumentError(f"a {type(value).__name__} does not export DLPack; wrap it with cupy.asarray first")
-    if device_type not in (None, dlpack.HOST, dlpack.PINNED_HOST):
+    if device_type not in _ON_HOST:
         raise InvalidArgumentError(f"the array is on DLPack device type {device_type}, which no engine serves")
     try:
         array = np.asarray(value) if device_type is None or hasattr(value, "__array__") else dlpack.host_array(value)
-    except (ValueError, BufferError, RuntimeError) as error:
+    except _EXPORT_ERRORS as error:
         raise InvalidArgumentError(f"a {type(value).__name__} cannot be read as an array: {error}") from error
     if array.dtype == object:
         what = "None" if value is None else f"this {type(value).__name__}"

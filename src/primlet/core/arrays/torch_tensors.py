@@ -7,44 +7,63 @@ import functools
 import mmap
 import sys
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, Glance, strided_desc
+from primlet.core.arrays import torch_checks as checks
+from primlet.core.arrays.kind import CUDA_DEFAULT_STREAMS, HOST, ArrayInfo, ArrayKind, Glance, strided_desc
 from primlet.core.arrays.xpu import queue_of, stream_of, usm_memory_at
-from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 
 _HUGE_PAGES_FROM_BYTES = 4 << 20
 """NumPy's rule. On fresh small pages, the page faults of a large result take longer than its softmax."""
 
+_POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
+
 _libc = ctypes.CDLL(None)
+_increment_version = torch._C._increment_version
+
+
+class TorchSource(NamedTuple):
+    """What native/view.c needs to read a tensor, and to make the checks of `signature` that DLPack does not."""
+
+    exchange_api: Any
+    storage_size: int | None
+    storage_offset: int | None
+    handle_offset: int
+    """Where a tensor's Python object holds its at::Tensor, which is the one pointer that `_cdata` shows."""
+    requires_grad: str = "requires_grad"
+    is_neg: Callable[[torch.Tensor], bool] = torch.Tensor.is_neg
+    is_grad_enabled: Callable[[], bool] = torch.is_grad_enabled
 
 
 class TorchKind(ArrayKind):
     out_of_memory = (torch.OutOfMemoryError,)
-    follows_graphs = True
+    follows_graphs = can_move = True
     address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
+    is_watched = staticmethod(checks.is_watched)
+
+    def __init__(self, example: torch.Tensor) -> None:
+        self._source = _source(example)
 
     def signature(self, array: torch.Tensor) -> Hashable:
-        if array.requires_grad and torch.is_grad_enabled():
-            raise InvalidArgumentError(
-                "the tensor is tracked by autograd, and this call would cut its graph; "
-                "use primlet.torch, pass tensor.detach(), or call under torch.no_grad()"
-            )
-        _require_strided(array)
+        is_usual = self._source and not array.is_xpu and not checks.is_watched()
+        if is_usual and (layout := ArrayKind.layout_of(self._source, array)):
+            return layout
+        checks.require_usable(array)
+        checks.require_no_graph(array)
         return array.shape, array.stride(), array.dtype, _xpu_queue(array) if array.is_xpu else array.device
 
     def glance(self, array: torch.Tensor) -> Glance:
-        exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         # DLPack does not tell an XPU tensor's queue.
-        return Glance(exchange_api, _is_refused) if exchange_api and not array.is_xpu else super().glance(array)
+        return Glance(self._source, None) if self._source and not array.is_xpu else super().glance(array)
+
+    def check_new(self, array: torch.Tensor) -> None:
+        checks.require_real_result(array)
 
     def describe(self, array: torch.Tensor) -> ArrayInfo:
-        _require_strided(array)
-        if not (array.is_cpu or array.is_cuda or array.is_xpu):
-            raise InvalidArgumentError(f"the tensor is on {array.device}, which no engine serves; move it to the CPU")
+        checks.require_usable(array)
         place = HOST if array.is_cpu else str(array.device) if array.is_cuda else _xpu_queue(array)
         return ArrayInfo(self, strided_desc(array.shape, array.stride(), array.dtype), place)
 
@@ -64,7 +83,7 @@ class TorchKind(ArrayKind):
         if stream is None or like.is_cpu:
             return allocate
         # A queue that torch does not know is ordered with the current stream, so that one's memory serves.
-        on_stream = stream_of(stream) if like.is_xpu else torch.cuda.get_stream_from_external(stream, like.device)
+        on_stream = stream_of(stream) if like.is_xpu else _cuda_stream(stream, like.device)
         switch_to: Any = torch.xpu.stream if like.is_xpu else torch.cuda.stream
 
         def allocate_on_stream() -> torch.Tensor:
@@ -74,32 +93,50 @@ class TorchKind(ArrayKind):
         return allocate_on_stream
 
     def current_stream(self, array: torch.Tensor) -> Callable[[], int]:
-        # `torch.cuda.current_stream()` would take as long as the launch. torch.compile's own code calls this one.
-        return functools.partial(torch._C._cuda_getCurrentRawStream, array.device.index)
+        return _current_stream(array.device.index)
 
     def writer(self, array: torch.Tensor) -> Callable[[Any], None] | None:
-        return torch.autograd.graph.increment_version  # so that autograd notices a saved tensor being overwritten
+        return _note_write
+
+
+def _source(example: torch.Tensor) -> TorchSource | None:
+    """None for a type that may be only a wrapper, which Python's checks judge."""
+    exchange_api = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    if exchange_api is None or type(example).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return None
+    library = ctypes.CDLL(torch._C.__file__)
+    getters = library.aoti_torch_get_storage_size, library.aoti_torch_get_storage_offset
+    size, offset = (ctypes.cast(each, ctypes.c_void_p).value for each in getters)
+    fields = (ctypes.c_void_p * (torch._C.TensorBase.__basicsize__ // _POINTER_BYTES)).from_address(id(example))
+    return TorchSource(exchange_api, size, offset, list(fields).index(example._cdata) * _POINTER_BYTES)
+
+
+def _note_write(tensor: torch.Tensor) -> None:
+    """So that autograd notices a saved tensor being overwritten. The public function takes twice as long."""
+    _increment_version((tensor,))
+
+
+@functools.cache
+def _current_stream(index: int) -> Callable[[], int]:
+    # `torch.cuda.current_stream()` would take as long as the launch. torch.compile's own code calls this one.
+    return functools.partial(torch._C._cuda_getCurrentRawStream, index)
+
+
+def _cuda_stream(handle: int, device: torch.device) -> Any:
+    """torch cannot wrap CUDA's default streams. They are all ordered with its own, so that one's memory serves."""
+    if handle in CUDA_DEFAULT_STREAMS:
+        return torch.cuda.default_stream(device)
+    return torch.cuda.get_stream_from_external(handle, device)
 
 
 def _on_huge_pages(tensor: torch.Tensor) -> torch.Tensor:
     """Only advice: the system may say no."""
+    checks.require_real_result(tensor)
     if sys.platform == "linux":
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
         start, length = ctypes.c_void_p(tensor.data_ptr() + skipped), ctypes.c_size_t(tensor.nbytes - skipped)
         _libc.madvise(start, length, mmap.MADV_HUGEPAGE)
     return tensor
-
-
-def _require_strided(tensor: torch.Tensor) -> None:
-    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
-        raise InvalidArgumentError(
-            "the tensor is sparse, nested or lazily negated; call to_dense(), to_padded_tensor() or resolve_neg() first"
-        )
-
-
-def _is_refused(tensor: torch.Tensor) -> bool:
-    """The refusals of `signature` that DLPack does not make itself."""
-    return (tensor.requires_grad and torch.is_grad_enabled()) or tensor.is_neg()
 
 
 def _xpu_queue(tensor: torch.Tensor) -> Any:
