@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from primlet.core.arrays.kind import HOST
-from primlet.core.arrays.registry import adopt, describe, is_array
+from primlet.core.arrays.registry import adopt, describe, is_array, require_no_copy
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
@@ -103,6 +103,8 @@ class Request(NamedTuple):
         for name, value in outputs.items():
             if value is not None and not is_array(value):
                 raise InvalidArgumentError(f"{name} is {a_type(value)} but must be an array or a Memory")
+            if value is not None:
+                require_no_copy(name, value)
         model = describe(self.model)
 
         def adopt_as(value: Any, dtype: DataType | None) -> Any:
