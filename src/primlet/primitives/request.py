@@ -11,7 +11,7 @@ import numpy as np
 
 from primlet.core.arrays.kind import HOST
 from primlet.core.arrays.numbers import Number
-from primlet.core.arrays.registry import adopt, describe, is_array
+from primlet.core.arrays.registry import adopt, describe, is_array, require_no_copy
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
@@ -110,6 +110,8 @@ class Request(NamedTuple):
         for name, value in outputs.items():
             if value is not None and not is_array(value):
                 raise InvalidArgumentError(f"{name} is {a_type(value)} but must be an array or a Memory")
+            if value is not None:
+                require_no_copy(name, value)
         model = describe(self.model)
         inputs = tuple(self._adopted_input(place, model.desc.dtype) for place in range(len(self.inputs)))
         # A list or a Python number yields to an array of floats.
