@@ -105,7 +105,9 @@ def test_wrong_parameters(create, changes, detail):
     [("sillu", "for 'silu' use 'swish' with alpha=1"), ("GELU_ERF", "the nearest is 'gelu_erf'"), ("?", "hardswish$")],
 )
 def test_an_unknown_function_is_named_with_the_nearest(alg, advice):
-    with pytest.raises(pl.InvalidArgumentError, match=rf"^bad algorithm: the function '{re.escape(alg)}' is .*{advice}"):
+    with pytest.raises(
+        pl.InvalidArgumentError, match=rf"^bad algorithm: the function '{re.escape(alg)}' is .*{advice}"
+    ):
         forward(alg=alg)
 
 

@@ -96,7 +96,9 @@ class Oracle:
                 return self._binary(interval, op.alg, self._operand(op.operand))
             case pl.PreluOp():
                 slopes = self._operand(op.slopes)
-                return self._through(interval, lambda v: np.where(v < 0, np.where(slopes == 0, 0, slopes * v), v), lambda v, r: abs(r))
+                return self._through(
+                    interval, lambda v: np.where(v < 0, np.where(slopes == 0, 0, slopes * v), v), lambda v, r: abs(r)
+                )
             case pl.SumOp(scale=0):
                 return interval
             case pl.SumOp():
