@@ -84,3 +84,5 @@ class Plan:
     """How many of them can share one unit."""
     sources: Mapping[str, Source] = field(default_factory=dict)
     """Where the operands start that are not the call's own of the same name."""
+    without_clusters: Plan | None = None
+    """The same work, for a stream that has too small a part of the GPU for this plan's clusters."""

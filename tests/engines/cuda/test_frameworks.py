@@ -23,13 +23,6 @@ X = noise((37, 77))
 LONG = noise((2, 600_001))
 
 
-@pytest.fixture
-def torch(engine):
-    torch = pytest.importorskip("torch")
-    with torch.cuda.device(engine.name):
-        yield torch
-
-
 def assert_softmax(result, x=X, axis=-1):
     oracle.assert_softmax(result, x, axis=axis)
 
@@ -229,3 +222,57 @@ def test_operands_on_the_host_and_on_the_gpu_do_not_mix(torch):
 def test_what_is_no_stream_is_refused(torch, stream):
     with pytest.raises(pl.InvalidArgumentError, match="must be a CUDA stream"):
         pl.softmax(torch.from_numpy(X).cuda(), stream=stream)
+
+
+@pytest.mark.parametrize("stream", [0, 1, 2], ids=["null", "legacy", "per thread"])
+def test_the_default_streams_are_taken_by_number(torch, stream):
+    y = pl.softmax(torch.from_numpy(X).cuda(), stream=stream)
+    torch.cuda.synchronize()
+    assert_softmax(y.cpu().numpy())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_stream_can_be_named_with_cupy_13(torch, monkeypatch):
+    cupy = pytest.importorskip("cupy")
+    side, x = cupy.cuda.Stream(), cupy.asarray(X)
+    monkeypatch.setattr(cupy.cuda, "Stream", type("StreamOfCupy13", (), {}))
+    y = pl.softmax(x, stream=side)
+    monkeypatch.undo()
+    assert_softmax(y.get(stream=side))
+
+
+def test_a_number_as_an_operand_can_be_captured(torch):
+    x, graph = torch.zeros(X.shape, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled, y = pl.binary(x, 2.0, "mul"), pl.softmax(x, post_ops=[pl.BinaryOp("mul", 2.0)])
+    x.copy_(torch.from_numpy(X))
+    graph.replay()
+    np.testing.assert_array_equal(doubled.cpu().numpy(), 2 * X)
+    assert_softmax(y.cpu().numpy() / 2)
+
+
+def test_a_result_of_no_framework_is_exported_as_asked(torch):
+    y = pl.softmax(Exporter(torch.from_numpy(X).cuda()))
+    assert_softmax(np.from_dlpack(y, device="cpu"))
+    with pytest.raises(BufferError, match="only as a copy"):
+        np.from_dlpack(y, device="cpu", copy=False)
+    copy = torch.from_dlpack(y.__dlpack__(copy=True))
+    assert_softmax(copy.cpu().numpy())
+    copy.zero_()
+    assert_softmax(torch.from_dlpack(y).cpu().numpy())
+
+
+def test_a_gpu_without_memory_pools_gives_scratch_memory_and_results(torch, monkeypatch):
+    from cuda.bindings import driver as cu
+
+    from primlet.engines.cuda.context import context_of
+
+    monkeypatch.setattr(context_of(torch.cuda.current_device()), "has_pools", False)
+    monkeypatch.setattr(cu, "cuMemAllocFromPoolAsync", lambda *_: (cu.CUresult.CUDA_ERROR_NOT_SUPPORTED, 0))
+    x, graph = torch.from_numpy(LONG).cuda(), torch.cuda.CUDAGraph()
+    assert_softmax(torch.from_dlpack(pl.softmax(Exporter(x))).cpu().numpy(), LONG)
+    with torch.cuda.graph(graph):
+        y = pl.softmax(x)
+    x.neg_()
+    graph.replay()
+    assert_softmax(y.cpu().numpy(), -LONG)

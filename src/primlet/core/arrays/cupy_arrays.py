@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 from typing import Any
@@ -37,11 +38,17 @@ class CupyKind(ArrayKind):
         return allocate
 
     def current_stream(self, array: Any) -> Callable[[], int]:
-        index = array.data.device_id
-        return lambda: cupy.cuda.get_current_stream(index).ptr
+        return _current_stream(array.data.device_id)
+
+
+@functools.cache
+def _current_stream(index: int) -> Callable[[], int]:
+    return lambda: cupy.cuda.get_current_stream(index).ptr
 
 
 def _as_cupy_stream(stream: int | None, index: int) -> Any:
     if stream is None:
         return cupy.cuda.get_current_stream(index)
+    if not hasattr(cupy.cuda.Stream, "from_external"):  # CuPy 14 brought it, and warns of the older way
+        return cupy.cuda.ExternalStream(stream, index)
     return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, stream)))

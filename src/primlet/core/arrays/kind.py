@@ -84,7 +84,7 @@ class ArrayKind(ABC):
         return array
 
     def current_stream(self, array: Any) -> Callable[[], int] | None:
-        """For an array on an NVIDIA GPU, what tells its framework's current stream. A framework has one for a GPU."""
+        """For an array on an NVIDIA GPU, what tells its framework's current stream: one object for each GPU."""
         return None
 
     def writer(self, array: Any) -> Callable[[Any], None] | None:

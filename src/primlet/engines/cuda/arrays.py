@@ -6,17 +6,16 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from cuda.bindings import driver as cu
-
 from primlet.core.arrays import dlpack
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
 from primlet.core.arrays.registry import KINDS
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.cuda.context import Allocation, context_of
-from primlet.engines.cuda.driver import Event, checked, current
+from primlet.engines.cuda.driver import Event, current
+from primlet.engines.cuda.streams import DEFAULT_STREAM
+from primlet.engines.memory import export_copy
 
-DEFAULT_STREAM = 0
-_DLPACK_DEFAULT_STREAM, _DLPACK_NO_STREAM = 1, -1
+_DLPACK_DEFAULT_STREAM = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +43,19 @@ class CudaArray:
             dlpack.read(self.exporter, stream)
         elif self.stream not in (None, stream):
             with current(context_of(self.view.device[1]).handle):
-                written = Event(self.stream or DEFAULT_STREAM)
-                checked(cu.cuStreamWaitEvent(stream, written.handle, 0))
+                Event(self.stream or DEFAULT_STREAM).hold_up(stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.view.device
 
-    def __dlpack__(self, *, stream: int | None = None, **unused_options: Any) -> Any:
-        if stream != _DLPACK_NO_STREAM:
+    def __dlpack__(
+        self, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        if dlpack.needs_copy(self.view, dl_device, copy):
+            return export_copy(self, self.shape, max_version, dl_device)
+        if stream != dlpack.NO_STREAM:
             self.make_ready_on(DEFAULT_STREAM if stream in (None, _DLPACK_DEFAULT_STREAM) else stream or 0)
-        return dlpack.export(self.view, self)
+        return dlpack.export(self.view, self, max_version)
 
 
 def new_array(index: int, shape: tuple[int, ...], desc: MemoryDesc, stream: int | None) -> CudaArray:
@@ -79,9 +81,6 @@ class _CudaArrayKind(ArrayKind):
     ) -> Callable[[], CudaArray]:
         index = like.view.device[1]
         return lambda: new_array(index, shape, desc, stream or DEFAULT_STREAM)
-
-    def current_stream(self, array: CudaArray) -> Callable[[], int] | None:
-        return None if array.exporter is None and array.stream is None else lambda: DEFAULT_STREAM
 
 
 KINDS[CudaArray] = _CudaArrayKind()

@@ -13,7 +13,7 @@ from primlet.core.once import once
 from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines import disk_cache
 from primlet.engines.cuda import devices
-from primlet.engines.cuda.driver import checked, current, load_ptx, outside_capture
+from primlet.engines.cuda.driver import checked, current, is_capturing, load_ptx, outside_capture
 
 _POOL_KEEPS_BYTES = 64 << 20
 """Without a reserve the pool returns its memory at every synchronisation, and the next call pays to get it back."""
@@ -28,23 +28,38 @@ class Allocation:
                 self.address = int(checked(cu.cuMemAlloc(max(byte_count, 1))))
             else:
                 self.address = context.allocate_on(stream, max(byte_count, 1))
-        weakref.finalize(self, _free, context.handle, self.address, stream).atexit = False
+        weakref.finalize(self, _free, context, self.address, stream).atexit = False
 
 
-def _free(context: cu.CUcontext, address: int, stream: int | None) -> None:
-    with contextlib.suppress(EngineError), current(context), outside_capture():  # a forked child has nothing to free
-        checked(cu.cuMemFree(address) if stream is None else cu.cuMemFreeAsync(address, stream))
+def _free(context: Context, address: int, stream: int | None) -> None:
+    # A forked child has nothing to free.
+    with contextlib.suppress(EngineError), current(context.handle), outside_capture():
+        if stream is None:
+            checked(cu.cuMemFree(address))
+        else:
+            context.free_on(stream, address)
 
 
 class Context:
     def __init__(self, index: int) -> None:
         self.index, self.capability = index, devices.capability(index)
-        self.handle = checked(cu.cuDevicePrimaryCtxRetain(index))
+        self.handle, self.has_pools = checked(cu.cuDevicePrimaryCtxRetain(index)), devices.has_memory_pools(index)
         self.load_kernel = once()(self._load_kernel)  # never unloaded, since a captured graph may hold it
 
     def allocate_on(self, stream: int, byte_count: int) -> int:
-        """In stream order. Call it in this context."""
-        return int(checked(cu.cuMemAllocFromPoolAsync(byte_count, self._pool, stream)))
+        """In stream order. Call it and `free_on` in this context."""
+        if self.has_pools:
+            return int(checked(cu.cuMemAllocFromPoolAsync(byte_count, self._pool, stream)))
+        with outside_capture():
+            return int(checked(cu.cuMemAlloc(byte_count)))
+
+    def free_on(self, stream: int, address: int) -> None:
+        """Without pools this waits for the stream, and what a graph has captured is never freed."""
+        if self.has_pools:
+            checked(cu.cuMemFreeAsync(address, stream))
+        elif not is_capturing(stream):
+            checked(cu.cuStreamSynchronize(stream))
+            checked(cu.cuMemFree(address))
 
     @functools.cached_property
     def _pool(self) -> cu.CUmemoryPool:

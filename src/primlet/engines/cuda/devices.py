@@ -46,6 +46,11 @@ def capability(index: int) -> tuple[int, int]:
     return _attribute(index, "COMPUTE_CAPABILITY_MAJOR"), _attribute(index, "COMPUTE_CAPABILITY_MINOR")
 
 
+def has_memory_pools(index: int) -> bool:
+    """Virtual GPUs may not."""
+    return bool(_attribute(index, "MEMORY_POOLS_SUPPORTED"))
+
+
 def describe(index: int) -> DeviceInfo:
     if index >= device_count():
         raise EngineError(f"there is no cuda:{index}; this machine has {device_count()} NVIDIA GPU(s)")

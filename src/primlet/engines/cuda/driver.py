@@ -89,6 +89,10 @@ class Event:
         with outside_capture():
             return cu.cuEventQuery(self.handle)[0] is not cu.CUresult.CUDA_ERROR_NOT_READY
 
+    def hold_up(self, stream: int) -> None:
+        """Make the later work on another stream wait for this point."""
+        checked(cu.cuStreamWaitEvent(stream, self.handle, 0))
+
     def wait(self) -> None:
         checked(cu.cuEventSynchronize(self.handle))
 

@@ -9,12 +9,14 @@ import numpy as np
 from cuda.bindings import driver as cu
 
 from primlet.core.arrays.kind import ArrayInfo
+from primlet.core.once import cached_property
 from primlet.core.plan import SCRATCH, Launch, Plan
 from primlet.engines import _launcher
-from primlet.engines.cuda.arrays import DEFAULT_STREAM, CudaArray
+from primlet.engines.cuda.arrays import CudaArray
 from primlet.engines.cuda.context import Context
 from primlet.engines.cuda.devices import OVERLAPS_LAUNCHES_FROM
-from primlet.engines.cuda.driver import Event, checked, current, entry_point, failure, is_capturing
+from primlet.engines.cuda.driver import Event, current, entry_point, failure, is_capturing
+from primlet.engines.cuda.streams import current_streams, joined
 from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Launcher
 
@@ -63,21 +65,27 @@ def _configuration(context: Context, launch: Launch) -> cu.CUlaunchConfig:
 class CudaExecutable:
     def __init__(self, context: Context, plan: Plan) -> None:
         self._context, self._plan, self._job = context, plan, _job(context, plan)
+        self._submit = self._submit_with_scratch if plan.scratch_bytes else self._submit_plainly
 
     def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
-        streams = [info.kind.current_stream(array) for info, array in zip(infos, arrays, strict=True)]
-        own_stream = next(filter(None, streams), lambda: DEFAULT_STREAM)
+        own_stream, *other_streams = current_streams(arrays, infos) if stream is None else [lambda: stream]
         foreign = [place for place, array in enumerate(arrays) if isinstance(array, CudaArray)]
-        submit = self._submit_with_scratch if self._plan.scratch_bytes else self._submit
+        submit = self._submit
 
         def launch_plainly(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
             submit(own_stream(), addresses, scalars)
 
+        def launch_if_streams_agree(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
+            chosen = own_stream()
+            if any(other() != chosen for other in other_streams):
+                launch(arrays, addresses, scalars)
+            else:
+                submit(chosen, addresses, scalars)
+
         def launch(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
-            chosen = own_stream() if stream is None else stream
-            for place in foreign:
-                arrays[place].make_ready_on(chosen)
-            with current(self._context.handle):
+            with current(self._context.handle), joined([own_stream(), *(each() for each in other_streams)]) as chosen:
+                for place in foreign:
+                    arrays[place].make_ready_on(chosen)
                 if is_capturing(chosen):  # nothing runs yet, and the graph's owner keeps the arrays
                     submit(chosen, addresses, scalars)
                     return None
@@ -86,20 +94,28 @@ class CudaExecutable:
                 finished = Event(chosen, timed=timed)
             # A framework reuses a dropped array's memory as soon as its own stream allows, and this is another.
             _in_flight.hold(finished, arrays)
-            if started is None:
-                return None
-            return finished.milliseconds_since(started)
+            return None if started is None else finished.milliseconds_since(started)
 
-        return launch_plainly if stream is None and not foreign and not timed else launch
+        if stream is not None or foreign or timed:
+            return launch
+        return launch_if_streams_agree if other_streams else launch_plainly
 
-    def _submit(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
+    def _submit_plainly(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
         if status := self._job.submit(stream, addresses, scalars):
-            raise failure(cu.CUresult(status))
+            if status != cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE or self._without_clusters is None:
+                raise failure(cu.CUresult(status))
+            self._without_clusters._submit(stream, addresses, scalars)
 
     def _submit_with_scratch(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
         with current(self._context.handle):
             scratch = self._context.allocate_on(stream, self._plan.scratch_bytes)
             try:
-                self._submit(stream, addresses, (*scalars, scratch))
+                self._submit_plainly(stream, addresses, (*scalars, scratch))
             finally:
-                checked(cu.cuMemFreeAsync(scratch, stream))
+                self._context.free_on(stream, scratch)
+
+    @cached_property
+    def _without_clusters(self) -> CudaExecutable | None:
+        """A green context's stream, or a slice of a GPU, may lack the room for a cluster. Only a launch tells."""
+        plan = self._plan.without_clusters
+        return None if plan is None else CudaExecutable(self._context, plan)

@@ -40,9 +40,9 @@ class CudaRuntime(Runtime):
             handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
         if not isinstance(handle, numbers.Integral | cu.CUstream) or not _may_be_stream(int(handle)):
             raise InvalidArgumentError(f"stream is {stream!r} but must be a CUDA stream, or its handle as an integer")
-        context = context_of(self.index).handle
-        with current(context):
-            if int(checked(cu.cuStreamGetCtx(int(handle)))) != int(context):
+        # A green context is another context on the same GPU, and its streams serve.
+        with current(context_of(self.index).handle), current(checked(cu.cuStreamGetCtx(int(handle)))):
+            if int(checked(cu.cuCtxGetDevice())) != self.index:
                 raise InvalidArgumentError(f"stream is {stream!r}, which does not belong to {self.name}")
         return int(handle)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from primlet.core.data_types import DataType
@@ -24,6 +25,15 @@ _MOST_MINOR_STEPS = 16
 
 
 def row_plan(tiler: Tiler, tiling: Tiling) -> Plan:
+    plan = _launches(tiler, tiling)
+    if tiling.cluster_size == 1:
+        return plan
+    plain = replace(tiler, tuning=replace(tiler.tuning, clusters=None))
+    other = _launches(plain, plain.best())
+    return replace(plan, without_clusters=other, alignments=tuple(map(max, plan.alignments, other.alignments)))
+
+
+def _launches(tiler: Tiler, tiling: Tiling) -> Plan:
     work, geometry, reduces = tiler.work, tiler.geometry, tiler.work.program.reduces
     # With one element a step there is nothing to gain from fixed strides, and one kernel can serve all.
     is_general = tiling.packs == tiling.width == tiling.rows_per_item == 1 and not (tiling.across or tiling.staged)

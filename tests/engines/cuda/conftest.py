@@ -1,0 +1,8 @@
+import pytest
+
+
+@pytest.fixture
+def torch(engine):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.device(engine.name):
+        yield torch
