@@ -32,7 +32,7 @@ typedef union {
 
 typedef struct {
     PyObject_VAR_HEAD
-    PyObject *owner;
+    PyObject *owner, *has_green_context_current;
     PyObject *slots, *given_places, *given_types; /* bytes */
     Driver driver;
     void *context;
@@ -59,12 +59,21 @@ static bool read_given(const CudaJob *job, PyObject *addresses, PyObject *scalar
     return !PyErr_Occurred();
 }
 
-/* The thread keeps its own context, so that a framework's current device does not change. */
-static int launch_all(const CudaJob *job, void *stream, void **arguments) {
+/* 1 if a launch can go out from the thread's current context, 0 if not, or -1 with an exception. */
+static int is_in_context(const CudaJob *job) {
     void *context;
-    int status = job->driver.current_context(&context);
-    bool is_switched = status == 0 && context != job->context;
-    if (is_switched) status = job->driver.push_context(job->context);
+    if (job->driver.current_context(&context) != 0 || context == NULL) return 0;
+    if (context == job->context) return 1;
+    PyObject *answer = PyObject_CallNoArgs(job->has_green_context_current);
+    int is_green = answer == NULL ? -1 : answer == Py_True;
+    Py_XDECREF(answer);
+    return is_green;
+}
+
+/* The thread keeps its own context, so that a framework's current device does not change. */
+static int launch_all(const CudaJob *job, bool is_switched, void *stream, void **arguments) {
+    void *context;
+    int status = is_switched ? job->driver.push_context(job->context) : 0;
     if (status != 0) return status;
     for (Py_ssize_t index = 0; index < Py_SIZE((PyObject *)job) && status == 0; index++) {
         Launch launch = job->launches[index];
@@ -84,9 +93,11 @@ static PyObject *cuda_job_submit(PyObject *self, PyObject *const *given, Py_ssiz
     memcpy(slots, PyBytes_AsString(job->slots), sizeof slots);
     if (PyErr_Occurred() || !read_given(job, given[1], given[2], slots)) return NULL;
     for (size_t place = 0; place < count; place++) arguments[place] = &slots[place];
+    int is_inside = is_in_context(job);
+    if (is_inside < 0) return NULL;
 
     PyThreadState *state = PyEval_SaveThread(); /* a launch waits when the stream's queue is full */
-    int status = launch_all(job, stream, arguments);
+    int status = launch_all(job, !is_inside, stream, arguments);
     PyEval_RestoreThread(state);
     return PyLong_FromLong(status);
 }
@@ -98,16 +109,18 @@ static int read_address(PyObject *integer, void *address) {
 }
 
 static PyObject *cuda_job_new(PyTypeObject *type, PyObject *positional, PyObject *Py_UNUSED(keywords)) {
-    PyObject *owner, *launches, *slots, *given_places, *given_types;
+    PyObject *owner, *has_green_context_current, *launches, *slots, *given_places, *given_types;
     Driver driver;
     void *context;
-    if (!PyArg_ParseTuple(positional, "O(O&O&O&O&)O&O!SSS", &owner, read_address, &driver.current_context, read_address,
+    if (!PyArg_ParseTuple(positional, "O(O&O&O&O&)O&OO!SSS", &owner, read_address, &driver.current_context, read_address,
                           &driver.push_context, read_address, &driver.pop_context, read_address, &driver.launch,
-                          read_address, &context, &PyTuple_Type, &launches, &slots, &given_places, &given_types))
+                          read_address, &context, &has_green_context_current, &PyTuple_Type, &launches, &slots,
+                          &given_places, &given_types))
         return NULL;
     CudaJob *job = (CudaJob *)PyType_GenericAlloc(type, PyTuple_Size(launches));
     if (job == NULL) return NULL;
     job->owner = Py_NewRef(owner);
+    job->has_green_context_current = Py_NewRef(has_green_context_current);
     job->slots = Py_NewRef(slots);
     job->given_places = Py_NewRef(given_places);
     job->given_types = Py_NewRef(given_types);
@@ -129,6 +142,7 @@ static void cuda_job_dealloc(PyObject *self) {
     CudaJob *job = (CudaJob *)self;
     PyTypeObject *type = Py_TYPE(self);
     Py_DECREF(job->owner);
+    Py_DECREF(job->has_green_context_current);
     Py_DECREF(job->slots);
     Py_DECREF(job->given_places);
     Py_DECREF(job->given_types);

@@ -146,6 +146,8 @@ SAME_AS_TORCHS = [
 @pytest.mark.parametrize("place", ["cpu", "cuda", "xpu"])
 def test_autocast_gives_torchs_types_on_every_kind_of_device(place, dtype):
     """With fake tensors, which need no device. `torch.autocast` would switch itself off without one."""
+    if torch.accelerator.is_available() and place not in ("cpu", torch.accelerator.current_accelerator().type):
+        pytest.skip("beside a real GPU, torch starts the device of a fake tensor")
     torch.set_autocast_enabled(place, True)
     try:
         with FakeTensorMode():

@@ -45,6 +45,7 @@ class CudaJob:
         owner: object,
         driver: Sequence[int],
         context: int,
+        has_green_context_current: Callable[[], bool],
         launches: tuple[tuple[int, int], ...],
         slots: bytes,
         given_places: bytes,

@@ -14,7 +14,7 @@ from tests.support.devices import H100, described
 from tests.support.optional import import_peer
 from tests.support.runner import plan_of
 
-OURS, ANOTHER, STREAM = 0x1000, 0x2000, 0x3000
+OURS, ANOTHER, GREEN, STREAM = 0x1000, 0x2000, 0x2800, 0x3000
 PARAMETERS = "QiQfdq"  # an address, a fixed length, an address, and three scalars
 INVALID_VALUE = 1
 
@@ -50,6 +50,7 @@ class Driver:
             configurations,
             self.addresses,
             OURS,
+            lambda: self.contexts[-1] == GREEN,
             tuple((each.getPtr(), function) for function, each in enumerate(configurations, 101)),
             struct.pack("6q", 0, 77, 0, 0, 0, 0),
             struct.pack("5H", 2, 0, 3, 4, 5),
@@ -66,6 +67,12 @@ def test_each_kernel_gets_its_arguments_in_our_context_and_the_thread_keeps_its_
     assert driver.contexts == [context]
 
 
+def test_a_green_context_that_is_current_stays_so_for_the_launch():
+    driver = Driver(GREEN)
+    assert driver.job().submit(0, (16, 32), (0.25, 0.1, 1)) == 0
+    assert [launch[:2] for launch in driver.launches] == [(GREEN, 0)] * 2
+
+
 def test_the_values_of_a_real_plan_reach_their_parameters(monkeypatch):
     desc = pl.MemoryDesc((2, 1 << 20), "f32")
     attr = pl.Attr(scales=("src", "dst"), post_ops=[pl.EltwiseOp("linear", 0.5, 1e300)])
@@ -78,7 +85,9 @@ def test_the_values_of_a_real_plan_reach_their_parameters(monkeypatch):
         zip(("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernelEx"), driver.addresses)
     )
     monkeypatch.setattr(launcher, "entry_point", entry_points.get)
-    context = SimpleNamespace(handle=OURS, capability=(9, 0), load_kernel=lambda spec: 101)
+    context = SimpleNamespace(
+        handle=OURS, capability=(9, 0), load_kernel=lambda spec: 101, has_green_context_current=None
+    )
     assert launcher._job(context, plan).submit(STREAM, (16, 32), (0.25, 4.0, 48)) == 0
 
     given = {"src": 16, "dst": 32, "src_scale": 0.25, "dst_scale": 4.0, "scratch": 48, "post_ops[0].beta": inf}

@@ -11,7 +11,7 @@ from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
 from primlet.core.arrays.registry import KINDS
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.cuda.context import Allocation, context_of
-from primlet.engines.cuda.driver import Event, current
+from primlet.engines.cuda.driver import Event
 from primlet.engines.cuda.streams import DEFAULT_STREAM
 from primlet.engines.memory import export_copy
 
@@ -42,7 +42,7 @@ class CudaArray:
         if self.exporter is not None and stream != DEFAULT_STREAM:
             dlpack.read(self.exporter, stream)
         elif self.stream not in (None, stream):
-            with current(context_of(self.view.device[1]).handle):
+            with context_of(self.view.device[1]).entered():
                 Event(self.stream or DEFAULT_STREAM).hold_up(stream)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from primlet.core.once import once
 from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines import disk_cache
 from primlet.engines.cuda import devices
-from primlet.engines.cuda.driver import checked, current, is_capturing, load_ptx, outside_capture
+from primlet.engines.cuda.driver import checked, current, is_capturing, is_green, load_ptx, outside_capture
 
 _POOL_KEEPS_BYTES = 64 << 20
 """Without a reserve the pool returns its memory at every synchronisation, and the next call pays to get it back."""
@@ -23,7 +23,7 @@ class Allocation:
     """Device memory that is freed with this object. On a `stream`, neither step waits for the device."""
 
     def __init__(self, context: Context, byte_count: int, stream: int | None = None) -> None:
-        with current(context.handle):
+        with context.entered():
             if stream is None:
                 self.address = int(checked(cu.cuMemAlloc(max(byte_count, 1))))
             else:
@@ -33,7 +33,7 @@ class Allocation:
 
 def _free(context: Context, address: int, stream: int | None) -> None:
     # A forked child has nothing to free.
-    with contextlib.suppress(EngineError), current(context.handle), outside_capture():
+    with contextlib.suppress(EngineError), context.entered(), outside_capture():
         if stream is None:
             checked(cu.cuMemFree(address))
         else:
@@ -45,6 +45,14 @@ class Context:
         self.index, self.capability = index, devices.capability(index)
         self.handle, self.has_pools = checked(cu.cuDevicePrimaryCtxRetain(index)), devices.has_memory_pools(index)
         self.load_kernel = once()(self._load_kernel)  # never unloaded, since a captured graph may hold it
+
+    def has_green_context_current(self) -> bool:
+        """A green context shares our kernels and memory, but has a default stream of its own."""
+        return is_green(0) and int(checked(cu.cuCtxGetDevice())) == self.index
+
+    def entered(self) -> contextlib.AbstractContextManager[None]:
+        """For work on a caller's stream."""
+        return contextlib.nullcontext() if self.has_green_context_current() else current(self.handle)
 
     def allocate_on(self, stream: int, byte_count: int) -> int:
         """In stream order. Call it and `free_on` in this context."""

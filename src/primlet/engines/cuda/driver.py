@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from primlet.core.errors import EngineError
 from primlet.engines.cuda.devices import OLDEST_DRIVER
 
 _LOG_BYTES = 1 << 14
+_GREEN_CONTEXTS_FROM = 12040
 _ELAPSED_TIME = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)
 
 _ADVICE = {
@@ -74,6 +76,19 @@ def outside_capture() -> Iterator[None]:
 
 def is_capturing(stream: int) -> bool:
     return checked(cu.cuStreamIsCapturing(stream)) is not cu.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE
+
+
+def is_green(stream: int) -> bool:
+    """Whether it belongs to a green context, which has part of a GPU. A default stream is the current context's."""
+    if not _has_green_contexts():
+        return False
+    status, green_context = cu.cuStreamGetGreenCtx(stream)
+    return status is cu.CUresult.CUDA_SUCCESS and int(green_context) != 0
+
+
+@functools.cache
+def _has_green_contexts() -> bool:
+    return bool(checked(cu.cuDriverGetVersion()) >= _GREEN_CONTEXTS_FROM)
 
 
 class Event:

@@ -15,13 +15,14 @@ from primlet.engines import _launcher
 from primlet.engines.cuda.arrays import CudaArray
 from primlet.engines.cuda.context import Context
 from primlet.engines.cuda.devices import OVERLAPS_LAUNCHES_FROM
-from primlet.engines.cuda.driver import Event, current, entry_point, failure, is_capturing
+from primlet.engines.cuda.driver import Event, entry_point, failure, is_capturing, is_green
 from primlet.engines.cuda.streams import current_streams, joined
 from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Launcher
 
 _SLOT_BYTES = 8
 _ENTRY_POINTS = ("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernelEx")
+_NO_ROOM = int(cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE)
 _in_flight = InFlight(Event.is_done)
 
 
@@ -37,6 +38,7 @@ def _job(context: Context, plan: Plan) -> _launcher.CudaJob:
         configurations,
         [entry_point(name) for name in _ENTRY_POINTS],
         int(context.handle),
+        context.has_green_context_current,
         tuple((each.getPtr(), int(function)) for each, function in zip(configurations, functions)),
         b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in values),
         np.array([list(types).index(name) for name in given], np.uint16).tobytes(),
@@ -65,7 +67,8 @@ def _configuration(context: Context, launch: Launch) -> cu.CUlaunchConfig:
 class CudaExecutable:
     def __init__(self, context: Context, plan: Plan) -> None:
         self._context, self._plan, self._job = context, plan, _job(context, plan)
-        self._submit = self._submit_with_scratch if plan.scratch_bytes else self._submit_plainly
+        submit = self._submit_with_scratch if plan.scratch_bytes else self._submit_plainly
+        self._submit = self._submit_in_clusters if plan.without_clusters else submit
 
     def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
         own_stream, *other_streams = current_streams(arrays, infos) if stream is None else [lambda: stream]
@@ -83,7 +86,7 @@ class CudaExecutable:
                 submit(chosen, addresses, scalars)
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
-            with current(self._context.handle), joined([own_stream(), *(each() for each in other_streams)]) as chosen:
+            with self._context.entered(), joined([own_stream(), *(each() for each in other_streams)]) as chosen:
                 for place in foreign:
                     arrays[place].make_ready_on(chosen)
                 if is_capturing(chosen):  # nothing runs yet, and the graph's owner keeps the arrays
@@ -102,12 +105,19 @@ class CudaExecutable:
 
     def _submit_plainly(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
         if status := self._job.submit(stream, addresses, scalars):
-            if status != cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE or self._without_clusters is None:
-                raise failure(cu.CUresult(status))
+            raise failure(cu.CUresult(status))
+
+    def _submit_in_clusters(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
+        """Part of a GPU may lack the room. The launch then says so, unless it is captured: that fails only later."""
+        cannot_tell = is_green(stream) and is_capturing(stream)
+        status = _NO_ROOM if cannot_tell else self._job.submit(stream, addresses, scalars)
+        if status == _NO_ROOM:
             self._without_clusters._submit(stream, addresses, scalars)
+        elif status:
+            raise failure(cu.CUresult(status))
 
     def _submit_with_scratch(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
-        with current(self._context.handle):
+        with self._context.entered():
             scratch = self._context.allocate_on(stream, self._plan.scratch_bytes)
             try:
                 self._submit_plainly(stream, addresses, (*scalars, scratch))
@@ -115,7 +125,6 @@ class CudaExecutable:
                 self._context.free_on(stream, scratch)
 
     @cached_property
-    def _without_clusters(self) -> CudaExecutable | None:
-        """A green context's stream, or a slice of a GPU, may lack the room for a cluster. Only a launch tells."""
-        plan = self._plan.without_clusters
-        return None if plan is None else CudaExecutable(self._context, plan)
+    def _without_clusters(self) -> CudaExecutable:
+        assert self._plan.without_clusters is not None
+        return CudaExecutable(self._context, self._plan.without_clusters)

@@ -8,6 +8,7 @@ from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 import torch
 from torch import _C, Tensor
+from torch._compile import _disable_dynamo
 from torch._library import autograd
 from torch.autograd import forward_ad
 
@@ -68,7 +69,7 @@ class Operator(Generic[Result]):
         # torch.func takes only a Function with `setup_context`, whose `apply` costs several times the other kind's.
         title, rules = "Primlet" + name.title().replace("_", ""), {"vmap": self._vmap} if batched else {}
         self._recorded: Callable[..., Result] = _function(title, forward=self._run_and_save, backward=self._backward)
-        self._transformed: Callable[..., Result] = _function(
+        transformed = _function(
             title,
             forward=overload.__call__,
             setup_context=self._save,
@@ -76,6 +77,8 @@ class Operator(Generic[Result]):
             jvp=_refuse_tangent,
             **rules,
         )
+        # Where Dynamo has given up on a transform, it would still try each frame below, the kernel's too.
+        self._transformed: Callable[..., Result] = _disable_dynamo(functools.partial(transformed))
 
     def __call__(self, *arguments: Any) -> Result:
         if torch.compiler.is_compiling():
