@@ -37,5 +37,6 @@ def kernels_of(device, family, *, forward, dtype, result_type=None, alg="softmax
     else:
         pd = pl.SoftmaxBackward.pd(described(device), dst, src, src, **options)
     kernels = [launch.kernel for launch in pd._implementation.plans(aligned=True)[-1].launches]
-    assert tuple(kernel.builder.__name__ for kernel in kernels) == family.builders
+    builders = tuple(kernel.builder.__name__ for kernel in kernels)
+    assert builders == family.builders, f"{device.name} gives {family.dims} to {builders}"
     return kernels

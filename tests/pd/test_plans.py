@@ -81,6 +81,15 @@ def test_fused_plans_fit_their_device(device, is_forward, axis):
 
 
 @each_gpu
+@each_direction
+@pytest.mark.parametrize("length", [33, 65, 129, 257, 1025, 2049])
+def test_a_few_rows_whose_ends_pass_the_whole_packs_take_one_launch(device, is_forward, length):
+    for dtype in ("f32", "bf16"):
+        plan = best_plan(pose(is_forward, MemoryDesc((3, length), dtype)), device)
+        assert ([kernel.builder.__name__ for kernel in kernels(plan)], plan.scratch_bytes) == (["resident"], 0)
+
+
+@each_gpu
 def test_an_unaligned_plan_asks_for_no_more_than_an_elements_alignment(device):
     chosen = dispatch(pose(True, MemoryDesc((64, 1024), "f16")), device).chosen
     assert chosen.plans(aligned=False)[-1].alignments == (2, 2)

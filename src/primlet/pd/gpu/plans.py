@@ -35,7 +35,9 @@ def row_plan(tiler: Tiler, tiling: Tiling) -> Plan:
     constants = Softmax(work.real, Walk(tiling, operands, work.program), tiler.tuning.hardware_exp)
     parameters, arguments = (*operands.parameters(), *work.number_parameters), geometry_arguments(geometry)
 
-    groups, steps = divide_up(geometry.rows, tiling.rows_per_group), divide_up(geometry.length, tiling.step_length)
+    groups = divide_up(geometry.rows, tiling.rows_per_group)
+    # A resident tile also holds a ragged row's ends, which may reach past `step_length`.
+    steps = divide_up(geometry.length, tiling.step_length) if tiling.loops else 1
     most_pieces = max(
         tiler.tuning.busy_items // (groups * tiling.group_size), divide_up(steps, _MOST_STEPS_FOR_A_GROUP)
     )
