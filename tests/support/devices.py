@@ -25,7 +25,7 @@ ARC_A = pl.DeviceInfo(
 IRIS_XE = replace(
     ARC_A, name="Iris Xe", compute_units=96, max_group_size=512, has_bf16_rounding=False, has_cache_controls=False
 )
-METEOR_LAKE = replace(ARC_A, name="Meteor Lake", has_f64=True, compute_units=128)
+METEOR_LAKE = replace(ARC_A, name="Meteor Lake", has_f64=True, compute_units=128, has_bf16_rounding=False)
 ARC_B = replace(ARC_A, name="Arc B580", has_f64=True, compute_units=160, sub_group_sizes=(16, 32))
 MAX = replace(ARC_B, name="Max 1550", compute_units=512)
 INTEL_GPUS = (IRIS_XE, METEOR_LAKE, ARC_A, ARC_B, MAX)

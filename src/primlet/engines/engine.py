@@ -34,8 +34,8 @@ class Engine:
     """A device to run on.
 
     `spec` is "cpu"; "sycl", for an Intel GPU if there is one and else Intel's OpenCL CPU device; "sycl:gpu",
-    "sycl:cpu" or "sycl:gpu:1", for exactly that; a `dpctl.SyclQueue`; or "cuda" or "cuda:1", for an NVIDIA GPU.
-    An absent device is an `EngineError`.
+    "sycl:cpu" or "sycl:gpu:1", for exactly that; "sycl:opencl:gpu", for an Intel GPU through OpenCL instead of Level
+    Zero; a `dpctl.SyclQueue`; or "cuda" or "cuda:1", for an NVIDIA GPU. An absent device is an `EngineError`.
     """
 
     def __init__(self, spec: Any = "cpu") -> None:

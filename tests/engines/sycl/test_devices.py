@@ -11,9 +11,10 @@ from primlet.engines import engine as engines
 from primlet.engines.sycl import devices
 
 
-def fake(name, backend, kind, vendor="Intel(R) Corporation"):
+def fake(name, backend, kind, vendor="Intel(R) Corporation", driver_version="1.15.39122"):
     return SimpleNamespace(
         name=name,
+        driver_version=driver_version,
         backend=SimpleNamespace(name=backend),
         device_type=SimpleNamespace(name=kind),
         sycl_platform=SimpleNamespace(vendor=vendor),
@@ -91,6 +92,18 @@ def test_a_gpu_under_opencl_has_a_name_of_its_own_beside_level_zero(monkeypatch,
 
 def test_only_a_gpu_is_asked_whether_it_rounds_to_bf16():
     assert [devices.describe(each, []).has_bf16_rounding for each in (FIRST, CPU)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("kind", "version", "has_them"),
+    [
+        *(("gpu", version, True) for version in ("1.3.30049", "1.6.33276+22", "24.26.30049.6", "1.15.39122")),
+        *(("gpu", version, False) for version in ("1.3.27642", "23.43.027642", "1.3.0", "1.3", "")),
+        ("cpu", "2026.22.40000.0", False),
+    ],
+)
+def test_cache_hints_go_only_to_a_gpu_driver_that_knows_them(kind, version, has_them):
+    assert devices.describe(fake("Arc", "opencl", kind, driver_version=version), []).has_cache_controls is has_them
 
 
 @pytest.mark.engines("sycl")

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import os
 import platform
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from primlet.engines.sycl.compilers import chosen_compiler
 
 _INTEL = "Intel"
 _GPU_ARGUMENT_BYTES = 2048  # CL_DEVICE_MAX_PARAMETER_SIZE on Intel's GPUs; the CPU device allows more
+_CACHE_CONTROLS_FROM_BUILD = 30049
+"""Release 24.26. SPV_INTEL_cache_controls dates from late 2023, and a driver that lacks it refuses the whole kernel."""
 _NO_GPU_ADVICE = (
     "An Intel GPU needs its drivers (on Ubuntu libze1, libze-intel-gpu1 and intel-opencl-icd; the 23.43 release in "
     "24.04 predates Arc B) and access to /dev/dri/renderD*, usually through the group 'render'"
@@ -120,7 +123,6 @@ def identify(device: Any) -> tuple[str, DeviceInfo]:
 
 def describe(device: Any, devices: Sequence[Any]) -> DeviceInfo:
     alike = [each for each in devices if each.device_type == device.device_type]
-    converts_to_bf16 = device.is_gpu and _converts_to_bf16(device)
     return DeviceInfo(
         engine="sycl",
         name=device.name,
@@ -132,9 +134,15 @@ def describe(device: Any, devices: Sequence[Any]) -> DeviceInfo:
         max_group_size=device.max_work_group_size,
         max_argument_bytes=_GPU_ARGUMENT_BYTES,
         compiler=chosen_compiler(),
-        has_bf16_rounding=converts_to_bf16,
-        has_cache_controls=converts_to_bf16,  # no extension names them, but every GPU that converts has them
+        has_bf16_rounding=device.is_gpu and _converts_to_bf16(device),
+        has_cache_controls=device.is_gpu and _driver_build(device) >= _CACHE_CONTROLS_FROM_BUILD,
     )
+
+
+def _driver_build(device: Any) -> int:
+    """Level Zero's "1.3.30049" and OpenCL's "24.26.30049.6" share their third number. It is 0 in any other form."""
+    found = re.match(r"\d+\.\d+\.(\d+)", device.driver_version)
+    return int(found[1]) if found else 0
 
 
 def _converts_to_bf16(device: Any) -> bool:
