@@ -1,8 +1,8 @@
 """Slow steps that are taken once, such as opening a device or compiling a kernel, and that must not stop halfway.
 
-Ctrl-C within numba's import leaves it broken for the rest of the process, and a fork within a compile leaves the child
-with locks that nobody will release. So these steps run one at a time, a fork waits for them, and they stay off the
-main thread, which is the only one that signals interrupt. It merely waits, so Ctrl-C still ends the call at once.
+Ctrl-C within a compiler's import can leave it broken for the rest of the process, and a fork within a compile leaves
+the child with locks that nobody will release. So these steps run one at a time, a fork waits for them, and they stay
+off the main thread, which is the only one that signals interrupt. It merely waits, so Ctrl-C ends the call at once.
 """
 
 from __future__ import annotations

@@ -176,11 +176,21 @@ def test_a_graph_takes_a_call_whose_first_array_has_another_queue_and_keeps_that
     np.testing.assert_array_equal(out.numpy(), X + X)
 
 
+def test_a_number_is_recorded_with_its_call(xpu, foreign):
+    x, out = xpu.tensor(NANS), xpu.tensor(NANS)
+    with foreign.recording(xpu.current.queue) as replay:
+        pl.binary(x, 1.5, "add", out=out)
+    xpu.values(pl.binary(xpu.tensor(X), 4.0, "add"))
+    x.numpy()[...] = X
+    replay()
+    np.testing.assert_array_equal(out.numpy(), X + 1.5)
+
+
 def test_what_cannot_be_recorded_says_so(xpu, foreign):
     x = xpu.tensor(X)
     with foreign.recording(xpu.current.queue):
         with pytest.raises(pl.EngineError, match=r"recording a graph.*cannot copy"):
-            pl.binary(x, 1.5, "add")
+            pl.binary(x, [1.5], "add")
         with pytest.raises(pl.EngineError, match=r"recording a graph.*cannot wait"):
             pl.Engine(xpu.current.queue).wait()
 

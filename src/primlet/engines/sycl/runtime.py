@@ -80,7 +80,7 @@ class SyclRuntime(Runtime):
     def mapped(self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
         self.require_own_process()
         queue = KINDS[type(owner)].describe(owner).place
-        _refuse_recording(queue, "copy between the host and the device, as a list or a number needs too")
+        _refuse_recording(queue, "copy between the host and the device, as a list needs too")
         order_of(queue).wait_for_submitted()
         window, image = usm_memory_at(address, byte_count, queue), np.empty(byte_count, np.uint8)
         if read:
