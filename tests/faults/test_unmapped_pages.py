@@ -14,7 +14,8 @@ import pytest
 
 from primlet.pd.gpu.lists import IMPLEMENTATIONS
 from primlet.pd.lists import implementations
-from tests.support.calls import OPERATIONS, Run, sites
+from tests.support.calls import OPERATIONS, Run, binary, sites, softmax
+from tests.support.devices import ARC_A, ARC_B, configured_as
 from tests.support.number_types import exactly, is_integer, rounded
 from tests.support.pages import fenced_slots
 from tests.support.samples import noise
@@ -53,11 +54,21 @@ def cases(*, on_cpu, quick_step):
     return list(itertools.starmap(param, sample + every))
 
 
+def tiny_cases():
+    """One row or two columns of bf16, whose widest pack has 8. The quick sample leaves out the slow compiles."""
+    for operation, (_, _, impls) in OPERATIONS.items():
+        for site in sites(*impls):
+            name, breadth = f"{operation.__name__}-{site}", 2 if site.impl == "columns" else 1
+            if operation in (softmax, binary) and site.impl not in ("long", "ref") and not site.is_tall:
+                yield pytest.param((operation, site, "bf16", [3], breadth), id=f"{name}-3")
+            yield pytest.param((operation, site, "bf16", range(1, 10), breadth), id=name, marks=pytest.mark.full)
+
+
 class FencedRun(Run):
     """Each array has a slot of its own."""
 
-    def __init__(self, place, site, dtype, at_end):
-        super().__init__(site, dtype)
+    def __init__(self, place, site, dtype, at_end, engine):
+        super().__init__(site, dtype, engine=engine)
         self._place, self._at_end, self._slots = place, at_end, itertools.count()
 
     def allocate(self, desc):
@@ -74,14 +85,27 @@ def assert_close(result, expected):
     np.testing.assert_allclose(exactly(result), rounded(expected, result.dtype), relative + 1e-4, absolute + 1e-4)
 
 
-def run_case(engine, operation, site, dtype, lengths):
+def run_case(engine, operation, site, dtype, lengths, breadth=3):
     with fenced_slots(engine) as place:
         for length, at_end in itertools.product(lengths, (False, True)):
-            shape = (length, 3) if site.is_tall else (3, length)
-            if site.impl == "columns" and length == 1:
+            shape = (length, breadth) if site.is_tall else (breadth, length)
+            if site.impl == "columns" and 1 in shape:
                 continue  # such a tensor is rows
             x, other = (noise(shape, dtype, seed, spread=1.0) for seed in (0, 1))
-            operation(FencedRun(place, site, dtype, at_end), x, other, site.axis)
+            operation(FencedRun(place, site, dtype, at_end, engine), x, other, site.axis)
+
+
+@pytest.fixture
+def cpu_device(engine):
+    if engine.device.kind != "cpu":
+        pytest.skip("the host's page protection does not bind a GPU")
+    return engine
+
+
+@pytest.fixture(params=[ARC_A, ARC_B], ids=lambda device: device.name)
+def intel_gpu(cpu_device, request):
+    """Its kernels load without a branch: a lane that has no pack reads the operand's first one."""
+    return configured_as(cpu_device, request.param)
 
 
 @pytest.mark.engines("cpu")
@@ -92,10 +116,22 @@ def test_on_the_cpu(engine, case):
 
 @pytest.mark.engines("sycl")
 @pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=397))
-def test_on_the_sycl_cpu_device(engine, case):
-    if engine.device.kind != "cpu":
-        pytest.skip("the host's page protection does not bind a GPU")
-    run_case(engine, *case)
+def test_on_the_sycl_cpu_device(cpu_device, case):
+    run_case(cpu_device, *case)
+
+
+@pytest.mark.engines("sycl")
+@pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=293))
+def test_with_the_kernels_of_intel_gpus(intel_gpu, case):
+    if case[2] == "f64" and not intel_gpu.device.has_f64:
+        pytest.skip("this GPU has no f64")
+    run_case(intel_gpu, *case)
+
+
+@pytest.mark.engines("sycl")
+@pytest.mark.parametrize("case", list(tiny_cases()))
+def test_an_operand_smaller_than_a_pack_with_the_kernels_of_intel_gpus(intel_gpu, case):
+    run_case(intel_gpu, *case)
 
 
 @pytest.mark.parametrize(("family", "column"), [("cpu", 1), ("sycl", 2)])
