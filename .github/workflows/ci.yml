@@ -11,8 +11,8 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    container: python:3.11-bookworm # .ci/get-ocloc needs Debian's apt sources and keys, which Ubuntu lacks
-    timeout-minutes: 45
+    container: python:3.11-bookworm # .ci/unpack-debs needs Debian's apt sources and keys, which Ubuntu lacks
+    timeout-minutes: 60
     env:
       PIP_NO_CACHE_DIR: "1" # torch and Intel's runtime take much of a runner's disk
     steps:
