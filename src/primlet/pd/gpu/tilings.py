@@ -106,7 +106,7 @@ class Tiler:
         if team_size * most_teams <= tuning.max_group_size:
             packs = size_class(divide_up(geometry.length, team_size))
         else:
-            largest = tuning.max_column_group_size if self.work.program.exponentiates else tuning.max_group_size
+            largest = tuning.max_column_group_size * (1 if self.work.program.exponentiates else 2)
             team_size = min(tuning.max_group_size, largest) // most_teams
             packs = max(1, values // 2)
         group_size = max(tuning.group_size, team_size * most_teams)

@@ -45,7 +45,7 @@ class Tuning:
     reducing_group_size: int = 256
     """The same with one result for a row. Nothing is read twice, so small groups lose no cache hits."""
     max_column_group_size: int = 1024
-    """For an exponential's loop down a column. Merging the sub-groups' peaks takes registers for each of them."""
+    """For a loop down a column, where merging takes registers for each sub-group. Without peaks, twice this fits."""
     hardware_exp: bool = True
     rows_per_item: int = 2
     """The most short rows that an item holds. More of them keep more loads in flight."""
