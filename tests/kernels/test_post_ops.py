@@ -25,9 +25,10 @@ def test_the_longest_chain_has_every_function_and_each_step_shows_in_its_result(
     assert len(chain) == 32
     assert {op.alg for op in chain if isinstance(op, pl.EltwiseOp)} == set(ELTWISE)
     right = expected([x], post_ops=chain, old=old, src_scale=40.0)
+    assert not np.isnan(right.low).any()
     for source, steps in [(-x, chain), *((x, chain[:place] + chain[place + 1 :]) for place in range(32))]:
         wrong = expected([source], post_ops=steps, old=old, src_scale=40.0)
-        assert ((wrong.high < right.low) | (wrong.low > right.high)).any()
+        assert ((wrong.high < right.low) | (wrong.low > right.high) | np.isnan(wrong.low)).any()
 
 
 @pytest.mark.parametrize(

@@ -113,7 +113,7 @@ def test_an_unknown_function_is_named_with_the_nearest(alg, advice):
 
 @pytest.mark.parametrize(("alg", "dtype"), [("round", "bf16"), ("tanh", "s8"), ("abs", "s32")])
 def test_a_function_that_the_type_lacks(alg, dtype):
-    with refused(ALPHA_BETA, f"the data is {dtype}"):
+    with refused("unsupported datatype", f"the data is {dtype}"):
         forward(src=desc(dtype=dtype), alg=alg)
 
 

@@ -20,7 +20,6 @@ from primlet.kernels.formulas.eltwise import ELTWISE
 from tests.support.runner import require_types
 
 NARROW_TYPES = ("bf16", "f16", "f8_e5m2", "f8_e4m3", "s8", "u8")
-WIDE_INTEGERS = ("s16", "u16", "s32", "u32", "s64", "u64")
 FIXED = {
     "pow": [(0.0, beta) for beta in (-2.0, -1.0, -0.5, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0)],
     "powi": [(float(n), 0.0) for n in (0, 1, 2, 3, 7, 12, -1, -2, -5, 2**24 + 1, 2**31 - 1, -(2**31))],
@@ -61,9 +60,7 @@ def _value_of(dtype, math, x, a, b, g):
 FORMULAS = {
     **dict(_eltwise_formulas()),
     **{name: functools.partial(_binary, name) for name in BINARY},
-    **{
-        f"to {name}": functools.partial(_code_of, DataType(name)) for name in (*NARROW_TYPES, *WIDE_INTEGERS, "boolean")
-    },
+    **{f"to {name}": functools.partial(_code_of, DataType(name)) for name in (*NARROW_TYPES, "boolean")},
     **{f"from {name}": functools.partial(_value_of, DataType(name)) for name in NARROW_TYPES},
     "prelu": lambda math, x, a, b, g: prelu(math, x, a),
     "exp_below_one": lambda math, x, a, b, g: elementary.exp_below_one(math, x) if math.real is DataType.F32 else x,

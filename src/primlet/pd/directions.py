@@ -20,7 +20,8 @@ SOFTMAX_FORWARD_ATTRIBUTES = SOFTMAX_BACKWARD_ATTRIBUTES | AttrMask.DROPOUT
 class Direction(Implementation):
     def check_gradient_type(self) -> Checks:
         dst, diff_dst = (self.problem.tensors[name].dtype for name in ("dst", "diff_dst"))
-        yield dst is diff_dst, Reason.DATA_TYPES.format("dst", "diff_dst"), f"they are {dst} and {diff_dst}; cast one"
+        is_held = diff_dst is dst or (diff_dst is DataType.F32 and dst.size < diff_dst.size)  # as a Python number is
+        yield is_held, Reason.DATA_TYPES.format("dst", "diff_dst"), f"they are {dst} and {diff_dst}; cast one"
 
     def check_all_plain(self) -> Checks:
         for name, desc in self.problem.tensors.items():

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from primlet.core.arguments import real_number
 from primlet.core.arrays.kind import HOST
 from primlet.core.arrays.numbers import Number
 from primlet.core.arrays.registry import adopt, describe, is_array, require_no_copy
@@ -17,7 +18,7 @@ from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import SumOp
+from primlet.core.post_ops import BinaryOp, SumOp
 from primlet.engines.engine import Engine, runtime_of
 from primlet.engines.memory import Memory
 from primlet.pd.problems.problem import Problem
@@ -167,6 +168,8 @@ class Request(NamedTuple):
     def _result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
         """A `dtype` that names no type is refused even where `out` overrides it."""
         dtype = self.operation.result_type(inputs, *self.options) if self.dtype is None else DataType.of(self.dtype)
+        divides = any(isinstance(op, BinaryOp) and op.alg == "div" for op in self.extras.post_ops)
+        dtype = DataType.F64 if divides and self.dtype is None and not dtype.is_float else dtype
         return dtype if self.out is None else describe(self.out).desc.dtype
 
 
@@ -202,6 +205,8 @@ def _is_number(value: Any) -> bool:
 
 def _adopted_as(value: Any, dtype: DataType | None) -> Any:
     """Lists and Python numbers have no type of their own, so they take one that suits the call."""
+    if type(value) is int and dtype is not None and dtype.is_float:  # NumPy has no type for one beyond 64 bits
+        value = real_number("the integer", value)
     array = adopt(value)
     if _is_typed(value) or dtype is None or array.dtype.kind not in "iuf":
         return array
@@ -212,8 +217,11 @@ def _adopted_as(value: Any, dtype: DataType | None) -> Any:
 def _adopted_extra(name: str, value: Any, model: DataType, result: DataType) -> Any:
     if is_array(value):
         return adopt(value)
-    array = adopt(value)
-    if name == "mask" or (array.dtype.kind in "iu" and not (model.is_float or result.is_float)):
+    if name == "src2" or name.endswith(".condition"):  # whose type must not decide that of the arithmetic
+        describe(value)  # which refuses text and the like
+        return Number(bool(value), DataType.BOOLEAN) if _is_number(value) else adopt(value).astype(bool)
+    if name == "mask" or (not (model.is_float or result.is_float) and adopt(value).dtype.kind in "iu"):
+        array = adopt(value)
         array = array.astype(np.min_scalar_type(value)) if type(value) is int else array  # exact, and in f32 if small
     else:
         array = _adopted_as(value, DataType.F64 if DataType.F64 in (model, result) else DataType.F32)

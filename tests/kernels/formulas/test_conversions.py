@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from tests.support.formulas import NARROW_TYPES, WIDE_INTEGERS, evaluate
+from tests.support.formulas import NARROW_TYPES, evaluate
 from tests.support.number_types import TYPES, exactly, is_integer, rounded
+from tests.support.runner import require_types
 
 each_narrow_type = pytest.mark.parametrize("name", NARROW_TYPES)
 each_real = pytest.mark.parametrize("real", [np.float32, np.float64], ids=["f32", "f64"])
@@ -71,14 +72,16 @@ def test_narrowing_from_f32_agrees_with_ml_dtypes_and_numpy(engine, name):
 
 
 @each_real
-@pytest.mark.parametrize("name", WIDE_INTEGERS)
+@pytest.mark.parametrize("name", ["s16", "u16", "s32", "u32", "s64", "u64"])
 def test_a_wide_integer_saturates_at_its_own_ends(engine, name, real):
     limits = np.iinfo(name.replace("s", "int").replace("u", "uint"))
     points = np.add.outer(2.0 ** np.arange(67), [-1.5, -1, -0.5, 0, 0.5, 1, 1.5]).astype(real).ravel()
     x = np.concatenate([points, np.nextafter(points, real(0)), np.nextafter(points, real(np.inf))])
     x = np.concatenate([x, -x])
     expected = [min(max(round(float(each)), limits.min), limits.max) for each in x]
-    actual = evaluate(engine, f"to {name}", np.concatenate([x, np.array([np.nan, np.inf, -np.inf], real)]))
+    require_types(engine, np.float64 if name in ("u32", "s64", "u64") else real)
+    x = np.concatenate([x, np.array([np.nan, np.inf, -np.inf], real)])
+    actual = pl.reorder(x, out=np.full(x.shape, 77, limits.dtype), engine=engine, impl="elementwise")
     assert actual.tolist() == [*expected, 0, limits.max, limits.min]
 
 

@@ -29,7 +29,9 @@ _BINARY: dict[str, Callable[..., Any]] = {
 
 
 def arithmetic_type(case: Case) -> str:
-    return "f64" if any(tensor.dtype == "f64" for tensor in (*case.inputs, case.output)) else "f32"
+    """f64 also stands for the exact integers of an s32 eltwise."""
+    types = [tensor.dtype for tensor in (*case.inputs, case.output)]
+    return "f64" if "f64" in types or set(types) == {"s32"} else "f32"
 
 
 def reference(case: Case, inputs: Sequence[Array], chain: Mapping[int, Sequence[Array]], kept: Array | None) -> Array:

@@ -151,6 +151,8 @@ def _import(value: Any) -> Any:
     except _EXPORT_ERRORS as error:
         raise InvalidArgumentError(f"a {type(value).__name__} cannot be read as an array: {error}") from error
     if array.dtype == object:
+        if isinstance(value, int):
+            raise InvalidArgumentError("unsupported datatype: the integer needs more than 64 bits; pass it as a float")
         what = "None" if value is None else f"this {type(value).__name__}"
         raise InvalidArgumentError(f"unsupported datatype: {what} is not an array of numbers; pass the values")
     return array

@@ -141,8 +141,6 @@ def power(math: Math, x: Value, y: Value, correction: Value = 0.0) -> Value:
 
 def half_integer_power(math: Math, x: Value, y: float) -> Value:
     """`power` for a small multiple of 1/2."""
-    if y == 0:
-        return math.where(x == x, 1.0, x)
     if y == int(y):
         return integer_power(math, x, int(y))
     magnitude = math.abs(x)

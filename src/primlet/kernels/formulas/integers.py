@@ -39,6 +39,8 @@ class Exactly:
     result: DataType
     unsigned: tuple[str, ...]
     """The operands and numbers whose bits are a u64's."""
+    float_conditions: tuple[tuple[str, DataType], ...]
+    """The operands that are floats, with their types. Only whether they are 0 counts."""
     is_wide: bool
     """Whether a value on the way may leave s64's range, or there is a division."""
 
@@ -46,6 +48,8 @@ class Exactly:
         kind = _Wide if self.is_wide else _Narrow
 
         def read(name: str, dtype: DataType | None = None) -> _Integer:
+            if own := dict(self.float_conditions).get(name):  # its bits, without the sign
+                return kind.of(math, at.read(name, own.unsigned) & (2 ** (own.bits - 1) - 1), is_unsigned=False)
             return kind.of(math, at.read(name, dtype), is_unsigned=dtype is U64 if dtype else name in self.unsigned)
 
         def number(name: str) -> _Integer:

@@ -46,7 +46,9 @@ class ElementwiseProblem(Problem):
         if self._is_whole:
             return DataType.S64 if self._in_integers else DataType.F32
         *inputs, output = (desc.dtype for _, desc in self.given)
-        return DataType.F64 if self.needs_f64 or (output is DataType.S32 and output in inputs) else DataType.F32
+        # Two sources may cancel or be compared, so that an s32's last digits show in any result.
+        shows_s32 = DataType.S32 in inputs[:2] and (output is DataType.S32 or len(inputs) > 1)
+        return DataType.F64 if self.needs_f64 or shows_s32 else DataType.F32
 
     @property
     def needs_f64(self) -> bool:
@@ -68,7 +70,7 @@ class ElementwiseProblem(Problem):
 
     @cached_property
     def _is_whole(self) -> bool:
-        return not self.given[0][1].dtype.is_float and integers.is_whole(*self._whole_map)
+        return not self.given[0][1].dtype.is_float and integers.is_whole(*self._whole_map, self.output)
 
     @cached_property
     def _in_integers(self) -> Recipe | None:
@@ -118,9 +120,9 @@ def _eltwise(prop_kind: PropKind, tensors: dict[str, MemoryDesc], function: Eltw
     checks.check_descriptors(kind, tensors)
     checks.check_eltwise(kind, function)
     detail = f"round takes f32 and f64, and the data is {data.dtype}; cast it first"
-    require(kind, alg != "round" or data.dtype in (DataType.F32, DataType.F64), Reason.ALPHA_BETA, detail)
+    require(kind, alg != "round" or data.dtype in (DataType.F32, DataType.F64), Reason.DATA_TYPE, detail)
     detail = f"the data is {data.dtype}, which only {', '.join(_INTEGER_FUNCTIONS)} take; cast it to a float first"
-    require(kind, data.dtype.is_float or alg in _INTEGER_FUNCTIONS or ELTWISE[alg].uses_dst, Reason.ALPHA_BETA, detail)
+    require(kind, data.dtype.is_float or alg in _INTEGER_FUNCTIONS or ELTWISE[alg].uses_dst, Reason.DATA_TYPE, detail)
     checks.check_alike(kind, tensors)
     checks.check_attr(kind, attr, output)
     return EltwiseProblem(prop_kind, tuple(tensors.items()), attr, function)

@@ -34,9 +34,6 @@ class _Forward(Promoting):
 
 
 class _Backward(Operation):
-    def list_type(self, place: int, values: Any, model: DataType, *options: Any) -> DataType | None:
-        return model if model.is_float else None  # `dy` has the type of `y`
-
     def problem(self, operands: Operands, *options: Any) -> Problem:
         (y, dy), (axis, alg), named = operands.inputs, options, operands.named
         diff_bias = with_rank(named["diff_bias"], y.rank) if "diff_bias" in named else None
@@ -139,8 +136,9 @@ def softmax_backward(
     """The gradient by x, from y = softmax(x) before any scale, dropout or post-op, and the same pre-ops.
 
     Without pre-ops it is y * (dy - sum(y * dy)), and it is exactly 0 where masked. Only `softcap` needs `x`.
-    `diff_bias` is an array of the bias's shape that receives its gradient. `dy` has the type of `y` and broadcasts to
-    its shape, and `out` may be `dy`. The other options are those of `softmax`, and apply to the gradient.
+    `diff_bias` is an array of the bias's shape that receives its gradient. `dy` broadcasts to the shape of `y`, and
+    has its type, or f32 beside 16 bits. `out` may be `dy`. The other options are those of `softmax`, and apply to the
+    gradient.
     """
     settings = _BACKWARD, (axis, _ACCURATE), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
     operands = None if x is diff_bias is None else {"src": x, "diff_bias": diff_bias}
