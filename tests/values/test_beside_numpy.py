@@ -92,7 +92,8 @@ def check_number(engine, dtype, number, alg, **options):
     x = hard_values(dtype)
     is_beyond = type(number) is int and x.dtype.kind in "iu" and number > np.iinfo(dtype).max
     is_below = type(number) is int and x.dtype.kind == "u" and number < 0
-    together = np.result_type(x, np.int64(number) if is_beyond or is_below else number)  # NumPy refuses such a number
+    is_refused_by_numpy = is_beyond or is_below
+    together = np.dtype("u8" if dtype == "u8" else "i8") if is_refused_by_numpy else np.result_type(x, number)
     check_binary(engine, x, number, alg, together, **options)
     check_binary(engine, number, x, alg, together, **options)
 

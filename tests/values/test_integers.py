@@ -20,6 +20,8 @@ ODD, LONG = 20000001, 2**60 + 1
         (array("i8", LONG), 2**60, "sub", array("i8", 1)),
         (2**60, array("i8", LONG), "sub", array("i8", -1)),
         (array("u8", 2**64 - 1, 0), 2**64 - 2, "sub", array("u8", 1, 0)),
+        (array("u8", LONG, 0), -1, "add", array("u8", LONG - 1, 0)),
+        (array("i8", -LONG), 2**63, "add", array("i8", 2**63 - LONG)),
         (array("u1", 255), 300, "add", array("i8", 555)),
         (array("i8", LONG, -1), array("u8", 2**60, 0), "gt", array("f8", 1, 0)),
         (array("i4", 7, 5, 2, 1, 0), array("i4", 2, 2, 3, 0, 0), "div", array("f8", 3.5, 2.5, 2 / 3, np.inf, np.nan)),

@@ -115,9 +115,10 @@ class Request(NamedTuple):
                 require_no_copy(name, value)
         model = describe(self.model)
         inputs = tuple(self._adopted_input(place, model.desc.dtype) for place in range(len(self.inputs)))
-        # A list or a Python number yields to an array of floats.
-        is_weak = [model.desc.dtype.is_float and not _is_typed(each) for each in self.inputs]
-        descs = [model.desc if weak else describe(array).desc for weak, array in zip(is_weak, inputs)]
+        descs = [
+            model.desc if _yields(given, model.desc.dtype) else describe(array).desc
+            for given, array in zip(self.inputs, inputs)
+        ]
         result_type = self._result_type(descs)
         arrays = {
             name: _adopted_extra(name, each, model.desc.dtype, result_type) for name, each in self.extras.arrays.items()
@@ -193,6 +194,11 @@ def with_rank(desc: MemoryDesc, rank: int) -> MemoryDesc:
 
 def _is_typed(value: Any) -> bool:
     return is_array(value) or isinstance(value, np.generic)
+
+
+def _yields(value: Any, model: DataType) -> bool:
+    """Whether an input leaves the result's type to the model. If -1 did not, it would take a u64 array to f64."""
+    return not _is_typed(value) and (model.is_float or (type(value) is int and model.bits == 64))
 
 
 def shape_of(array: Any) -> Shape:
