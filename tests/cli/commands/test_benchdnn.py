@@ -216,3 +216,8 @@ def test_on_a_terminal_there_is_a_progress_bar_and_names_stay_text():
     assert b"1/1" in shown
     assert rb"4x20_n[red]:cat:[/x]\x1b[7m" in shown
     assert b"\x1b[7m" not in shown
+
+
+def test_s32_is_judged_beyond_the_digits_of_f32(primlet):
+    done = primlet("benchdnn --eltwise --dir=FWD_I --dt=s32 --alg=linear --alpha=1 --beta=20000000 4x20")
+    assert (states(done.out), done.status) == (["PASSED"], 0)
