@@ -9,7 +9,9 @@ import pytest
 from scipy import special
 
 import primlet as pl
+from tests.support.devices import configured_as
 from tests.support.functions import BINARY, COMPARISONS
+from tests.support.optional import require_compiler
 from tests.support.results import assert_same, result_of
 
 INTEGERS, FLOATS = ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"), ("f2", "f4", "f8")
@@ -121,6 +123,14 @@ def test_binary_types(engine, first, second, alg):
 @pytest.mark.parametrize(("dtype", "number", "alg"), drawn(4, TYPES, NUMBERS, BINARY))
 def test_numbers(engine, dtype, number, alg):
     check_number(engine, dtype, number, alg, impl="elementwise")
+
+
+@pytest.mark.engines("sycl")
+@pytest.mark.parametrize(("dtype", "alg"), [("i8", "add"), ("i8", "mul"), ("u8", "sub")])
+def test_64_bits_through_numba_dpex(engine, dtype, alg):
+    """Its optimiser finds saturating instructions in the formulas, and its translator must get those right."""
+    require_compiler("dpex")
+    check_types(configured_as(engine, engine.device, "dpex"), dtype, dtype, alg, impl="dpex:elementwise")
 
 
 @pytest.mark.full

@@ -223,7 +223,9 @@ class _Wide(_Integer):
 
     def plus(self, other: _Wide) -> _Wide:
         math, left, right = self.math, self.magnitude, other.magnitude
-        total = math.where(left + right < left, self._most, left + right)
+        # LLVM would turn a plain test for overflow into uadd.sat, which numba-dpex's llvm-spirv gets wrong for x + 0.
+        carry = ((left >> 1) + (right >> 1) + (left & right & 1)) >> 63
+        total = math.where(carry != 0, self._most, left + right)
         difference = math.where(left < right, right - left, left - right)
         opposed = self.is_negative ^ other.is_negative
         return _Wide(math, self.is_negative ^ (opposed & (left < right)), math.where(opposed, difference, total))
