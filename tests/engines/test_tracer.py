@@ -99,6 +99,56 @@ def counts_in_an_attribute(ops, item, put):
     put(state.count)
 
 
+def counts_deep_inside(ops, item, put):
+    state = ({"count": np.zeros(1)},)
+    for index in ops.range(0, item):
+        state[0]["count"] += 1
+        put(index)
+    put(state[0]["count"][0])
+
+
+def counts_in_a_closure(ops, item, put):
+    def counter(count):
+        def add(term):
+            nonlocal count
+            count += term
+            return count
+
+        return add
+
+    add = counter(0)
+    for index in ops.range(0, item):
+        add(1)
+        put(index)
+    put(add(0))
+
+
+def toggles(ops, item, put):
+    is_odd = False
+    for index in ops.range(0, item):
+        is_odd = not is_odd
+        put(index)
+    put(float(is_odd))
+
+
+def loops_in_a_generator(ops, item, put):
+    def indices():
+        for index in ops.range(0, item):
+            yield index + 1
+
+    for index in indices():
+        put(index)
+
+
+def returns_under_when(ops, item, put):
+    def formula(math, item):
+        with math.when(item > 3):
+            return 2.0
+        return 1.0
+
+    put(ops.traced(formula, F32)(item))
+
+
 def keeps_the_last_value(ops, item, put):
     last = item
     for index in ops.range(0, item):
@@ -180,12 +230,17 @@ REFUSED = {
     counts_in_a_list: "changes `turns`",
     counts_in_an_attribute: "changes `state`",
     keeps_the_last_value: "changes `last`",
-    enumerates: "carries a Python value from one turn to the next",
+    counts_deep_inside: "changes `state`",
+    counts_in_a_closure: "changes `add`",
+    toggles: "changes `is_odd`",
+    loops_in_a_generator: "cannot yield",
+    returns_under_when: "cannot be left by `return`",
+    enumerates: "must be written as `for index in ops.range",
     draws_from_an_iterator: "carries a Python value",
-    carries_in_a_closure: "carries a Python value",
+    carries_in_a_closure: "changes `add`",
     uses_the_index_afterwards: "is used after it",
     uses_an_inner_value_afterwards: "is used after it",
-    lists_the_loop: "has no body",
+    lists_the_loop: "must be written as",
     breaks: "cannot be left by `break`",
     assigns_under_when: "changes `result`",
     leaks_from_when: "is used after it",
@@ -199,6 +254,11 @@ REFUSED = {
     (lambda ops, item, put: put(ops.private_array(2)()[item * 1.0 + as_float(ops)(item)])): "mixes",
     (lambda ops, item, put: ops.range(0, 9, item)): "step is .* but must be a constant",
     (lambda ops, item, put: put(ops.traced(lambda math, item: item + 2**40, F32)(item))): "cannot hold it",
+    (lambda ops, item, put: put(len([put(index) for index in ops.range(0, item)]))): "must be written as",
+    (lambda ops, item, put: ops.range(0, as_float(ops)(item))): "bounds must be integers",
+    (lambda ops, item, put: put(ops.traced(lambda math, item: item < 2**31, F32)(item))): "compared with s32",
+    (lambda ops, item, put: put(ops.traced(lambda math, item: item // -2, F32)(item))): "a divisor of s32",
+    (lambda ops, item, put: put(item >> 64)): "a shift of s64",
 }
 
 

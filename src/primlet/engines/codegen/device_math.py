@@ -13,6 +13,7 @@ from llvmlite import ir
 from primlet.core.data_types import DataType
 from primlet.engines.codegen.memory import TracedPointer, local_array
 from primlet.engines.codegen.scopes import variables_unchanged
+from primlet.engines.codegen.statements import require_plain_with
 from primlet.engines.codegen.values import Traced, TracedMath
 
 
@@ -31,7 +32,8 @@ class DeviceTracedMath(TracedMath):
         """A CPU runs ahead of its loads by itself."""
 
     def when(self, condition: Traced) -> AbstractContextManager[None]:
-        return self._when(condition, sys._getframe(1))
+        require_plain_with(caller := sys._getframe(1))
+        return self._when(condition, caller)
 
     @contextmanager
     def _when(self, condition: Traced, caller: FrameType) -> Iterator[None]:

@@ -7,40 +7,91 @@ from one turn to the next, and these checks refuse the rest.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+import functools
+import gc
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from types import FrameType
+from enum import Enum
+from types import CellType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from primlet.engines.codegen.values import TracingError
 
 _REMEDY = "keep such a value in an `ops.private_array`, or choose it with `math.where`"
+_UNSET = object()
+_LEAVES = int | float | str | Enum | type | ModuleType | None
+_TRACE_MODULES = "llvmlite.", "primlet.engines."
+"""Their objects are the trace itself, which does grow."""
 
 
 @contextmanager
-def variables_unchanged(frame: FrameType, loop_index: object = None) -> Iterator[None]:
-    """The body may make new variables in `frame`, but neither assign nor modify those that were there."""
-    before = {name: _contents(value) for name, value in frame.f_locals.items()}
-    yield
-    for name, value in frame.f_locals.items():
-        is_loop_variable = loop_index is not None and value is loop_index
-        if name in before and not is_loop_variable and not _are_same(before[name], _contents(value)):
-            raise TracingError(
-                f"{frame.f_code.co_qualname} changes `{name}` in a device loop or under `when`; {_REMEDY}"
-            )
+def variables_unchanged(frame: FrameType, loop_index: object = None) -> Iterator[Callable[[], None]]:
+    """The body may make new variables in `frame`, but neither assign the others nor modify what they reach."""
+    before, seen = _variables(frame), set[int]()
+    parts = {name: list(_parts(value, seen)) for name, value in before.items()}
+
+    def check() -> None:
+        after = _variables(frame)
+        for name, value in before.items():
+            now = after.get(name, _UNSET)
+            is_loop_variable = loop_index is not None and now is loop_index
+            is_kept = is_loop_variable or _are_same([value], [now])
+            if not (is_kept and all(_are_same(contents, _contents(part)) for part, contents in parts[name])):
+                raise TracingError(
+                    f"{frame.f_code.co_qualname} changes `{name}` in a device loop or under `when`; {_REMEDY}"
+                )
+
+    yield check
+    check()
+
+
+def _variables(frame: FrameType) -> dict[str, Any]:
+    shared = frame.f_globals
+    return {name: shared[name] for name in frame.f_code.co_names if name in shared} | dict(frame.f_locals)
+
+
+def _parts(value: Any, seen: set[int]) -> Iterator[tuple[Any, list[Any]]]:
+    """Each object that `value` reaches, with what it holds directly."""
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if id(part) not in seen and not _is_leaf(type(part)):  # type: ignore[arg-type]
+            seen.add(id(part))
+            pending += (contents := _contents(part))
+            if type(part) is not tuple:
+                yield part, contents
+
+
+@functools.lru_cache
+def _is_leaf(kind: type) -> bool:
+    return issubclass(kind, _LEAVES) or kind.__module__.startswith(_TRACE_MODULES)
 
 
 def _contents(value: Any) -> list[Any]:
-    """The value, and whatever it holds directly."""
-    if isinstance(value, list | set):
-        return [value, *value]
+    if isinstance(value, FunctionType):
+        return [value.__closure__, value.__defaults__]
     if isinstance(value, dict):
-        return [value, *value.values()]
-    if type(value).__module__.startswith(("llvmlite.", "primlet.engines.")):  # the trace itself, which does grow
-        return [value]
-    return [value, *getattr(value, "__dict__", {}).values()]
+        return [*value, *value.values()]
+    if isinstance(value, tuple | list | set | deque | bytearray):
+        return list(value)
+    if isinstance(value, np.ndarray):
+        return [hash(value.tobytes())]
+    if isinstance(value, CellType):
+        return gc.get_referents(value)  # an empty cell has none
+    if isinstance(value, MethodType):
+        return [value.__self__]
+    kind = type(value)
+    # A name that the class has too is a cached property's, whose first use changes nothing.
+    own = [each for name, each in getattr(value, "__dict__", {}).items() if not _is_descriptor(kind, name)]
+    return own + [getattr(value, name, _UNSET) for name in getattr(kind, "__slots__", ())]
+
+
+def _is_descriptor(kind: type, name: str) -> bool:
+    return hasattr(getattr(kind, name, None), "__get__")
 
 
 def _are_same(left: Sequence[Any], right: Sequence[Any]) -> bool:
@@ -53,7 +104,7 @@ def _are_same(left: Sequence[Any], right: Sequence[Any]) -> bool:
 def require_same_turns(first: Sequence[ir.Block], second: Sequence[ir.Block]) -> None:
     """Two traces of a loop's body differ if Python carries anything from one turn to the next."""
     if len(first) == 1 and not first[0].instructions:
-        raise TracingError("a device loop has no body; write `for index in ops.range(...)`")
+        raise TracingError("a device loop has no body that runs on the device")
     if _outline(first) != _outline(second):
         raise TracingError(f"a device loop carries a Python value from one turn to the next; {_REMEDY}")
 

@@ -18,6 +18,7 @@ from primlet.core.plan import KernelSpec
 from primlet.engines.codegen.device_math import DeviceTracedMath
 from primlet.engines.codegen.memory import WORD, TracedSlots, local_array
 from primlet.engines.codegen.scopes import require_same_turns, require_values_in_scope, variables_unchanged
+from primlet.engines.codegen.statements import require_plain_for
 from primlet.engines.codegen.values import Traced, TracingError, llvm_type
 
 S64 = DataType.S64
@@ -72,7 +73,10 @@ class _TracingOps:
     def range(self, start: Value, stop: Value, step: int = 1) -> Iterator[Traced]:
         if not isinstance(step, int) or step == 0:
             raise TracingError(f"a device loop's step is {step!r} but must be a constant other than 0")
-        return self._loop(self._math.convert(start, S64), self._math.convert(stop, S64), step, sys._getframe(1))
+        if any(isinstance(bound, Traced) and bound.dtype.is_float for bound in (start, stop)):
+            raise TracingError("a device loop's bounds must be integers")
+        require_plain_for(caller := sys._getframe(1))
+        return self._loop(self._math.convert(start, S64), self._math.convert(stop, S64), step, caller)
 
     def _loop(self, start: Traced, stop: Traced, step: int, caller: FrameType) -> Iterator[Traced]:
         """The body is traced twice. The second trace only shows that all turns are alike, and is dropped."""
@@ -87,11 +91,12 @@ class _TracingOps:
         index = _Integer(self._math, builder.phi(start.node.type), S64)
 
         turns, ends = [], []
-        with variables_unchanged(caller, index):
+        with variables_unchanged(caller, index) as check_now:
             for _ in range(2):
                 first = len(blocks)
                 builder.position_at_end(builder.append_basic_block())
                 yield index
+                check_now()  # the second turn might undo the first's change
                 turns.append(blocks[first:])
                 ends.append(builder.block)
         require_same_turns(*turns)

@@ -24,6 +24,12 @@ def llvm_type(dtype: DataType) -> ir.Type:
     return _FLOAT_TYPES.get(dtype) or ir.IntType(1 if dtype is DataType.BOOLEAN else dtype.bits)
 
 
+def _require_within(value: Value, allowed: range, what: str) -> None:
+    """For a constant that the instruction would read as another number."""
+    if not isinstance(value, Traced) and int(value) not in allowed:
+        raise TracingError(f"{what} must be from {allowed[0]} to {allowed[-1]}, not {value}")
+
+
 def _arithmetic(
     for_floats: str, for_signed: str, for_unsigned: str = "", *, reflected: bool = False
 ) -> Callable[..., Traced]:
@@ -35,6 +41,10 @@ def _arithmetic(
         )
         if not instruction or (dtype is DataType.BOOLEAN and instruction not in ("and_", "or_", "xor")):
             raise TracingError(f"traced code has no such operator for {dtype}; use math.convert")
+        if instruction in ("udiv", "urem"):
+            _require_within(other, range(1, 1 << dtype.bits), f"a divisor of {dtype}")
+        elif instruction in ("shl", "ashr", "lshr"):
+            _require_within(other, range(dtype.bits), f"a shift of {dtype}")
         return Traced(self.math, getattr(self.math.builder, instruction)(left.node, right.node), dtype)
 
     return apply
@@ -47,6 +57,9 @@ def _comparison(symbol: str) -> Callable[..., Traced]:
         if left.dtype.is_float:
             compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
         else:
+            count = 1 << llvm_type(left.dtype).width
+            least = -count // 2 if left.dtype.is_signed_integer else 0
+            _require_within(other, range(least, least + count), f"a number that is compared with {left.dtype}")
             compare = builder.icmp_signed if left.dtype.is_signed_integer else builder.icmp_unsigned
         return Traced(self.math, compare(symbol, left.node, right.node), DataType.BOOLEAN)
 
