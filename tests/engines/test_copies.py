@@ -184,3 +184,22 @@ def test_a_framework_takes_a_result_and_keeps_it_alive(engine):
     gc.collect()
     memory_with(VALUES, engine)  # which would take its place
     assert_softmax(np.array(result.tolist(), np.float32), VALUES)
+
+
+@pytest.mark.parametrize("export", [np.asarray, np.from_dlpack])
+def test_an_export_holds_the_storage_of_a_torch_buffer(export):
+    torch = import_peer("torch")
+    tensor = torch.tensor(VALUES)
+    view = export(pl.Memory(pl.MemoryDesc.of(VALUES), buffer=tensor))
+    with pytest.raises(RuntimeError, match="not resizable"):
+        tensor.untyped_storage().resize_(0)
+    storage = torch.multiprocessing.reductions.StorageWeakRef(tensor.untyped_storage())
+    tensor.data = torch.zeros(2, 3)
+    assert not storage.expired()
+    assert view.tolist() == VALUES.tolist()
+
+
+def test_a_copy_keeps_the_attributes_that_were_added():
+    memory = memory_with(VALUES, "cpu")
+    memory.name = "weights"
+    assert copy.deepcopy(memory).name == pickle.loads(pickle.dumps(memory)).name == "weights"

@@ -275,3 +275,9 @@ def test_a_dispatch_mode_sees_a_call_that_needs_no_gradient(device):
     with Calls() as calls:
         pt.softmax(x)
     assert [operator for operator, _ in calls.ours] == [torch.ops.primlet.softmax.default]
+
+
+def test_a_modules_axis_can_be_set_by_either_name():
+    module = pt.Softmax()
+    module.axis = 0
+    assert (module.dim, module(torch.zeros(2, 4)).unique().tolist()) == (0, [0.5])

@@ -53,12 +53,13 @@ def test_freed_storage_is_refused(request, device, name, is_sharded):
             attempt()
 
 
+@pytest.mark.parametrize("byte_count", [0, 8])
 @pytest.mark.parametrize("create_graph", [False, True])
 @pytest.mark.parametrize("name", CASES)
-def test_storage_that_is_freed_before_the_backward_pass_is_refused(device, name, create_graph):
+def test_storage_that_is_freed_before_the_backward_pass_is_refused(device, name, create_graph, byte_count):
     arguments = leaves(CASES[name].arguments(device))
     loss = call(CASES[name].function, arguments).sum()
-    arguments["x"].untyped_storage().resize_(0)
+    arguments["x"].untyped_storage().resize_(byte_count)
     with pytest.raises(pl.InvalidArgumentError, match=r"memory|storage"):
         torch.autograd.grad(loss, arguments["x"], create_graph=create_graph)
 
@@ -125,6 +126,25 @@ def test_jit_trace_records_the_operator(device, name):
     fixed = {key: each for key, each in arguments(device).items() if key != "x"}
     traced = torch.jit.trace(lambda x: function(x, **fixed), noise(2, 3, 5, seed=5, device=device))
     assert_matches(traced, partial(expression, **fixed), x=noise(2, 3, 5, device=device))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_jit_trace_refuses_a_scale_that_follows_the_shape(device):
+    with pytest.raises(pl.InvalidArgumentError, match=r"under torch.jit.trace.*float\(scale\)"):
+        torch.jit.trace(lambda x: pt.softmax(x, scale=x.shape[-1] ** -0.5), noise(2, 4, device=device))
+
+
+def test_functionalising_gives_the_plain_result(device):
+    x = noise(2, 5, device=device)
+    assert torch.equal(torch.func.functionalize(pt.softmax)(x), pt.softmax(x))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_layout_that_no_kernel_reads_is_named():
+    x = torch.zeros(2, 5)
+    for odd in torch.nested.nested_tensor([x]), torch.quantize_per_tensor(x, 0.1, 0, torch.qint8):
+        with pytest.raises(pl.InvalidArgumentError, match="x is nested, quantised"):
+            pt.softmax(odd)
 
 
 def tangent_of_dual(function, x):

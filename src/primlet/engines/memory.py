@@ -27,6 +27,12 @@ class Memory:
     A copy or a pickle has memory of its own. `numpy.asarray` and `from_dlpack` share the memory where they can.
     """
 
+    # `__dict__` is left to a subclass's or a caller's attributes, which a copy keeps.
+    __slots__ = (
+        *("_desc", "_runtime", "_buffer", "_buffer_info", "_root_kind", "_is_own", "_signature", "_offset", "_address"),
+        *("_checked_signature", "__dict__", "__weakref__"),
+    )
+
     def __init__(self, desc: MemoryDesc, engine: Any = "cpu", *, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc) or desc.format_kind != "blocked":
             raise InvalidArgumentError(f"desc is {desc!r} but must be a MemoryDesc with a layout, such as pd.dst")
@@ -79,7 +85,7 @@ class Memory:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if self._runtime.place == HOST and self._desc.is_plain:
-            return np.array(dlpack.numpy_view(self._view(), self), dtype, copy=copy)
+            return np.array(dlpack.numpy_view(self._view(), _KIND.pin(self)), dtype, copy=copy)
         if copy is False:
             raise InvalidArgumentError(f"NumPy can see {self!r} only through a copy; leave copy=False out")
         return np.asarray(self.numpy(), dtype)
@@ -97,13 +103,14 @@ class Memory:
             return export_copy(self, self._desc.dims, max_version, dl_device)
         if stream != dlpack.NO_STREAM:
             runtime_of(self._buffer_info.place).wait()
-        return dlpack.export(view, self, max_version)
+        return dlpack.export(view, _KIND.pin(self), max_version)
 
-    def __getstate__(self) -> tuple[MemoryDesc, Engine, HostArray]:
-        return self._desc, self.engine, self.numpy()
+    def __getstate__(self) -> tuple[MemoryDesc, Engine, HostArray, dict[str, Any]]:
+        return self._desc, self.engine, self.numpy(), vars(self)
 
-    def __setstate__(self, state: tuple[MemoryDesc, Engine, HostArray]) -> None:
-        desc, engine, values = state
+    def __setstate__(self, state: tuple[MemoryDesc, Engine, HostArray, dict[str, Any]]) -> None:
+        desc, engine, values, added = state
+        vars(self).update(added)
         Memory.__init__(self, desc, engine)
         self.copy_from(values)
 
@@ -165,6 +172,9 @@ class _MemoryKind(ArrayKind):
 
     def allocation(self, array: Memory) -> Any:
         return array._buffer_info.kind.allocation(array._buffer)
+
+    def pin(self, array: Memory) -> Any:
+        return array._root_kind.pin(_root(array))
 
     def current_stream(self, array: Memory) -> Callable[[], int] | None:
         return array._buffer_info.kind.current_stream(array._buffer)

@@ -28,6 +28,10 @@ _WIDENED_ELTWISE = frozenset({"exp", "exp_use_dst_for_bwd", "log", "pow", "powi"
 def check_tensor(name: str, value: Any) -> None:
     if not isinstance(value, Tensor):
         raise InvalidArgumentError(f"{name} is {a_type(value)} but must be a tensor; see torch.as_tensor")
+    if type(value) is Tensor and (value.is_nested or value.is_mkldnn or value.is_quantized):
+        raise InvalidArgumentError(
+            f"{name} is nested, quantised or in mkldnn's layout; call to_padded_tensor(), dequantize() or to_dense()"
+        )
 
 
 def number(name: str, value: Any) -> Any:
@@ -35,6 +39,11 @@ def number(name: str, value: Any) -> Any:
     if isinstance(value, _NUMBERS):
         return value
     if isinstance(value, Tensor):
+        if torch._C._is_tracing():
+            raise InvalidArgumentError(
+                f"{name} is a tensor, as an extent is under torch.jit.trace, which cannot let it vary; pass "
+                f"float({name}) to fix its value, or use torch.export"
+            )
         raise InvalidArgumentError(
             f"{name} is a tensor but must be a number; of the options that scale x, only temperature may be a tensor"
         )

@@ -35,6 +35,15 @@ class _WithOptions(torch.nn.Module):
                 self.register_buffer(name, None)
         super().__setattr__(name, value)
 
+    @property
+    def axis(self) -> Any:
+        """Another name for `dim`."""
+        return self.dim
+
+    @axis.setter
+    def axis(self, value: Any) -> None:
+        self.dim = value
+
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._option_names}
 

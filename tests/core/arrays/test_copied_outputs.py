@@ -1,5 +1,7 @@
 """An output that hands over a copy of itself would never be written."""
 
+from array import array as typed_array
+
 import numpy as np
 import pytest
 
@@ -77,3 +79,18 @@ def test_an_output_is_written_or_refused(writer, copier):
 @pytest.mark.parametrize("copier", [ArrayCopies, DlpackCopies])
 def test_an_input_may_be_a_copy(copier):
     assert (pl.softmax(copier(X), 1) == 0.25).all()
+
+
+class Column:
+    """Like pandas's and xarray's types, it has `__array__` and no DLPack."""
+
+    def __init__(self, values):
+        self.__array__ = values.__array__
+
+
+@pytest.mark.parametrize("wrap", [Column, memoryview, lambda values: typed_array("d", values)])
+def test_an_array_without_dlpack_keeps_its_type_and_is_written(wrap):
+    values, half = wrap(np.array([1e5 + 0.001, 1e40])), np.ones(2, np.float16)
+    assert pl.binary(half, values, "mul").tolist() == pl.binary(values, half, "mul").tolist() == [1e5 + 0.001, 1e40]
+    pl.softmax(np.zeros(2), out=values)
+    assert np.asarray(values).tolist() == [0.5, 0.5]

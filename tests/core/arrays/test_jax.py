@@ -38,7 +38,7 @@ SCRIPT = """
     deleted.delete()
     refused("sharded, gather it", lambda: pl.softmax(sharded))
     refused("sharded, gather it", lambda: pl.softmax(x, bias=sharded))
-    refused("ArrayImpl", lambda: pl.softmax(deleted))
+    refused("deleted or donated", lambda: pl.softmax(deleted))
     refused("read-only", lambda: pl.softmax(x, out=x))
     for transform in jax.jit, jax.vmap, jax.grad:
         refused("tracer.*outside jax.jit", lambda: transform(pl.softmax)(x))

@@ -83,6 +83,10 @@ class ArrayKind(ABC):
         """The object that owns the array's memory. On a SYCL device it is a dpctl USM memory object."""
         return array
 
+    def pin(self, array: Any) -> Any:
+        """What keeps the array's present memory in place, for a view of it that leaves primlet."""
+        return array
+
     def current_stream(self, array: Any) -> Callable[[], int] | None:
         """For an array on an NVIDIA GPU, what tells its framework's current stream: one object for each GPU."""
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from array import ArrayType
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ DLPACK_IMPORTERS: dict[int, Callable[[Any], Any]] = {}
 
 
 _ON_HOST = None, dlpack.HOST, dlpack.PINNED_HOST
+_EXPORTS = "__dlpack__", "__sycl_usm_array_interface__", "__array__", "__array_interface__"
+_BUFFERS = memoryview, ArrayType
 _EXPORT_ERRORS = BufferError, RuntimeError, TypeError, ValueError
 
 
@@ -62,8 +65,9 @@ def describe(value: Any) -> ArrayInfo:
 
 def is_array(value: Any) -> bool:
     """Whether `value` has memory of its own for `adopt` to view, unlike a list or a number."""
-    exports = ("__dlpack__", "__sycl_usm_array_interface__")
-    return type(value) in KINDS or any(hasattr(value, name) for name in exports)
+    if type(value) in KINDS or isinstance(value, _BUFFERS):
+        return True
+    return not isinstance(value, np.generic) and any(hasattr(value, name) for name in _EXPORTS)
 
 
 def require_no_copy(name: str, value: Any) -> None:
@@ -97,7 +101,7 @@ def _admits_copy(value: Any) -> bool:
     if hasattr(value, "__sycl_usm_array_interface__"):
         return False
     if not hasattr(value, "__array__") or _device_type(value) not in _ON_HOST:
-        return dlpack.hands_over_copy(value)
+        return hasattr(value, "__dlpack__") and dlpack.hands_over_copy(value)
     try:
         value.__array__(copy=False)
     except TypeError:  # it is from before NumPy 2
@@ -131,6 +135,8 @@ def _import(value: Any) -> Any:
             "the array is a JAX tracer, which has no memory yet; call primlet outside jax.jit, grad and vmap, "
             "or through jax.pure_callback"
         )
+    if _is_instance(value, "jax", "Array") and value.is_deleted():
+        raise InvalidArgumentError("the JAX array was deleted or donated, so it has no memory; pass a live one")
     device_type = _device_type(value)
     if device_type == dlpack.ONE_API or hasattr(value, "__sycl_usm_array_interface__"):
         require_dpctl()

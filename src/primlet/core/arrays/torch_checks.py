@@ -72,12 +72,16 @@ def _require_memory(tensor: Tensor) -> None:
             f"the tensor is {what} with no memory of its own; use primlet.torch, or pass a plain tensor, such as a "
             "DTensor's full_tensor() or to_local()"
         )
+    require_whole_storage(tensor)
+
+
+def require_whole_storage(tensor: Tensor, name: str = "the tensor") -> None:
     last = tensor.storage_offset() + sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride()))
     held, needed = tensor.untyped_storage().nbytes(), (last + 1) * tensor.itemsize
     if held < needed and tensor.numel():
         raise InvalidArgumentError(
-            f"the tensor's storage has {held} bytes but its elements need {needed}, so its memory was freed or "
-            "shrunk, as FSDP does; restore or gather it first"
+            f"the memory of {name} was freed or shrunk, as FSDP does: its storage has {held} bytes but its elements "
+            f"need {needed}; restore or gather it first"
         )
 
 

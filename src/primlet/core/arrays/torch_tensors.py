@@ -73,6 +73,11 @@ class TorchKind(ArrayKind):
         storage = array.untyped_storage()
         return usm_memory_at(storage.data_ptr(), storage.nbytes(), _xpu_queue(array))
 
+    def pin(self, array: torch.Tensor) -> Any:
+        """The tensor can be given another storage. As after `Tensor.numpy()`, one on the host cannot be resized."""
+        storage = array.untyped_storage()
+        return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy() if array.is_cpu else storage
+
     def allocator(
         self, like: torch.Tensor, shape: tuple[int, ...], desc: MemoryDesc, stream: Any
     ) -> Callable[[], torch.Tensor]:

@@ -12,6 +12,7 @@ from torch._compile import _disable_dynamo
 from torch._library import autograd
 from torch.autograd import forward_ad
 
+from primlet.core.arrays.torch_checks import require_whole_storage
 from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError
 
 Result = TypeVar("Result")
@@ -86,7 +87,9 @@ class Operator(Generic[Result]):
         if _C._are_functorch_transforms_active():
             # torch 2.11 does not count it as compiling when Dynamo runs a vmap rule on fake tensors.
             is_fake = _C._get_dispatch_mode(_C._TorchDispatchModeKey.FAKE) is not None
-            return (self._registered if is_fake else self._transformed)(*arguments)
+            # Functionalising takes an operator, but no Function.
+            is_functional = _C._functorch.peek_interpreter_stack().key() == _C._functorch.TransformType.Functionalize
+            return (self._registered if is_fake or is_functional else self._transformed)(*arguments)
         if not is_ordinary(*arguments) or forward_ad._current_level >= 0:
             return self._dispatch(*arguments)
         if torch.is_grad_enabled() and _C._any_requires_grad(*arguments):
@@ -184,8 +187,7 @@ def check_memory(name: str, tensor: Tensor | None) -> None:
     """For a tensor that torch's own operations may read before a kernel has checked it. They would crash."""
     if tensor is None or torch.compiler.is_compiling() or _C._dispatch_keys(tensor).raw_repr() & _SPECIAL_KEYS:
         return
-    if not tensor.untyped_storage().nbytes() and tensor.numel():
-        raise InvalidArgumentError(f"{name} has no memory, as its storage was freed; restore or gather it first")
+    require_whole_storage(tensor, name)
 
 
 def is_ordinary(*arguments: Any) -> bool:
