@@ -1,5 +1,7 @@
 """The kernels of the pre-ops, logsumexp and cross-entropy, through Intel's and NVIDIA's GPU compilers."""
 
+from dataclasses import replace
+
 import pytest
 
 import primlet as pl
@@ -7,8 +9,10 @@ from primlet import MemoryDesc
 from tests.compilers import test_intel_gpus as intel
 from tests.compilers import test_nvidia_gpus as nvidia
 from tests.compilers.test_intel_gpus import ocloc  # noqa: F401
+from tests.support import xe
 from tests.support.devices import described
 
+INTEL_GPUS = {name: replace(device, compiler="spirv") for name, device in xe.GPUS.items()}
 SCORES, VOCABULARY, SEGMENTATION = (8, 32, 1024, 1024), (4096, 128256), (16, 21, 512, 512)
 
 
@@ -105,31 +109,12 @@ def kernels_of(describe, builders, device):
     return kernels
 
 
-def intel_binaries(ocloc, describe, builders):  # noqa: F811
-    from primlet.engines.sycl.programs import build_options, spirv_of
-
-    for gpu, device in intel.GPUS.items():
+@pytest.mark.engines("sycl")
+@pytest.mark.parametrize(("describe", "builders"), COMMON + HEAVY)
+def test_intel_builds_without_f64_or_spills(ocloc, describe, builders):  # noqa: F811
+    for gpu, device in INTEL_GPUS.items():
         for kernel in kernels_of(describe, builders, device):
-            spirv = spirv_of(kernel)
-            assert (intel.OP_CAPABILITY, intel.CAPABILITY_FLOAT64) not in intel.instructions(spirv)
-            assert not any(opcode in intel.ATOMIC_OPS for opcode, _ in intel.instructions(spirv))
-            binary = ocloc(gpu, spirv, build_options(intel.LEVEL_ZERO_GPU))
-            yield f"{kernel.builder.__name__} on {gpu}", kernel, binary
-
-
-@pytest.mark.engines("sycl")
-@pytest.mark.parametrize(("describe", "builders"), COMMON)
-def test_intel_keeps_attention_and_plain_losses_in_registers(ocloc, describe, builders):  # noqa: F811
-    for name, _, binary in intel_binaries(ocloc, describe, builders):
-        assert (name, intel.field(binary, b"spill_size"), intel.field(binary, b"private_size")) == (name, 0, 0)
-        assert intel.field(binary, b"grf_count") == 128
-
-
-@pytest.mark.engines("sycl")
-@pytest.mark.parametrize(("describe", "builders"), HEAVY)
-def test_intel_builds_the_other_options_without_f64(ocloc, describe, builders):  # noqa: F811
-    for _, kernel, binary in intel_binaries(ocloc, describe, builders):
-        assert intel.field(binary, b"simd_size") == kernel.sub_group_size
+            intel.checked_build(ocloc, gpu, device, kernel)
 
 
 @pytest.mark.parametrize(("device", "capability"), nvidia.GPUS.values(), ids=nvidia.GPUS)

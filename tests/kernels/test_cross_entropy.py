@@ -9,6 +9,7 @@ import primlet as pl
 from tests.support import oracle, row_oracle
 from tests.support.guarded import shifted
 from tests.support.optional import import_peer
+from tests.support.results import on
 from tests.support.row_calls import LastAxis, check_call, descriptor_of, labels_for, pre_ops_for
 from tests.support.runner import EVERY
 from tests.support.samples import noise
@@ -197,6 +198,7 @@ def test_on_a_device_a_label_out_of_range_spoils_its_own_row_only(engine):
     spoilt = np.arange(SHAPE[0]) < count
     assert (np.isnan(losses) == spoilt).all()
     assert (np.isnan(gradient) == spoilt[:, None]).all()
+    labels = on(engine, labels)  # on the host they would be checked
     assert np.isnan(pl.cross_entropy(x, labels, engine=engine))
     assert (np.isnan(pl.cross_entropy_backward(x, labels, 1.0, engine=engine)) == spoilt[:, None]).all()
 

@@ -1,15 +1,12 @@
 """A call of every primitive, and the implementations that take it. Tests fail if a registered one is left out."""
 
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 from scipy import special
 
 import primlet as pl
-from primlet.primitives import shortcuts
 from primlet.primitives.functions import losses
-from primlet.primitives.request import Request
 from tests.support.number_types import GRADIENT_TYPES, TYPES, exactly, is_integer, numpy_type
 
 
@@ -98,18 +95,7 @@ def logsumexp_backward(run, x, other, axis):
 def logsumexp_backward_of_shard(run, x, other, axis):
     peak, slope = x.max(axis, keepdims=True), other.take([0], axis)
     expected = exactly(slope) * np.exp(exactly(x) - exactly(peak))
-    run(expected, _backward_of_shard, x, peak, slope, axis)
-
-
-def _backward_of_shard(*arguments, engine=None, **options):
-    """That private function takes no `engine=`, by which tests choose a compiler or another device's plans."""
-
-    def run_on_engine(settings, *rest):
-        place = Request._fields.index("engine")
-        return shortcuts.run((*settings[:place], engine, *settings[place + 1 :]), *rest)
-
-    with mock.patch.object(losses, "run", run_on_engine):
-        return losses.logsumexp_backward_of_shard(*arguments, **options)
+    run(expected, losses.logsumexp_backward_of_shard, x, peak, slope, axis)
 
 
 def cross_entropy(run, x, other, axis):

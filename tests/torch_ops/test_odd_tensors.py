@@ -160,3 +160,11 @@ def test_a_forward_mode_tangent_is_refused_and_not_dropped(device, compiled, tan
     attempt = compiled(tangent_of, fullgraph=False) if form == "compiled" else tangent_of
     with pytest.raises(pl.UnimplementedError, match="no forward-mode derivative"):
         attempt(function, x)
+
+
+def test_integers_give_floats_only_where_a_parameter_has_a_fraction(device, compiled):
+    x = torch.tensor([1, 3], dtype=torch.int8, device=device)
+    for function in (pt.eltwise, compiled(pt.eltwise)):
+        halves, doubles = (function(x, "linear", alpha=alpha, beta=0) for alpha in (0.5, 2.0))
+        assert (halves.dtype, halves.tolist()) == (torch.float32, [0.5, 1.5])
+        assert (doubles.dtype, doubles.tolist()) == (torch.int8, [2, 6])

@@ -32,6 +32,25 @@ def test_a_binary_function(engine, a, b, alg, expected):
     assert_same(result_of(engine, pl.binary, a, b, alg), expected)
 
 
+@pytest.mark.parametrize(
+    ("x", "alg", "options", "expected"),
+    [
+        (array("i4", 1, 3), "linear", {"alpha": 0.5, "beta": 0}, array("f8", 0.5, 1.5)),
+        (array("i1", -1, 3), "relu", {"alpha": 0.25}, array("f4", -0.25, 3)),
+        (array("u1", 1, 5), "clip", {"alpha": 1.5, "beta": np.inf}, array("f4", 1.5, 5)),
+        (array("u1", 1, 5), "clip", {"alpha": 2.0, "beta": np.inf}, array("u1", 2, 5)),
+        (array("i1", 1, 3), "linear", {"alpha": 0.5, "beta": 0, "dtype": "s8"}, array("i1", 0, 2)),
+        (array("i1", 0, 4), "relu", {"post_ops": [pl.EltwiseOp("sqrt")]}, array("f4", 0, 2)),
+        (array("i1", 1, 3), "relu", {"post_ops": [pl.BinaryOp("mul", 0.25)]}, array("f4", 0.25, 0.75)),
+        (array("i1", 1, 3), "relu", {"post_ops": [pl.BinaryOp("add", array("f4", 0.5))]}, array("f4", 1.5, 3.5)),
+        (array("i1", 1, 3), "relu", {"post_ops": [pl.BinaryOp("mul", 2)]}, array("i1", 2, 6)),
+        (array("i1", 1, 3), "relu", {"post_ops": [pl.BinaryOp("gt", 1.5)]}, array("i1", 0, 1)),
+    ],
+)
+def test_a_step_that_can_make_a_fraction_gives_a_float(engine, x, alg, options, expected):
+    assert_same(result_of(engine, pl.eltwise, x, alg, **options), expected)
+
+
 def test_lists_of_integers_divide_to_floats():
     assert pl.binary([7, 5, 2], [2, 2, 3], "div").tolist() == [3.5, 2.5, 2 / 3]
 

@@ -18,9 +18,11 @@ from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import BinaryOp, SumOp
+from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, PreluOp, SumOp
 from primlet.engines.engine import Engine, runtime_of
 from primlet.engines.memory import Memory
+from primlet.kernels.formulas.binary import COMPARISONS
+from primlet.pd.problems.integers import makes_fractions
 from primlet.pd.problems.problem import Problem
 from primlet.primitives.checks import bad_argument
 from primlet.primitives.extras import Extras
@@ -169,9 +171,36 @@ class Request(NamedTuple):
     def _result_type(self, inputs: Sequence[MemoryDesc]) -> DataType:
         """A `dtype` that names no type is refused even where `out` overrides it."""
         dtype = self.operation.result_type(inputs, *self.options) if self.dtype is None else DataType.of(self.dtype)
-        divides = any(isinstance(op, BinaryOp) and op.alg == "div" for op in self.extras.post_ops)
-        dtype = DataType.F64 if divides and self.dtype is None and not dtype.is_float else dtype
+        if self.dtype is None and not dtype.is_float:
+            dtype = self._after_chain(dtype)
         return dtype if self.out is None else describe(self.out).desc.dtype
+
+    def _after_chain(self, integer: DataType) -> DataType:
+        """As in NumPy, a step that can make a fraction gives a float."""
+        chain = self.extras.post_ops
+        if any(isinstance(op, BinaryOp) and op.alg == "div" for op in chain):
+            return DataType.F64
+        has_fractions = "dropout" in self.extras.numbers or any(map(_makes_fractions, chain))
+        return float_for(integer) if has_fractions else integer
+
+
+def float_for(integer: DataType) -> DataType:
+    return DataType.F64 if integer.size >= 4 else DataType.F32
+
+
+def _makes_fractions(op: PostOp) -> bool:
+    match op:
+        case EltwiseOp():
+            return makes_fractions(op)
+        case BinaryOp():
+            return op.alg not in COMPARISONS and _is_float(op.operand)
+        case PreluOp():
+            return _is_float(op.slopes)
+    return False  # a sum needs `out`, which has a type
+
+
+def _is_float(operand: Any) -> bool:
+    return type(operand) is not int and describe(operand).desc.dtype.is_float
 
 
 def engine_for(asked: Any, places: Mapping[str, Hashable], *, may_cross: bool = False) -> Engine:

@@ -13,6 +13,7 @@ from torch import Tensor
 from primlet.core.arguments import is_one_of, real_number
 from primlet.core.errors import InvalidArgumentError, a_type, shown
 from primlet.pd.problems.cross_entropy import REDUCTIONS
+from primlet.pd.problems.integers import is_whole_number
 from primlet.torch.ops.loss import Loss
 from primlet.torch.ops.operator import WEIGHT_NEEDS_GRADIENT
 from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps
@@ -113,12 +114,14 @@ def result_type(x: Tensor, dtype: torch.dtype | None, *, is_loss: bool = False) 
     return torch.float32 if dtype.itemsize < 4 and _is_autocast(x, is_loss) else dtype
 
 
-def eltwise_type(x: Tensor, alg: str) -> torch.dtype | None:
-    """None stands for the type of x. It checks both arguments on the way."""
+def eltwise_type(x: Tensor, alg: str, *parameters: float | None) -> torch.dtype | None:
+    """None stands for the type of x. It checks x and alg on the way."""
     check_tensor("x", x)
     if not isinstance(alg, str):
         raise InvalidArgumentError(f"alg is {shown(alg)} but must be a function's name, such as 'relu'")
-    is_narrow = x.dtype.itemsize < 4 and x.is_floating_point()
+    if not x.is_floating_point():
+        return None if all(each is None or is_whole_number(each) for each in parameters) else result_type(x, None)
+    is_narrow = x.dtype.itemsize < 4
     return torch.float32 if is_narrow and alg.removeprefix("eltwise_") in _WIDENED_ELTWISE and _is_autocast(x) else None
 
 

@@ -182,7 +182,7 @@ def powi(x: Tensor, n: int) -> Tensor:
 
 
 def _eltwise(x: Tensor, alg: str, alpha: float | None, beta: float | None) -> Tensor:
-    dtype = arguments.eltwise_type(x, alg)
+    dtype = arguments.eltwise_type(x, alg, alpha, beta)
     if is_unobserved(x):
         return eltwise_ops.kernel(x, alg, alpha, beta, dtype)
     return eltwise_ops.FORWARD(x, alg, alpha, beta, dtype)

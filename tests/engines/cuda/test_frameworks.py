@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import os
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -276,3 +277,23 @@ def test_a_gpu_without_memory_pools_gives_scratch_memory_and_results(torch, monk
     x.neg_()
     graph.replay()
     assert_softmax(y.cpu().numpy(), -LONG)
+
+
+def test_a_memory_over_an_exporter_is_ordered_with_the_exporters_stream(engine, torch):
+    source, x = torch.from_numpy(X).cuda(), torch.zeros(X.shape, device="cuda")
+    memory, side = pl.Memory(pl.MemoryDesc(X.shape, "f32"), engine, buffer=Exporter(x)), torch.cuda.Stream()
+    pl.softmax(memory, stream=side)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(SLEEP_CYCLES)
+    x.copy_(source)
+    assert_softmax(pl.softmax(memory, stream=side).numpy())
+
+
+def test_a_result_keeps_alive_the_stream_that_it_is_freed_on(torch):
+    stream = type("Stream", (), {"ptr": torch.cuda.Stream().cuda_stream})()
+    y, alive = pl.softmax(Exporter(torch.from_numpy(X).cuda()), stream=stream), weakref.ref(stream)
+    del stream
+    pl.set_primitive_cache_capacity(pl.get_primitive_cache_capacity())  # which forgets the calls
+    gc.collect()
+    assert alive() is not None
+    assert_softmax(torch.from_dlpack(y).cpu().numpy())

@@ -18,6 +18,7 @@ from primlet.engines.cuda.devices import OVERLAPS_LAUNCHES_FROM
 from primlet.engines.cuda.driver import Event, entry_point, failure, is_capturing, is_green
 from primlet.engines.cuda.streams import current_streams, joined
 from primlet.engines.in_flight import InFlight
+from primlet.engines.memory import Memory
 from primlet.engines.runtime import Launcher
 
 _SLOT_BYTES = 8
@@ -64,6 +65,11 @@ def _configuration(context: Context, launch: Launch) -> cu.CUlaunchConfig:
     return configuration
 
 
+def _is_foreign(array: Any, info: ArrayInfo) -> bool:
+    """Whether its memory is written and freed on a stream that no framework tells us of."""
+    return isinstance(info.kind.allocation(array), CudaArray) and not (isinstance(array, Memory) and array._is_own)
+
+
 class CudaExecutable:
     def __init__(self, context: Context, plan: Plan) -> None:
         self._context, self._plan, self._job = context, plan, _job(context, plan)
@@ -72,7 +78,7 @@ class CudaExecutable:
 
     def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
         own_stream, *other_streams = current_streams(arrays, infos) if stream is None else [lambda: stream]
-        foreign = [place for place, array in enumerate(arrays) if isinstance(array, CudaArray)]
+        foreign = [place for place, array in enumerate(arrays) if _is_foreign(array, infos[place])]
         submit = self._submit
 
         def launch_plainly(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
@@ -87,11 +93,11 @@ class CudaExecutable:
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
             with self._context.entered(), joined([own_stream(), *(each() for each in other_streams)]) as chosen:
-                for place in foreign:
-                    arrays[place].make_ready_on(chosen)
                 if is_capturing(chosen):  # nothing runs yet, and the graph's owner keeps the arrays
                     submit(chosen, addresses, scalars)
                     return None
+                for place in foreign:
+                    infos[place].kind.allocation(arrays[place]).make_ready_on(chosen)
                 started = Event(chosen, timed=True) if timed else None
                 submit(chosen, addresses, scalars)
                 finished = Event(chosen, timed=timed)

@@ -19,6 +19,7 @@ from primlet.engines.cuda.arrays import new_array
 from primlet.engines.cuda.context import context_of
 from primlet.engines.cuda.driver import checked, current
 from primlet.engines.cuda.launcher import CudaExecutable
+from primlet.engines.cuda.streams import StreamHandle
 from primlet.engines.runtime import Executable, Runtime
 
 
@@ -44,7 +45,7 @@ class CudaRuntime(Runtime):
         with current(context_of(self.index).handle), current(checked(cu.cuStreamGetCtx(int(handle)))):
             if int(checked(cu.cuCtxGetDevice())) != self.index:
                 raise InvalidArgumentError(f"stream is {stream!r}, which does not belong to {self.name}")
-        return int(handle)
+        return StreamHandle.of(stream, int(handle))
 
     def compile(self, plan: Plan) -> Executable:
         return CudaExecutable(context_of(self.index), plan)

@@ -12,6 +12,18 @@ from primlet.engines.cuda.driver import Event, is_capturing
 DEFAULT_STREAM = 0
 
 
+class StreamHandle(int):
+    """It keeps the caller's stream alive, since a result is freed there long after the call."""
+
+    owner: Any
+
+    @classmethod
+    def of(cls, owner: Any, handle: int) -> StreamHandle:
+        made = cls(handle)
+        made.owner = owner
+        return made
+
+
 def default_stream() -> int:
     """The current stream of arrays that belong to no framework."""
     return DEFAULT_STREAM

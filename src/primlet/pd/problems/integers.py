@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from math import inf
 
 from primlet.core.data_types import DataType
+from primlet.core.post_ops import EltwiseOp
 from primlet.kernels.formulas.binary import COMPARISONS
 from primlet.kernels.formulas.eltwise import ELTWISE
 from primlet.kernels.formulas.epilogue import Activate, AddOld, Combine
@@ -29,11 +30,18 @@ def is_whole(recipe: Recipe, types: Mapping[str, DataType], output: str) -> bool
     return (
         not any(dtype.is_float for name, dtype in types.items() if name not in may_be_floats)
         and all(map(_keeps_integers, steps))
-        and all(
-            abs(each) == inf or (each.is_integer() and -(2**63) <= int(each) < 2**64)
-            for each in recipe.numbers.values()
-        )
+        and all(map(is_whole_number, recipe.numbers.values()))
     )
+
+
+def is_whole_number(number: float) -> bool:
+    """An infinity counts, as a bound that is never reached."""
+    return abs(number) == inf or (number % 1 == 0 and -(2**63) <= int(number) < 2**64)
+
+
+def makes_fractions(op: EltwiseOp) -> bool:
+    parameters = [each for each in (op.alpha, op.beta) if each is not None]
+    return not (op.alg in ELTWISE and ELTWISE[op.alg].keeps_integers and all(map(is_whole_number, parameters)))
 
 
 def in_integers(recipe: Recipe, types: Mapping[str, DataType], output: str) -> Recipe | None:

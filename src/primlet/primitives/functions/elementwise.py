@@ -18,13 +18,18 @@ from primlet.core.post_ops import EltwiseOp, PostOp
 from primlet.engines.engine import Engine
 from primlet.kernels.formulas.binary import COMPARISONS
 from primlet.pd.problems import elementwise as problems
+from primlet.pd.problems.integers import makes_fractions
 from primlet.pd.problems.problem import Problem
 from primlet.primitives.extras import NO_EXTRAS, extras_of
-from primlet.primitives.request import Operands, Operation, Shape, with_rank
+from primlet.primitives.request import Operands, Operation, Shape, float_for, with_rank
 from primlet.primitives.shortcuts import run
 
 
 class _Eltwise(Operation):
+    def result_type(self, inputs: Sequence[MemoryDesc], *options: Any) -> DataType:
+        dtype = inputs[0].dtype
+        return float_for(dtype) if not dtype.is_float and makes_fractions(EltwiseOp(*options)) else dtype
+
     def problem(self, operands: Operands, *options: Any) -> Problem:
         (src,), direction = operands.inputs, PropKind.FORWARD_INFERENCE
         return problems.eltwise_forward_problem(src, operands.output, EltwiseOp(*options), direction, operands.attr)
@@ -118,8 +123,8 @@ def eltwise(
 ) -> Any:
     """The function named `alg`, such as "gelu_tanh", of each element; then `dropout` and `post_ops`.
 
-    A function that uses `alpha` or `beta` requires it, except relu. Integers take only relu, linear and clip. `out` may
-    be `x`, and the last five options are those of `softmax`.
+    A function that uses `alpha` or `beta` requires it, except relu. Integers take only relu, linear and clip, and give
+    a float if a step can make a fraction. `out` may be `x`, and the last five options are those of `softmax`.
     """
     settings = (
         _ELTWISE,

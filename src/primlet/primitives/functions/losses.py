@@ -159,10 +159,10 @@ def logsumexp_backward(
 
 
 def logsumexp_backward_of_shard(
-    x: Any, peak: Any, slope: Any, axis: Axis, out: Any, impl: str | None = None, **pre_ops: Any
+    x: Any, peak: Any, slope: Any, axis: Axis, out: Any, engine: Any = None, impl: str | None = None, **pre_ops: Any
 ) -> Any:
     """slope * exp(z - peak), through the pre-ops, for rows of which `x` holds only a part. It is not public."""
-    settings = _SHARD_BACKWARD, (axis,), None, None, impl, None, type(axis) is int or exactly(axis)
+    settings = _SHARD_BACKWARD, (axis,), None, engine, impl, None, type(axis) is int or exactly(axis)
     return run(settings, (x, peak, slope), out, extras_of(**pre_ops))
 
 

@@ -15,7 +15,7 @@ from primlet.pd.problems.checks import Axis
 from primlet.pd.problems.problem import Problem
 from primlet.pd.problems.softmax import backward_problem, forward_problem
 from primlet.primitives.extras import checked_flag, extras_of
-from primlet.primitives.request import Operands, Operation, with_rank
+from primlet.primitives.request import Operands, Operation, float_for, with_rank
 from primlet.primitives.shortcuts import run
 
 
@@ -24,7 +24,7 @@ class Promoting(Operation):
 
     def result_type(self, inputs: Sequence[MemoryDesc], *options: Any) -> DataType:
         dtype = inputs[0].dtype
-        return dtype if dtype.is_float else DataType.F64 if dtype.size >= DataType.S32.size else DataType.F32
+        return dtype if dtype.is_float else float_for(dtype)
 
 
 class _Forward(Promoting):
