@@ -122,7 +122,7 @@ def test_a_primitive(engine):
     [
         (pl.binary, (array("i4", ODD - 1), "sub"), {"dtype": "f32"}, array("f4", 1)),
         (pl.binary, (array("f4", ODD - 1), "gt"), {"dtype": "boolean"}, array("?", True)),
-        (pl.eltwise, ("relu",), {"alpha": 0.5}, array("i4", ODD)),
+        (pl.eltwise, ("relu",), {"alpha": 0.5, "dtype": "s32"}, array("i4", ODD)),
     ],
 )
 def test_s32_keeps_its_digits_beside_a_float(engine, function, arguments, options, expected):
