@@ -83,7 +83,8 @@ def test_a_negative_zero_after_a_positive_one():
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
 def test_a_narrower_type(dtype):
     x, dtype = torch.from_numpy(np.r_[VALUES, 30 * VALUES]), getattr(torch, dtype)
-    np.testing.assert_array_equal(pl.reorder(x, dtype=dtype).float(), x.to(dtype).float())
+    held = x.clamp(-448, 448) if dtype is torch.float8_e4m3fn else x  # torch 2.11 does not saturate it yet
+    np.testing.assert_array_equal(pl.reorder(x, dtype=dtype).float(), held.to(dtype).float())
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])

@@ -115,5 +115,5 @@ def test_compute_sanitizer_finds_nothing(engine, tool):
     tests = [sys.executable, "-m", "pytest", "-q", *selection]
     options = ["--tool", tool, "--target-processes", "application-only", "--error-exitcode", "9"]
     finished = subprocess.run([sanitizer, *options, *tests], capture_output=True, text=True)
-    assert finished.returncode == 0, finished.stdout[-4000:]
+    assert finished.returncode == 0, finished.stdout[:4000]
     assert "ERROR SUMMARY: 0 errors" in finished.stdout or "SUMMARY: 0 hazards" in finished.stdout

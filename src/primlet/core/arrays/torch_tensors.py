@@ -129,7 +129,7 @@ def _current_stream(index: int) -> Callable[[], int]:
 
 def _cuda_stream(handle: int, device: torch.device) -> Any:
     """torch cannot wrap CUDA's default streams. They are all ordered with its own, so that one's memory serves."""
-    if handle in CUDA_DEFAULT_STREAMS:
+    if int(handle) in CUDA_DEFAULT_STREAMS:
         return torch.cuda.default_stream(device)
     return torch.cuda.get_stream_from_external(handle, device)
 

@@ -40,7 +40,7 @@ class CudaArray:
     def make_ready_on(self, stream: int) -> None:
         """Make `stream` wait for whatever produces this array."""
         if self.exporter is not None and stream != DEFAULT_STREAM:
-            dlpack.read(self.exporter, stream)
+            dlpack.read(self.exporter, int(stream))  # torch takes no subclass
         elif self.stream not in (None, stream):
             with context_of(self.view.device[1]).entered():
                 Event(self.stream or DEFAULT_STREAM).hold_up(stream)

@@ -11,6 +11,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
+from primlet.core.arrays.kind import CUDA_DEFAULT_STREAMS
 from primlet.core.errors import EngineError
 from primlet.engines.cuda.devices import OLDEST_DRIVER
 
@@ -80,10 +81,9 @@ def is_capturing(stream: int) -> bool:
 
 def is_green(stream: int) -> bool:
     """Whether it belongs to a green context, which has part of a GPU. A default stream is the current context's."""
-    if not _has_green_contexts():
+    if not _has_green_contexts() or (int(stream) in CUDA_DEFAULT_STREAMS and not int(checked(cu.cuCtxGetCurrent()))):
         return False
-    status, green_context = cu.cuStreamGetGreenCtx(stream)
-    return status is cu.CUresult.CUDA_SUCCESS and int(green_context) != 0
+    return int(checked(cu.cuStreamGetGreenCtx(stream))) != 0
 
 
 @functools.cache

@@ -47,10 +47,10 @@ class PtxPointer(TracedPointer):
         return [math.convert(each, word) for each in words]
 
     def store_words(self, words: Sequence[Traced]) -> None:
-        """A narrow store must not be LLVM's own. From version 21 on it names the wide register that the bits are in,
+        """A store narrower than the arithmetic must not be LLVM's own. From version 21 on it names the wide register,
         and if a float instruction wrote that, NVIDIA's assembler converts the number in place of cutting it."""
         math, word, count = self.math, words[0].dtype, len(words)
-        if word.size >= 4 and not self.is_uncached:
+        if word.size >= max(4, math.real.size) and not self.is_uncached:
             return super().store_words(words)
         text = f"st{self._access(word, count)} [${count}], {_first_operands(count)};"
         registers = [math.convert(each, _register_for(word)) for each in words]
