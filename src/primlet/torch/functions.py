@@ -81,7 +81,8 @@ def _softmax(
 ) -> Tensor:
     axes, dtype = axes_of(x, axis), result_type(x, dtype)
     if group is None and pre_ops is NO_PRE_OPS and inf_as_zero is False and dtype is x.dtype and is_unobserved(x):
-        return (plain.log_softmax if is_log else plain.softmax)(x, tuple(axes))  # type: ignore[no-any-return]
+        axis = axes[0] if len(axes) == 1 else tuple(axes)  # an integer is the quicker key
+        return (plain.log_softmax if is_log else plain.softmax)(x, axis)  # type: ignore[no-any-return]
     options = axes, is_log, inf_as_zero, dtype
     if group is None:
         return softmax_ops.FORWARD(x, *options, *pre_ops)
