@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from math import isfinite, pi
+from math import inf, isfinite, pi
 from typing import Any
 
 from primlet.core.ops import Function, Math, Value
@@ -299,14 +299,15 @@ def _(math: Math, g: Value, s: Value, alpha: Value) -> Value:
     return g * Gate.at_product(math, alpha, s).value()
 
 
-def _gated(math: Math, s: Value, gate: Value) -> Value:
-    """s * gate, and 0 where the gate is shut, even for an infinite s."""
-    return math.where(gate == 0.0, gate, s * gate)
+def _gated(math: Math, s: Value, gate: Value, argument: Value) -> Value:
+    """s * gate, and 0 where the gate's argument is -inf. Testing the gate itself would have to wait for it."""
+    return math.where(argument == -inf, 0.0, s) * gate
 
 
 @_eltwise()
 def swish(math: Math, s: Value, alpha: Value) -> Value:
-    return _gated(math, s, Gate.at_product(math, alpha, s).value())
+    gate = Gate.at_product(math, alpha, s)
+    return _gated(math, s, gate.value(), gate.argument)
 
 
 @_backward(swish)
@@ -322,7 +323,7 @@ _MISH_IS_LINEAR = 21.0  # from here on its tanh is 1 in f64
 def mish(math: Math, s: Value) -> Value:
     grown = elementary.exp(math, math.minimum(s, _MISH_IS_LINEAR))
     ratio = math.fma(grown, grown, grown + grown)
-    return _gated(math, s, math.quotient(ratio, ratio + 2.0))
+    return _gated(math, s, math.quotient(ratio, ratio + 2.0), s)
 
 
 @_backward(mish)
@@ -357,7 +358,7 @@ _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
 @_eltwise()
 def gelu_tanh(math: Math, s: Value) -> Value:
-    return _gated(math, s, Gate.at_cubic(math, s, _GELU_LINEAR, _GELU_CUBIC).value())
+    return _gated(math, s, Gate.at_cubic(math, s, _GELU_LINEAR, _GELU_CUBIC).value(), s)
 
 
 @_backward(gelu_tanh)
@@ -379,7 +380,8 @@ def _(math: Math, g: Value, s: Value, alpha: Value, beta: Value) -> Value:
 
 @_eltwise()
 def hardswish(math: Math, s: Value, alpha: Value, beta: Value) -> Value:
-    return _gated(math, s, hardsigmoid(math, s, alpha, beta))
+    gate = hardsigmoid(math, s, alpha, beta)
+    return math.where(gate == 0.0, gate, s * gate)  # 0 * inf would be NaN
 
 
 @_backward(hardswish)
