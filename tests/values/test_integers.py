@@ -136,7 +136,7 @@ def test_a_device_without_f64_keeps_integers_exact_and_takes_s32_with_floats(eng
     arc = configured_as(engine, ARC_A)
     assert pl.binary(array("i8", LONG), 2**60, "sub", engine=arc).tolist() == [1]
     assert pl.binary(array("i4", 7), array("i4", 2), "div", dtype="f32", engine=arc).tolist() == [3.5]
-    assert pl.eltwise(array("i4", -6), "relu", alpha=0.5, engine=arc).tolist() == [-3]
+    assert pl.eltwise(array("i4", -6), "relu", alpha=0.5, dtype="s32", engine=arc).tolist() == [-3]
 
 
 def test_such_a_device_declines_a_quotient_in_f64():
