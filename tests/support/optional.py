@@ -11,7 +11,7 @@ import pytest
 def absent(what):
     if os.environ.get("CI"):
         pytest.fail(f"{what} is not installed, and CI must test against it", pytrace=False)
-    pytest.skip(f"{what} is not installed")
+    pytest.skip(f"{what} is not installed", allow_module_level=True)
 
 
 def import_peer(name):

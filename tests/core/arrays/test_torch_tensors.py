@@ -117,7 +117,7 @@ def test_a_real_input_whose_result_would_have_no_memory_is_refused(torch, x, mod
     assert (pl.softmax(real) == 0.25).all()
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*might cause the trace to be incorrect", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("tracer", ["jit", "make_fx", "pre-dispatch", "symbolic"])
 def test_a_tracer_is_refused(torch, call, x, tracer):
     make_fx = import_peer("torch.fx.experimental.proxy_tensor").make_fx
