@@ -168,6 +168,24 @@ def draws_from_an_iterator(ops, item, put):
         put(next(numbers))
 
 
+def counts_in_an_iterator(ops, item, put):
+    numbers = itertools.count()
+    for index in ops.range(0, item):
+        next(numbers)
+        put(index)
+    put(next(numbers))
+
+
+def advances_a_generator_under_when(ops, item, put):
+    def formula(math, item):
+        state = {"terms": (term for term in (1, 2))}
+        with math.when(item > 3):
+            next(state["terms"])
+        return item + next(state["terms"])
+
+    put(ops.traced(formula, F32)(item))
+
+
 def carries_in_a_closure(ops, item, put):
     def adder(total):
         def add(term):
@@ -237,6 +255,8 @@ REFUSED = {
     returns_under_when: "cannot be left by `return`",
     enumerates: "must be written as `for index in ops.range",
     draws_from_an_iterator: "carries a Python value",
+    counts_in_an_iterator: "an iterator in `numbers`",
+    advances_a_generator_under_when: "an iterator in `state`",
     carries_in_a_closure: "changes `add`",
     uses_the_index_afterwards: "is used after it",
     uses_an_inner_value_afterwards: "is used after it",

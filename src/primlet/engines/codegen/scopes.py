@@ -33,6 +33,12 @@ def variables_unchanged(frame: FrameType, loop_index: object = None) -> Iterator
     """The body may make new variables in `frame`, but neither assign the others nor modify what they reach."""
     before, seen = _variables(frame), set[int]()
     parts = {name: list(_parts(value, seen)) for name, value in before.items()}
+    for name, reached in parts.items():
+        if any(isinstance(part, Iterator) for part, _ in reached):
+            raise TracingError(
+                f"{frame.f_code.co_qualname} has an iterator in `{name}`, which carries a Python value through a "
+                "device loop or a `when` where no check can see it; make it a list"
+            )
 
     def check() -> None:
         after = _variables(frame)

@@ -76,7 +76,7 @@ class _Patch:
 
     def finish(self) -> None:
         math, program, operands = self.math, self.patches.program, self.patches.operands
-        inputs = {operand: list(map(list, lines)) for operand, lines in self.requests.items()}
+        inputs = {operand: list(map(list, self.requests.pop(operand))) for operand in list(self.requests)}
         with math.when(self.present):
             for line in range(self.patches.height):
                 site = PackSite(math, self.call, {operand.name: self._pack(operand, line) for operand in operands})
