@@ -32,6 +32,7 @@ def with_masks(x):
         ("columns-resident", BACKWARD, "bf16"),
         ("columns-streamed", LOG_FORWARD, "f32"),
         ("columns-split", ZEROING_FORWARD, "f16"),
+        ("ref", LOG_BACKWARD, "f32"),
     ],
     ids=str,
 )

@@ -12,7 +12,8 @@ from primlet.kernels.formulas.steps import Element
 def softmax_gradient(math: Math, y: Value, dy: Value, total: Value, *, is_log: bool) -> Value:
     """`total` is the row's sum of dy for a log-softmax, and else of y * dy."""
     # y is the caller's, so the cheap exp's range is not assured.
-    return math.fma(elementary.exp(math, y), -total, dy) if is_log else y * (dy - total)
+    # `-total` would be hoisted out of the loop, and Intel's CPU runtime 2026.2 then loses it at a barrier.
+    return math.fma(-elementary.exp(math, y), total, dy) if is_log else y * (dy - total)
 
 
 @dataclass(frozen=True)
