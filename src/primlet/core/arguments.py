@@ -11,6 +11,8 @@ from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError, shown
 
 _FLOAT_NAMES = tuple(dtype.numpy_name for dtype in DataType if dtype.is_float)  # bf16 and f8 are not `Real`
+_PLAIN_TYPES = frozenset({int, str, type(None)})
+"""The usual types of options, in which equal values are the same value."""
 
 
 class _LongInteger(float):
@@ -55,6 +57,9 @@ def is_one_of(value: object, names: Iterable[str]) -> bool:
 
 def exactly(value: Any) -> object:
     """What tells an option from others that equal it, as 1.0 equals 1 and -0.0 equals 0.0."""
-    if type(value) is tuple:
+    kind = type(value)
+    if kind in _PLAIN_TYPES:
+        return kind
+    if kind is tuple:
         return tuple(map(exactly, value))
-    return type(value), (isinstance(value, float) or type(value).__name__ in _FLOAT_NAMES) and copysign(1, value)
+    return kind, (isinstance(value, float) or kind.__name__ in _FLOAT_NAMES) and copysign(1, value)

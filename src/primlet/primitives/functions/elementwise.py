@@ -126,15 +126,7 @@ def eltwise(
     A function that uses `alpha` or `beta` requires it, except relu. Integers take only relu, linear and clip, and give
     a float if a step can make a fraction. `out` may be `x`, and the last five options are those of `softmax`.
     """
-    settings = (
-        _ELTWISE,
-        (alg, alpha, beta),
-        dtype,
-        engine,
-        impl,
-        stream,
-        alpha is beta is None or exactly((alpha, beta)),
-    )
+    settings = _ELTWISE, (alg, alpha, beta), dtype, engine, impl, stream, (exactly(alpha), exactly(beta))
     return run(settings, (x,), out, extras_of(dropout=dropout, post_ops=post_ops))
 
 
@@ -155,15 +147,7 @@ def eltwise_backward(
 
     `dy` broadcasts to the shape of `x`, and `out` may be either.
     """
-    settings = (
-        _ELTWISE_BACKWARD,
-        (alg, alpha, beta),
-        dtype,
-        engine,
-        impl,
-        stream,
-        alpha is beta is None or exactly((alpha, beta)),
-    )
+    settings = _ELTWISE_BACKWARD, (alg, alpha, beta), dtype, engine, impl, stream, (exactly(alpha), exactly(beta))
     return run(settings, (x, dy), out, NO_EXTRAS)
 
 

@@ -110,15 +110,7 @@ def logsumexp(
 
     As in SciPy, a row with +inf gives +inf, and one that is empty or all -inf gives -inf.
     """
-    settings = (
-        _LOGSUMEXP,
-        (axis, checked_flag("keepdims", keepdims)),
-        dtype,
-        engine,
-        impl,
-        stream,
-        type(axis) is int or exactly(axis),
-    )
+    settings = _LOGSUMEXP, (axis, checked_flag("keepdims", keepdims)), dtype, engine, impl, stream, exactly(axis)
     return run(settings, (x,), out, extras_of(scale, temperature, softcap, bias, mask, causal))
 
 
@@ -127,7 +119,7 @@ def logsumexp_in_parts(x: Any, axis: Axis, peak: Any, log_total: Any, impl: str 
 
     It is not public. The rows must not be empty, and the outputs keep the axes.
     """
-    settings = _LOGSUMEXP, (axis, True), None, None, impl, None, type(axis) is int or exactly(axis)
+    settings = _LOGSUMEXP, (axis, True), None, None, impl, None, exactly(axis)
     run(settings, (x,), log_total, extras_of(**pre_ops, operands={"peak_dst": peak}))
 
 
@@ -154,7 +146,7 @@ def logsumexp_backward(
     `result` may have kept its axes or not, and `d_result` broadcasts to it. The probabilities come from `x` alone, so
     the rounding of `result` does not matter. `out` may be `x`.
     """
-    settings = _LOGSUMEXP_BACKWARD, (axis,), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
+    settings = _LOGSUMEXP_BACKWARD, (axis,), dtype, engine, impl, stream, exactly(axis)
     return run(settings, (x, result, d_result), out, extras_of(scale, temperature, softcap, bias, mask, causal))
 
 
@@ -162,7 +154,7 @@ def logsumexp_backward_of_shard(
     x: Any, peak: Any, slope: Any, axis: Axis, out: Any, engine: Any = None, impl: str | None = None, **pre_ops: Any
 ) -> Any:
     """slope * exp(z - peak), through the pre-ops, for rows of which `x` holds only a part. It is not public."""
-    settings = _SHARD_BACKWARD, (axis,), None, engine, impl, None, type(axis) is int or exactly(axis)
+    settings = _SHARD_BACKWARD, (axis,), None, engine, impl, None, exactly(axis)
     return run(settings, (x, peak, slope), out, extras_of(**pre_ops))
 
 

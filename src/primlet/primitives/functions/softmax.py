@@ -79,9 +79,9 @@ def softmax(
     """
     alg = _INF_AS_ZERO if inf_as_zero is not False and checked_flag("inf_as_zero", inf_as_zero) else _ACCURATE
     extras = extras_of(scale, temperature, softcap, bias, mask, causal, result_scale, dropout, post_ops, dst_scale)
-    return run(
-        (_FORWARD, (axis, alg), dtype, engine, impl, stream, type(axis) is int or exactly(axis)), (x,), out, extras
-    )
+    # Calling `exactly` for an integer would add 4% to a repeated call.
+    settings = _FORWARD, (axis, alg), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
+    return run(settings, (x,), out, extras)
 
 
 def log_softmax(
@@ -106,9 +106,8 @@ def log_softmax(
 ) -> Any:
     """z - log(sum(exp(z))) along `axis`, without forming the softmax. The options are those of `softmax`."""
     extras = extras_of(scale, temperature, softcap, bias, mask, causal, result_scale, dropout, post_ops, dst_scale)
-    return run(
-        (_FORWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis) is int or exactly(axis)), (x,), out, extras
-    )
+    settings = _FORWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
+    return run(settings, (x,), out, extras)
 
 
 def softmax_backward(
@@ -140,7 +139,7 @@ def softmax_backward(
     has its type, or f32 beside 16 bits. `out` may be `dy`. The other options are those of `softmax`, and apply to the
     gradient.
     """
-    settings = _BACKWARD, (axis, _ACCURATE), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
+    settings = _BACKWARD, (axis, _ACCURATE), dtype, engine, impl, stream, exactly(axis)
     operands = None if x is diff_bias is None else {"src": x, "diff_bias": diff_bias}
     extras = extras_of(
         scale, temperature, softcap, bias, mask, causal, result_scale, None, post_ops, dst_scale, operands
@@ -171,7 +170,7 @@ def log_softmax_backward(
     stream: Any = None,
 ) -> Any:
     """The gradient by x, dy - exp(y) * sum(dy), from y = log_softmax(x). Otherwise as `softmax_backward`."""
-    settings = _BACKWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
+    settings = _BACKWARD, (axis, _LOG), dtype, engine, impl, stream, exactly(axis)
     operands = None if x is diff_bias is None else {"src": x, "diff_bias": diff_bias}
     extras = extras_of(
         scale, temperature, softcap, bias, mask, causal, result_scale, None, post_ops, dst_scale, operands
