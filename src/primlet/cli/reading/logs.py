@@ -109,7 +109,7 @@ def _split(text: str, *, is_v1: bool) -> tuple[Info, float]:
             f"the line stops in field {len(values)} of the {count + 1} after 'exec'; is it cut off?"
         )
     info = Info(*values[:count])
-    if len(values) > count + 1 and info.primitive in (*DRIVERS, *older_logs.SOFTMAX_KINDS):
+    if len(values) > count + 1 and info.primitive in older_logs.REPLAYED_KINDS:
         raise InvalidArgumentError(
             f"the line has {len(values)} fields after 'exec' but must have {count + 1}; has other output run into it?"
         )

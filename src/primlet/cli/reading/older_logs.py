@@ -14,9 +14,11 @@ _ENGINE = re.compile("cpu|gpu")
 _ATTRIBUTES = Info._fields.index("attributes")
 _KEYED = re.compile("$|[a-z_]+:")
 
-SOFTMAX_KINDS = {"softmax": "softmax", "softmax_v2": "softmax", "logsoftmax": "logsoftmax"}
+_SOFTMAX_KINDS = {"softmax": "softmax", "softmax_v2": "softmax", "logsoftmax": "logsoftmax"}
 """Each with the algorithm of a line that names none."""
 _SOFTMAX_ALGS = {"softmax": "softmax_accurate", "logsoftmax": "softmax_log"}
+REPLAYED_KINDS = (*_SOFTMAX_KINDS, "eltwise")
+"""The primitives that are replayed, under each name that they have had."""
 
 
 class Respelled(NamedTuple):
@@ -36,7 +38,7 @@ def with_every_field(values: list[str]) -> list[str]:
 
 def respelled(info: Info) -> Respelled:
     """Lines of version 3, and of other primitives than softmax and eltwise, keep their meaning."""
-    if info.primitive not in (*SOFTMAX_KINDS, "eltwise"):
+    if info.primitive not in REPLAYED_KINDS:
         return Respelled(info)
     if info.memory_descriptors.startswith("data_undef") and not info.problem_desc:
         raise InvalidArgumentError("oneDNN 2.2 logs no shape for a gradient from dst; record it with another version")
@@ -72,7 +74,7 @@ def _softmax(info: Info, assumptions: list[str]) -> Info:
     if not auxiliary:
         assumptions.append("softmax along axis 1")
         auxiliary["axis"] = "1" if "x" in info.problem_desc else "0"
-    alg = auxiliary.get("alg", SOFTMAX_KINDS[info.primitive])
+    alg = auxiliary.get("alg", _SOFTMAX_KINDS[info.primitive])
     auxiliary["alg"] = _SOFTMAX_ALGS.get(alg, alg)
     # Before 2.6, `data` described both src and dst, and `diff` both of their gradients.
     tensors = re.sub(r"\bdata_(\S+)", r"src_\1 dst_\1", info.memory_descriptors)
