@@ -15,7 +15,7 @@ typedef struct {
     int64_t shape[MOST_RANK], strides[MOST_RANK];
 } View;
 
-/* `source` is as for `Glance` in primlet/core/arrays/kind.py. If the result is false, an exception may be set. */
+/* `source` is a `SignatureReader`'s, of primlet/core/arrays/kind.py. After false, an exception may be set. */
 bool view_read(PyObject *source, PyObject *array, View *view);
 
 /* The same for an array that was just allocated, which needs fewer checks. */

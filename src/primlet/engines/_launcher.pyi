@@ -58,7 +58,7 @@ class CudaJob:
 class Repeat:
     """A launcher for arrays like the `examples`. It raises BufferError if it cannot read their layouts.
 
-    Each operand's description is a `Glance`'s two fields; its alignment; the distances from the output's
+    Each operand's description is a `SignatureReader`'s two fields; its alignment; the distances from the output's
     address between which their spans meet; and whether it may be the output itself.
     """
 
@@ -74,7 +74,7 @@ class Repeat:
     ) -> None: ...
     @staticmethod
     def layout_of(source: Any, array: Any, /) -> bytes | None:
-        """What a `Glance`'s source tells of an array besides its address, as a key. None if it declines the array."""
+        """What a `SignatureReader`'s source tells of an array but its address, as a key. None if it declines."""
 
     def run(self, scalars: Sequence[float], /, *arrays: Any) -> Any:
         """The output, or None if an array differs, is misaligned or may overlap it, or if `is_watched`."""

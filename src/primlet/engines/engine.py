@@ -7,13 +7,9 @@ import re
 import sys
 from typing import Any, Self
 
-from primlet.core.arrays import dlpack
-from primlet.core.arrays.kind import ArrayKind
-from primlet.core.arrays.registry import DLPACK_IMPORTERS
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.core.once import once
-from primlet.engines import _launcher
 from primlet.engines.cpu.isa import best_level
 from primlet.engines.cpu.runtime import CpuRuntime, describe_cpu
 from primlet.engines.cuda import devices as cuda_devices
@@ -25,9 +21,7 @@ _CUDA_NAME = re.compile(r"cuda(?::([0-9]{1,9}))?")
 _SYCL_NAME = re.compile(r"sycl(?::(gpu|cpu|opencl:gpu))?(?::([0-9]{1,9}))?")
 
 sycl_devices.expose_cpu_device()
-ArrayKind.layout_of = _launcher.Repeat.layout_of
 printer.describe_cpu = describe_cpu
-DLPACK_IMPORTERS[dlpack.CUDA] = DLPACK_IMPORTERS[dlpack.CUDA_MANAGED] = cuda_devices.import_dlpack
 
 
 class Engine:
@@ -97,6 +91,14 @@ def runtime_of(spec: Any) -> Runtime:
     if "dpctl" in sys.modules and isinstance(spec, sys.modules["dpctl"].SyclQueue):
         return _sycl_runtime(spec)
     raise InvalidArgumentError(f"the engine is {spec!r} but must be an Engine, its name or a dpctl queue")
+
+
+def import_cuda_array(exporter: Any) -> Any:
+    """A DLPack exporter's array on an NVIDIA GPU, without a copy."""
+    cuda_devices.device_count()  # which says what is missing, where the import would only fail
+    from primlet.engines.cuda.arrays import CudaArray
+
+    return CudaArray.imported(exporter)
 
 
 @once()

@@ -12,7 +12,7 @@ import numpy as np
 from primlet.core.arrays import dlpack
 from primlet.core.arrays.host import HostArray, digit_view, span_bytes
 from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind
-from primlet.core.arrays.registry import KINDS, adopt, is_array, require_no_copy
+from primlet.core.arrays.registry import adopt, describe, is_array, require_no_copy
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.engine import Engine, runtime_of
@@ -39,7 +39,7 @@ class Memory:
         self._desc, self._runtime = desc, runtime_of(engine)
         skipped = desc.offset0 * desc.dtype.size
         self._buffer = self._runtime.allocate(skipped + desc.size) if buffer is None else self._checked(buffer)
-        self._buffer_info = info = KINDS[type(self._buffer)].describe(self._buffer)
+        self._buffer_info = info = describe(self._buffer)
         self._root_kind: ArrayKind = self._buffer._root_kind if isinstance(self._buffer, Memory) else info.kind
         self._is_own: bool = buffer._is_own if isinstance(buffer, Memory) else buffer is None
         # As text, which hashes and compares faster than a descriptor.
@@ -114,9 +114,6 @@ class Memory:
         Memory.__init__(self, desc, engine)
         self.copy_from(values)
 
-    def __init_subclass__(cls) -> None:
-        KINDS[cls] = _KIND
-
     def __repr__(self) -> str:
         return f"<Memory on {self._runtime.name}: {self._desc}>"
 
@@ -144,7 +141,7 @@ class Memory:
             raise InvalidArgumentError(f"buffer is a {type(buffer).__name__} but must be an array")
         require_no_copy("buffer", buffer)
         buffer = adopt(buffer)
-        info, desc = KINDS[type(buffer)].describe(buffer), self._desc
+        info, desc = describe(buffer), self._desc
         if not self._runtime.reaches(info.place):
             raise InvalidArgumentError(f"the buffer is on {runtime_of(info.place).name}, not on {self._runtime.name}")
         room = info.desc.element_count * info.desc.dtype.size
@@ -156,7 +153,7 @@ class Memory:
         return buffer
 
 
-class _MemoryKind(ArrayKind):
+class MemoryKind(ArrayKind):
     def signature(self, array: Memory) -> Hashable:
         if array._address is None:
             array._check_again()
@@ -187,7 +184,7 @@ class _MemoryKind(ArrayKind):
         return functools.partial(Memory, desc, like._runtime)
 
 
-KINDS[Memory] = _KIND = _MemoryKind()
+_KIND = MemoryKind()
 
 
 def _root(array: Any) -> Any:
@@ -197,7 +194,7 @@ def _root(array: Any) -> Any:
 
 def export_copy(array: Any, shape: tuple[int, ...], max_version: Any, dl_device: Any) -> Any:
     """The DLPack capsule of a dense copy: on the host if `dl_device` says so, and else beside the array."""
-    info = KINDS[type(array)].describe(array)
+    info = describe(array)
     copy = Memory(info.desc.packed(), HOST if dl_device and dl_device[0] == dlpack.HOST else info.place)
     copy.copy_from(array)
     view = copy._view()._replace(shape=shape, strides=copy.desc.strides[: len(shape)])
@@ -213,7 +210,7 @@ def _copy_to_host(memory: Memory, target: HostArray) -> None:
 
 def copy_into(array: Any, memory: Memory) -> None:
     """Fill any array from a `Memory` of the same descriptor."""
-    info = KINDS[type(array)].describe(array)
+    info = describe(array)
     if isinstance(array, Memory):
         array.copy_from(memory)
     elif info.place == HOST:
@@ -224,7 +221,7 @@ def copy_into(array: Any, memory: Memory) -> None:
 
 
 def _mapped_array(array: Any, *, write: bool) -> AbstractContextManager[HostArray]:
-    info = KINDS[type(array)].describe(array)
+    info = describe(array)
     span, size = info.desc.span, info.desc.dtype.size
     start = info.kind.address(array) + span.start * size
     return runtime_of(info.place).mapped(array, start, len(span) * size, read=True, write=write)
@@ -233,7 +230,7 @@ def _mapped_array(array: Any, *, write: bool) -> AbstractContextManager[HostArra
 def host_values(array: Any) -> HostArray:
     """Any array as a NumPy one: a view if it is plain and on the host, else a copy."""
     array = adopt(array)
-    info = KINDS[type(array)].describe(array)  # which refuses a type that no tensor can have
+    info = describe(array)  # which refuses a type that no tensor can have
     if isinstance(array, np.ndarray):
         return array
     desc, address = info.desc, info.kind.address(array)

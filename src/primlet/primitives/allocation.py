@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from primlet.core.arrays.kind import HOST
-from primlet.core.arrays.registry import KINDS
+from primlet.core.arrays.registry import kind_of
 from primlet.core.errors import EngineError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.memory import Memory
@@ -15,7 +15,7 @@ from primlet.engines.memory import Memory
 
 def allocator(like: Any, shape: tuple[int, ...], desc: MemoryDesc, stream: Any) -> Callable[[], Any]:
     """Only a `Memory` can hold a blocked layout. It also serves for kinds that cannot make arrays."""
-    kind = KINDS[type(like)]
+    kind = kind_of(like)
     place = kind.describe(like).place
     if desc.blocks or not kind.can_allocate:
         return partial(Memory, desc, like.engine if isinstance(like, Memory) else place)

@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from primlet.core.arrays.registry import KINDS
+from primlet.core.arrays.registry import kind_of
 from primlet.engines import _launcher
 from primlet.engines.runtime import Launcher
 from primlet.primitives.checks import Window, may_be_output
@@ -34,11 +34,11 @@ def repeat_of(
     problem, windows = compiled.problem, {window.place: window[2:] for window in overlap_windows}
     alignments = (compiled.aligned and compiled.aligned.alignments) or [1] * len(arrays)
     descriptions = [
-        (*KINDS[type(array)].glance(array), alignment, *windows.get(place, (0, 0)), may_be_output(problem, name))
+        (*kind_of(array).signature_reader(array), alignment, *windows.get(place, (0, 0)), may_be_output(problem, name))
         for place, (name, array, alignment) in enumerate(zip(problem.operands, arrays, alignments))
     ]
-    note_write = KINDS[type(arrays[-1])].writer(arrays[-1])
-    is_watched = next(filter(None, (KINDS[type(array)].is_watched for array in arrays)), None)
+    note_write = kind_of(arrays[-1]).writer(arrays[-1])
+    is_watched = next(filter(None, (kind_of(array).is_watched for array in arrays)), None)
     allocate = allocate and inspect.unwrap(allocate)  # C declines if it fails, and the wrapper then says why
     with contextlib.suppress(BufferError):
         return _launcher.Repeat(launch, tuple(descriptions), tuple(arrays), allocate, note_write, is_watched).run

@@ -10,7 +10,6 @@ import dpnp.tensor
 
 from primlet.core.arrays import usm_pool
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
-from primlet.core.arrays.registry import KINDS
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
@@ -26,8 +25,8 @@ class DpnpKind(ArrayKind):
 
     out_of_memory = ()  # the pool raises an EngineError itself
 
-    def __init__(self, array_type: type) -> None:
-        self._wrapped = issubclass(array_type, dpnp.ndarray)
+    def __init__(self, example: Any) -> None:
+        self._wrapped = isinstance(example, dpnp.ndarray)
         self._unwrap: Callable[[Any], Any] = dpnp.ndarray.get_array if self._wrapped else lambda array: array
 
     def signature(self, array: Any) -> Hashable:
@@ -55,7 +54,6 @@ def dpnp_allocator(
     if desc.dtype in _NOT_IN_DPNP:
         raise InvalidArgumentError(f"dpnp has no {desc.dtype} arrays; pass a primlet.Memory as out=")
     dtype, strides, size = desc.dtype.numpy, desc.strides if shape else None, desc.size
-    KINDS.setdefault(dpnp.ndarray, DpnpKind(dpnp.ndarray))  # the input may have been another library's
     new_memory = usm_pool.allocate if size >= usm_pool.POOLED_FROM_BYTES else usm_pool.new_block
 
     def allocate() -> Any:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, Glance, strided_desc
+from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind, SignatureReader, strided_desc
 from primlet.core.memory_desc import MemoryDesc
 
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -23,8 +23,8 @@ class NumpyKind(ArrayKind):
     def address(self, array: HostArray) -> int:
         return array.ctypes.data
 
-    def glance(self, array: HostArray) -> Glance:
-        return Glance(None, operator.attrgetter("dtype"))
+    def signature_reader(self, array: HostArray) -> SignatureReader:
+        return SignatureReader(None, operator.attrgetter("dtype"))
 
     def describe(self, array: HostArray) -> ArrayInfo:
         size = array.itemsize or 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
@@ -28,7 +28,7 @@ class ArrayInfo:
     """False if `desc` describes a copy, because the array's strides or byte order are beyond a descriptor."""
 
 
-class Glance(NamedTuple):
+class SignatureReader(NamedTuple):
     """How C code tells that two arrays have one signature."""
 
     source: Any
@@ -51,8 +51,9 @@ class ArrayKind(ABC):
     """Whether an array's memory can be freed or replaced while the array lives. `describe` then checks it."""
     is_watched: Callable[[], bool] | None = None
     """Tells when the framework is in a state, such as tracing, that only `signature` can judge."""
-    layout_of: ClassVar[Callable[[Any, Any], bytes | None]]
-    """The C launcher's `Repeat.layout_of`, which the layer above puts here."""
+
+    def __init__(self, example: Any = None) -> None:  # noqa: B027
+        """A kind serves one array type, and may learn what it needs from the first such array."""
 
     @abstractmethod
     def signature(self, array: Any) -> Hashable:
@@ -76,8 +77,8 @@ class ArrayKind(ABC):
         """Raises if the framework's allocator gave only a placeholder."""
         return None
 
-    def glance(self, array: Any) -> Glance:
-        return Glance(self.address, self.signature)
+    def signature_reader(self, array: Any) -> SignatureReader:
+        return SignatureReader(self.address, self.signature)
 
     def allocation(self, array: Any) -> Any:
         """The object that owns the array's memory. On a SYCL device it is a dpctl USM memory object."""
@@ -96,7 +97,7 @@ class ArrayKind(ABC):
         return None
 
 
-def traced() -> InvalidArgumentError:
+def tracing_error() -> InvalidArgumentError:
     return InvalidArgumentError(
         "torch is tracing this call, and would record the result's allocation but not the kernel; use primlet.torch, "
         "or wrap the call with torch.library.custom_op"

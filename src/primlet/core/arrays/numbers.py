@@ -6,7 +6,6 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple, NoReturn
 
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind
-from primlet.core.arrays.registry import KINDS
 from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
 
@@ -17,7 +16,7 @@ class Number(NamedTuple):
     shape: tuple[()] = ()
 
 
-class _NumberKind(ArrayKind):
+class NumberKind(ArrayKind):
     def signature(self, array: Number) -> Hashable:
         return array.dtype
 
@@ -29,6 +28,3 @@ class _NumberKind(ArrayKind):
 
     def allocator(self, *arguments: Any) -> NoReturn:
         raise TypeError("a result is never a number")
-
-
-KINDS[Number] = _NumberKind()

@@ -1,27 +1,37 @@
-"""Finding the kind of an array. A framework is imported only after one of its arrays is seen."""
+"""Every kind of array, and how to find an array's. A framework is imported only after one of its arrays is seen."""
 
 from __future__ import annotations
 
 import sys
 from array import ArrayType
 from collections.abc import Callable, Hashable, Sequence
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 
 from primlet.core.arrays import dlpack
 from primlet.core.arrays.host import NumpyKind
-from primlet.core.arrays.kind import ArrayInfo, ArrayKind, traced
+from primlet.core.arrays.kind import ArrayInfo, ArrayKind, tracing_error
+from primlet.core.arrays.numbers import Number, NumberKind
 from primlet.core.arrays.xpu import require_dpctl
 from primlet.core.errors import InvalidArgumentError, a_type
 
-KINDS: dict[type, ArrayKind] = {np.ndarray: NumpyKind()}
-"""The array types met so far that kernels take as they are."""
+KINDS: dict[type, ArrayKind] = {np.ndarray: NumpyKind(), Number: NumberKind()}
+"""The kind of each array type met so far. These two are here from the start, and do not cover their subclasses."""
 
-DLPACK_IMPORTERS: dict[int, Callable[[Any], Any]] = {}
-"""By DLPack's device type, for the engines that have an array type of their own to import into."""
+_LAZY_KINDS = {
+    "torch:Tensor": "primlet.core.arrays.torch_tensors:TorchKind",
+    "cupy:ndarray": "primlet.core.arrays.cupy_arrays:CupyKind",
+    "dpnp:ndarray": "primlet.core.arrays.dpnp_arrays:DpnpKind",
+    "dpnp.tensor:usm_ndarray": "primlet.core.arrays.dpnp_arrays:DpnpKind",
+    "primlet.core.arrays.usm:UsmArray": "primlet.core.arrays.usm:UsmArrayKind",
+    "primlet.engines.cuda.arrays:CudaArray": "primlet.engines.cuda.arrays:CudaArrayKind",
+    "primlet.engines.memory:Memory": "primlet.engines.memory:MemoryKind",
+}
+"""Every other array type, with its kind. Both go by name, since neither is loaded before such an array exists."""
 
-
+_IMPORT_CUDA_ARRAY = "primlet.engines.engine:import_cuda_array"
 _ON_HOST = None, dlpack.HOST, dlpack.PINNED_HOST
 _EXPORTS = "__dlpack__", "__sycl_usm_array_interface__", "__array__", "__array_interface__"
 _BUFFERS = memoryview, ArrayType
@@ -32,21 +42,16 @@ def adopt(value: Any) -> Any:
     """`value` as an array whose type is in `KINDS`: itself if possible, else a view, or a copy of a list."""
     if type(value) in KINDS:
         return value
-    if _is_instance(value, "torch", "Tensor"):
-        from primlet.core.arrays.torch_tensors import TorchKind
+    for array_type, kind in _LAZY_KINDS.items():
+        if _is_instance(value, array_type):
+            KINDS[type(value)] = resolve_name(kind)(value)
+            return value
+    return adopt(_import(value))
 
-        KINDS[type(value)] = TorchKind(value)
-    elif _is_instance(value, "dpnp", "ndarray") or _is_instance(value, "dpnp.tensor", "usm_ndarray"):
-        from primlet.core.arrays.dpnp_arrays import DpnpKind
 
-        KINDS[type(value)] = DpnpKind(type(value))
-    elif _is_instance(value, "cupy", "ndarray"):
-        from primlet.core.arrays.cupy_arrays import CupyKind
-
-        KINDS[type(value)] = CupyKind()
-    else:
-        return adopt(_import(value))
-    return value
+def kind_of(array: Any) -> ArrayKind:
+    """For an array that kernels take as it is, such as one that `adopt` or an allocator gave."""
+    return KINDS[type(adopt(array))]
 
 
 def signatures_of(arrays: Sequence[Any]) -> list[Hashable]:
@@ -121,21 +126,23 @@ def _device_type(value: Any) -> int | None:
         ) from error
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
+def _is_instance(value: Any, array_type: str) -> bool:
+    """It imports nothing: a type whose module is not loaded has no instances."""
+    module, _, name = array_type.partition(":")
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _import(value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgumentError("a masked array's mask would be ignored; pass array.filled(-numpy.inf)")
-    if _is_instance(value, "torch.fx", "Proxy"):
-        raise traced()
-    if _is_instance(value, "jax.core", "Tracer"):
+    if _is_instance(value, "torch.fx:Proxy"):
+        raise tracing_error()
+    if _is_instance(value, "jax.core:Tracer"):
         raise InvalidArgumentError(
             "the array is a JAX tracer, which has no memory yet; call primlet outside jax.jit, grad and vmap, "
             "or through jax.pure_callback"
         )
-    if _is_instance(value, "jax", "Array") and value.is_deleted():
+    if _is_instance(value, "jax:Array") and value.is_deleted():
         raise InvalidArgumentError("the JAX array was deleted or donated, so it has no memory; pass a live one")
     device_type = _device_type(value)
     if device_type == dlpack.ONE_API or hasattr(value, "__sycl_usm_array_interface__"):
@@ -143,9 +150,9 @@ def _import(value: Any) -> Any:
         from primlet.core.arrays.usm import import_usm
 
         return import_usm(value)
-    if device_type in DLPACK_IMPORTERS:
+    if device_type in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         try:
-            return DLPACK_IMPORTERS[device_type](value)
+            return resolve_name(_IMPORT_CUDA_ARRAY)(value)
         except BufferError as error:
             raise InvalidArgumentError(f"{a_type(value)} cannot be read as an array: {error}") from error
     if device_type is None and hasattr(value, "__cuda_array_interface__"):

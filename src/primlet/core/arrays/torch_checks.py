@@ -7,7 +7,7 @@ from torch import _C, Tensor
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
-from primlet.core.arrays.kind import traced
+from primlet.core.arrays.kind import tracing_error
 from primlet.core.errors import InvalidArgumentError, a_type
 
 _is_tracing = _C._is_tracing
@@ -47,7 +47,7 @@ def require_real_result(tensor: Tensor) -> None:
 def _require_unwatched(tensor: Tensor) -> None:
     """Within an operator's own kernel, as in `primlet.torch`, torch has set its tracers and tangents aside."""
     if _is_tracing() or _is_recording_fx():
-        raise traced()
+        raise tracing_error()
     may_be_dual = forward_ad._current_level >= 0 and _is_strided(tensor)
     if may_be_dual and forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
         raise InvalidArgumentError(

@@ -7,12 +7,13 @@ import functools
 import mmap
 import sys
 from collections.abc import Callable, Hashable
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 import torch
 
 from primlet.core.arrays import torch_checks as checks
-from primlet.core.arrays.kind import CUDA_DEFAULT_STREAMS, HOST, ArrayInfo, ArrayKind, Glance, strided_desc
+from primlet.core.arrays.kind import CUDA_DEFAULT_STREAMS, HOST, ArrayInfo, ArrayKind, SignatureReader, strided_desc
 from primlet.core.arrays.xpu import queue_of, stream_of, usm_memory_at
 from primlet.core.memory_desc import MemoryDesc
 
@@ -23,6 +24,8 @@ _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
 
 _libc = ctypes.CDLL(None)
 _increment_version = torch._C._increment_version
+_layout_of: Callable[[Any, Any], bytes | None] = resolve_name("primlet.engines._launcher:Repeat.layout_of")
+"""By name, since the C extension is installed a layer above."""
 
 
 class TorchSource(NamedTuple):
@@ -49,15 +52,16 @@ class TorchKind(ArrayKind):
 
     def signature(self, array: torch.Tensor) -> Hashable:
         is_usual = self._source and not array.is_xpu and not checks.is_watched()
-        if is_usual and (layout := ArrayKind.layout_of(self._source, array)):
+        if is_usual and (layout := _layout_of(self._source, array)):
             return layout
         checks.require_usable(array)
         checks.require_no_graph(array)
         return array.shape, array.stride(), array.dtype, _xpu_queue(array) if array.is_xpu else array.device
 
-    def glance(self, array: torch.Tensor) -> Glance:
-        # DLPack does not tell an XPU tensor's queue.
-        return Glance(self._source, None) if self._source and not array.is_xpu else super().glance(array)
+    def signature_reader(self, array: torch.Tensor) -> SignatureReader:
+        if self._source and not array.is_xpu:  # DLPack does not tell an XPU tensor's queue
+            return SignatureReader(self._source, None)
+        return super().signature_reader(array)
 
     def check_new(self, array: torch.Tensor) -> None:
         checks.require_real_result(array)

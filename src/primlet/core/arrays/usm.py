@@ -13,7 +13,6 @@ import numpy as np
 
 from primlet.core.arrays import dlpack, usm_pool
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
-from primlet.core.arrays.registry import KINDS
 from primlet.core.arrays.xpu import usm_memory_at
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
@@ -36,7 +35,7 @@ class UsmArray:
         return UsmArray(memory, memory._pointer, (byte_count,), MemoryDesc((byte_count,), DataType.U8))
 
 
-class _UsmArrayKind(ArrayKind):
+class UsmArrayKind(ArrayKind):
     """A result is a dpnp array where dpnp is installed."""
 
     can_allocate = importlib.util.find_spec("dpnp") is not None
@@ -57,9 +56,6 @@ class _UsmArrayKind(ArrayKind):
         from primlet.core.arrays.dpnp_arrays import dpnp_allocator
 
         return dpnp_allocator(like.memory.sycl_queue, like.memory.get_usm_type(), shape, desc, wrapped=True)
-
-
-KINDS[UsmArray] = _UsmArrayKind()
 
 
 def import_usm(exporter: Any) -> UsmArray:

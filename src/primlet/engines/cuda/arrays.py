@@ -8,7 +8,6 @@ from typing import Any
 
 from primlet.core.arrays import dlpack
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
-from primlet.core.arrays.registry import KINDS
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.cuda.context import Allocation, context_of
 from primlet.engines.cuda.driver import Event
@@ -64,7 +63,7 @@ def new_array(index: int, shape: tuple[int, ...], desc: MemoryDesc, stream: int 
     return CudaArray(view, allocation, stream)
 
 
-class _CudaArrayKind(ArrayKind):
+class CudaArrayKind(ArrayKind):
     def signature(self, array: CudaArray) -> Hashable:
         return array.view[1:], array.exporter is None, array.stream
 
@@ -81,6 +80,3 @@ class _CudaArrayKind(ArrayKind):
     ) -> Callable[[], CudaArray]:
         index = like.view.device[1]
         return lambda: new_array(index, shape, desc, stream or DEFAULT_STREAM)
-
-
-KINDS[CudaArray] = _CudaArrayKind()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-from typing import Any
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError
@@ -76,13 +75,6 @@ def describe(index: int) -> DeviceInfo:
         max_cluster_size=cluster_size if _attribute(index, "CLUSTER_LAUNCH") else 1,
         compiler="cuda",
     )
-
-
-def import_dlpack(exporter: Any) -> Any:
-    device_count()
-    from primlet.engines.cuda.arrays import CudaArray
-
-    return CudaArray.imported(exporter)
 
 
 def _attribute(index: int, name: str) -> int:

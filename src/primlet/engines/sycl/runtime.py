@@ -13,7 +13,7 @@ import numpy as np
 
 from primlet.core.arrays import usm_pool
 from primlet.core.arrays.host import HostArray
-from primlet.core.arrays.registry import KINDS
+from primlet.core.arrays.registry import describe
 from primlet.core.arrays.sycl_abi import is_recording
 from primlet.core.arrays.usm import UsmArray
 from primlet.core.arrays.xpu import is_torch_stream, queue_of, usm_memory_at
@@ -79,7 +79,7 @@ class SyclRuntime(Runtime):
     @contextmanager
     def mapped(self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
         self.require_own_process()
-        queue = KINDS[type(owner)].describe(owner).place
+        queue = describe(owner).place
         _refuse_recording(queue, "copy between the host and the device, as a list needs too")
         order_of(queue).wait_for_submitted()
         window, image = usm_memory_at(address, byte_count, queue), np.empty(byte_count, np.uint8)
