@@ -13,6 +13,7 @@ from primlet import MemoryDesc
 from primlet.verbose import events
 from primlet.verbose.formats import format_attr, format_md
 from tests.support.devices import ARC_A, described
+from tests.support.processes import run_script
 
 PREFIX = "onednn_verbose,v1,"
 X = np.zeros((4, 16), np.float32)
@@ -225,3 +226,12 @@ def test_an_empty_execution_is_reported_too(lines, engine):
     pl.softmax(X[:0], engine=engine)
     ((text, time),) = lines("exec")
     assert (text.split(",")[-1], time) == ("0x16", "0")
+
+
+def test_a_refused_descriptor_is_reported_before_any_primitive_is_loaded():
+    script = """
+        import contextlib, primlet
+        with contextlib.suppress(ValueError):
+            primlet.MemoryDesc((2, -1), "f32")
+    """
+    assert ",common,create:check,memory,bad dimension dims:1," in run_script(script, PRIMLET_VERBOSE="check")

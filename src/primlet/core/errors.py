@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pkgutil import resolve_name
 
 _LONGEST_SHOWN = 120
 
@@ -56,11 +57,6 @@ def shown(value: object) -> str:
     return text if isinstance(value, str) or (len(text) <= _LONGEST_SHOWN and "\n" not in text) else a_type(value)
 
 
-descriptor_observers: list[Callable[[str], None]] = []
-"""Told the reason for each refused memory descriptor. This is how `verbose`, a layer above, logs them."""
-
-
 def bad_descriptor(reason: str, detail: str) -> InvalidArgumentError:
-    for observe in descriptor_observers:
-        observe(reason)
+    resolve_name("primlet.verbose.events:descriptor_refused")(reason)  # by name, since that is a layer above
     return InvalidArgumentError(f"{reason}: {detail}")

@@ -6,7 +6,7 @@ import os
 import sys
 from types import FrameType
 
-from primlet.core.errors import Rejection, descriptor_observers
+from primlet.core.errors import Rejection
 from primlet.verbose.formats import Info
 from primlet.verbose.reasons import Reason
 from primlet.verbose.settings import Flag
@@ -56,7 +56,7 @@ def warning(component: str, message: str) -> None:
     _message(Flag.WARN, "primitive", "warning", component, message, source_of(sys._getframe(1)))
 
 
-def _descriptor_refused(reason: str) -> None:
+def descriptor_refused(reason: str) -> None:
     _message(Flag.CHECK, "common", "create:check", "memory", reason, source_of(sys._getframe(2)))
 
 
@@ -69,6 +69,3 @@ def _message(flag: Flag, api: str, event: str, component: str, message: str, sou
     one_line = message.encode("unicode_escape").decode()  # a driver's text or a path may hold line breaks
     text = f"{api},{event},{component},{one_line},{source[0]}:{source[1]}"
     emit(flag, component, text, {"event": event, "primitive": component, "reason": message})
-
-
-descriptor_observers.append(_descriptor_refused)

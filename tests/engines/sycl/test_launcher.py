@@ -1,5 +1,6 @@
 """What a launch must do for an Intel GPU, although the CPU device would forgive it."""
 
+import copy
 import ctypes
 import importlib
 from types import SimpleNamespace
@@ -80,7 +81,7 @@ def test_an_odd_offset_selects_single_elements(engine, device, offsets):
         width = plan.launches[0].kernel.constants.walk.tiling.width
         return SimpleNamespace(bind=lambda *_: lambda *_: widths.append(width))
 
-    watched = type(runtime)(runtime.name, runtime.queue, runtime.device)
+    watched = copy.copy(runtime)
     watched.compile = compile_nothing
     for source, result in [(0, 0), offsets]:
         operands = [Guarded(shifted(x, each), watched).memory for each in (source, result)]

@@ -14,9 +14,9 @@ from contextlib import closing
 
 import primlet as pl
 from primlet.cli import terminal
+from primlet.cli.jobs import FAILURES, State, outcomes_of
 from primlet.cli.reading.options import help_text
 from primlet.cli.reading.plan import plan_of
-from primlet.cli.running.jobs import FAILURES, State, outcomes_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

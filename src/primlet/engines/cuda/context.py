@@ -12,7 +12,7 @@ from primlet.core.errors import EngineError
 from primlet.core.once import once
 from primlet.core.plan import ENTRY_NAME, KernelSpec
 from primlet.engines import disk_cache
-from primlet.engines.cuda import devices
+from primlet.engines.cuda import driver
 from primlet.engines.cuda.driver import checked, current, is_capturing, is_green, load_ptx, outside_capture
 
 _POOL_KEEPS_BYTES = 64 << 20
@@ -42,8 +42,9 @@ def _free(context: Context, address: int, stream: int | None) -> None:
 
 class Context:
     def __init__(self, index: int) -> None:
-        self.index, self.capability = index, devices.capability(index)
-        self.handle, self.has_pools = checked(cu.cuDevicePrimaryCtxRetain(index)), devices.has_memory_pools(index)
+        self.index, self.capability = index, driver.capability(index)
+        self.handle = checked(cu.cuDevicePrimaryCtxRetain(index))
+        self.has_pools = bool(driver.attribute(index, "MEMORY_POOLS_SUPPORTED"))  # a virtual GPU may have none
         self.load_kernel = once()(self._load_kernel)  # never unloaded, since a captured graph may hold it
 
     def has_green_context_current(self) -> bool:

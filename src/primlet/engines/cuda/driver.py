@@ -13,7 +13,9 @@ from cuda.bindings import driver as cu
 
 from primlet.core.arrays.kind import CUDA_DEFAULT_STREAMS
 from primlet.core.errors import EngineError
-from primlet.engines.cuda.devices import OLDEST_DRIVER
+
+OLDEST_DRIVER = 12010
+"""CUDA 12.1, which brought the PTX that we write. native/cuda_job.c declares its functions as that version has them."""
 
 _LOG_BYTES = 1 << 14
 _GREEN_CONTEXTS_FROM = 12040
@@ -36,6 +38,33 @@ def checked(answer: tuple[Any, ...]) -> Any:
     if answer[0] is not cu.CUresult.CUDA_SUCCESS:
         raise failure(answer[0])
     return answer[1] if len(answer) > 1 else None
+
+
+def initialise() -> int:
+    """Returns the number of GPUs."""
+    try:
+        checked(cu.cuInit(0))
+    except (RuntimeError, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise EngineError(f"the cuda engine found no NVIDIA GPU with a driver ({reason})") from error
+    if (version := checked(cu.cuDriverGetVersion())) < OLDEST_DRIVER:
+        raise EngineError(
+            f"the NVIDIA driver is for CUDA {version // 1000}.{version % 1000 // 10}, and the cuda engine needs 12.1 "
+            "or later; install driver 530 or a newer one"
+        )
+    return int(checked(cu.cuDeviceGetCount()))
+
+
+def device_name(index: int) -> str:
+    return str(checked(cu.cuDeviceGetName(256, index)).partition(b"\0")[0].decode())
+
+
+def attribute(index: int, name: str) -> int:
+    return int(checked(cu.cuDeviceGetAttribute(getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), index)))
+
+
+def capability(index: int) -> tuple[int, int]:
+    return attribute(index, "COMPUTE_CAPABILITY_MAJOR"), attribute(index, "COMPUTE_CAPABILITY_MINOR")
 
 
 def entry_point(name: str) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dpctl
 import numpy as np
@@ -20,9 +20,7 @@ from primlet.engines.runtime import Launcher
 from primlet.engines.sycl.order import order_of
 from primlet.engines.sycl.page_faults import keep_drivers_handler
 from primlet.engines.sycl.programs import load_kernel
-
-if TYPE_CHECKING:
-    from primlet.engines.sycl.runtime import SyclRuntime
+from primlet.engines.sycl.runtime import SyclRuntime
 
 MAX_ITEMS = 2**31 - 1
 """dpctl refuses a larger range, so a launch with more items goes in several submissions."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,7 +22,6 @@ from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.core.plan import Plan
 from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Executable, Runtime
-from primlet.engines.sycl.launcher import SyclExecutable
 from primlet.engines.sycl.order import is_complete, order_of
 from primlet.engines.sycl.page_faults import keep_drivers_handler
 
@@ -31,9 +30,16 @@ class SyclRuntime(Runtime):
     in_flight = InFlight(is_complete)
     _is_forked_child = False
 
-    def __init__(self, name: str, queue: dpctl.SyclQueue, device: DeviceInfo) -> None:
+    def __init__(
+        self,
+        name: str,
+        queue: dpctl.SyclQueue,
+        device: DeviceInfo,
+        executable: Callable[[SyclRuntime, Plan], Executable],
+    ) -> None:
+        """`executable` is the launcher's class, which builds on this one."""
         super().__init__(name, device, place=queue, runtime_name="SYCL")
-        self.queue = queue
+        self.queue, self._executable = queue, executable
         self.profiling_queue = functools.cache(
             lambda: dpctl.SyclQueue(queue.sycl_context, queue.sycl_device, property="enable_profiling")
         )
@@ -70,7 +76,7 @@ class SyclRuntime(Runtime):
 
     def compile(self, plan: Plan) -> Executable:
         self.require_own_process()
-        return SyclExecutable(self, plan)
+        return self._executable(self, plan)
 
     def allocate(self, byte_count: int) -> Any:
         self.require_own_process()
