@@ -12,7 +12,8 @@ import pytest
 import primlet as pl
 from primlet.kernels.formulas.binary import BINARY
 from primlet.kernels.formulas.eltwise import ELTWISE
-from primlet.pd.lists import implementations
+from primlet.pd.implementation import ranking
+from primlet.pd.registry import PRIMITIVES
 from primlet.verbose.settings import _TOKENS
 from tests.support.devices import ARC_A, H100
 from tests.support.manual import PAGES, ROOT, anchors_of, blocks_of, examples_of, links_of
@@ -135,9 +136,9 @@ def test_the_dispatch_page_names_every_implementation_and_verbose_token():
     desc = pl.MemoryDesc((1,), "f32")
     problem = pl.Reorder.pd("cpu", desc, desc)._problem
     names = {
-        each(problem, device).name
+        strategy(problem, device).name
         for device in (pl.Engine("cpu").device, ARC_A, H100)
-        for kind in ("softmax", "eltwise", "binary", "reorder", "logsumexp", "cross_entropy")
-        for each in implementations(kind, device.engine)
+        for kind in PRIMITIVES.values()
+        for strategy, _ in ranking(kind, device.engine)
     }
     assert {*names, *_TOKENS} - code_spans(DISPATCH) == set()

@@ -12,8 +12,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from primlet.pd.gpu.lists import IMPLEMENTATIONS
-from primlet.pd.lists import implementations
+from primlet.pd.implementation import ranking
+from primlet.pd.registry import PRIMITIVES
 from tests.support.calls import OPERATIONS, Run, binary, sites, softmax
 from tests.support.devices import ARC_A, ARC_B, configured_as
 from tests.support.number_types import exactly, is_integer, rounded
@@ -135,10 +135,10 @@ def test_an_operand_smaller_than_a_pack_with_the_kernels_of_intel_gpus(intel_gpu
 
 
 @pytest.mark.parametrize(("family", "column"), [("cpu", 1), ("sycl", 2)])
-@pytest.mark.parametrize("kind", IMPLEMENTATIONS)
+@pytest.mark.parametrize("kind", PRIMITIVES)
 def test_no_implementation_is_left_out(family, column, kind):
     tested = {impl for operation, row in OPERATIONS.items() if kind in operation.__name__ for impl in row[column]}
-    for implementation in implementations(kind, family):
+    for implementation, _ in ranking(PRIMITIVES[kind], family):
         name = getattr(implementation, "strategy", None) or implementation.name
         assert any(impl in name for impl in (*tested, "ref"))
 

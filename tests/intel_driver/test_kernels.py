@@ -8,10 +8,9 @@ import pytest
 
 import primlet as pl
 from primlet.engines.sycl.compilers import _COMPILERS
-from primlet.pd.gpu.lists import IMPLEMENTATIONS
 from primlet.primitives.compiled import primitive_cache
 from tests.compilers.families import FAMILIES
-from tests.support.calls import OPERATIONS, Run, sites
+from tests.support.calls import OPERATIONS, Run, classes_of, registered, sites
 from tests.support.devices import configured_as
 from tests.support.optional import absent
 from tests.support.samples import noise
@@ -54,9 +53,8 @@ def test_every_implementation_of_every_primitive_is_launched(gpu, submitted, cho
             operation(BlindRun(site, dtype, engine=gpu), x, other, site.axis)
             assert len(submitted) > before
             assert chosen[-1].name.startswith(f"{gpu.device.compiler}:{site.impl}")
-            launched.add(type(chosen[-1]))
-    registered = {each for listed in IMPLEMENTATIONS.values() for each in listed}
-    assert registered - launched == set(), "add a call to tests/support/calls.py"
+            launched.add(classes_of(chosen[-1]))
+    assert registered("sycl") - launched == set(), "add a call to tests/support/calls.py"
 
 
 @pytest.mark.parametrize("is_forward", [True, False], ids=["forward", "backward"])

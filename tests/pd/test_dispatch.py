@@ -1,5 +1,6 @@
 """Walking the list: who is chosen, who declined, and who is next."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -76,9 +77,26 @@ def test_next_impl_adds_to_the_rejections_and_leaves_its_descriptor_alone():
 
 def test_a_rejection_points_at_the_line_of_its_check():
     layout, direction = forward(ARC, axis=0).rejections[:2]
-    for rejection, word in ((layout, "axis stride is"), (direction, "Reason.PROP_KIND")):
+    with pytest.raises(pl.UnimplementedError) as caught:
+        forward(ARC, MemoryDesc((8, 16), "f64"))
+    for rejection, file, check in (
+        (layout, "gpu/strategies.py", "yield self.expect_contiguous_axis()"),
+        (direction, "kinds/softmax.py", "yield self.expect_backward()"),
+        (caught.value.rejections[0], "kinds/softmax.py", 'yield self.expect_type("src", ALL_TYPES)'),
+    ):
         source = (Path(pl.__file__).parents[1] / rejection.file).read_text()
-        assert word in source.splitlines()[rejection.line - 1]
+        assert (rejection.file, source.splitlines()[rejection.line - 1].strip()) == (f"primlet/pd/{file}", check)
+
+
+def test_different_refusals_cite_different_lines():
+    rejections = pl.SoftmaxForward.pd("cpu", *[MemoryDesc((4, 5, 6), "f32")] * 2, axis=(0, 2)).rejections
+    own = [each for each in rejections if each.reason != "bad propagation kind"]
+    assert len({(each.file, each.line) for each in own}) == len(own) == 4
+
+
+def test_an_engine_without_a_tuning_table_borrows_none():
+    with pytest.raises(pl.EngineError, match="the hip engine has no table"):
+        forward(described(replace(ARC_A, engine="hip")))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import primlet as pl
 from primlet import MemoryDesc
 from primlet.pd.dispatch import dispatch
-from primlet.pd.problems.softmax import backward_problem, forward_problem
+from primlet.pd.kinds.softmax import SoftmaxProblem
 from tests.support.devices import ARC_A, ARC_B
 
 CPU = pl.Engine("cpu").device
@@ -25,8 +25,15 @@ def pose(is_forward, dims=(8, 16), axis=-1, mode="strict", operand=None, chain_l
     post_ops = [pl.BinaryOp("add", MemoryDesc(dims, *operand))] * chain_length if operand else []
     attr = pl.Attr(post_ops=post_ops, accumulation_mode=mode)
     if is_forward:
-        return forward_problem(desc("src"), desc("dst"), axis, "softmax_accurate", "forward_training", attr)
-    return backward_problem(desc("diff_src"), desc("diff_dst"), desc("dst"), axis, "softmax_accurate", attr)
+        return SoftmaxProblem.forward(
+            {"src": desc("src"), "dst": desc("dst")}, attr, "forward_training", axes=axis, alg="softmax_accurate"
+        )
+    return SoftmaxProblem.backward(
+        {"dst": desc("dst"), "diff_dst": desc("diff_dst"), "diff_src": desc("diff_src")},
+        attr,
+        axes=axis,
+        alg="softmax_accurate",
+    )
 
 
 def verdict(problem, device, name):

@@ -9,7 +9,7 @@ import primlet as pl
 from primlet import MemoryDesc
 from primlet.core.plan import SCRATCH
 from primlet.pd.dispatch import dispatch
-from primlet.pd.problems.softmax import backward_problem, forward_problem
+from primlet.pd.kinds.softmax import SoftmaxProblem
 from tests.support.devices import ARC_A, ARC_B, H100, INTEL_GPUS, NVIDIA_GPUS, described
 
 LENGTHS = (1, 2, 3, 16, 17, 100, 385, 1024, 4097, 16384, 50257, 262144, 2**24 + 1, 2**31 - 1)
@@ -24,8 +24,12 @@ each_direction = pytest.mark.parametrize("is_forward", [True, False], ids=["forw
 
 def pose(is_forward, desc, axis=1, attr=None):
     if is_forward:
-        return forward_problem(desc, desc, axis, "softmax_accurate", "forward_inference", attr or pl.Attr())
-    return backward_problem(desc, desc, desc, axis, "softmax_accurate", attr or pl.Attr())
+        return SoftmaxProblem.forward(
+            {"src": desc, "dst": desc}, attr or pl.Attr(), "forward_inference", axes=axis, alg="softmax_accurate"
+        )
+    return SoftmaxProblem.backward(
+        {"dst": desc, "diff_dst": desc, "diff_src": desc}, attr or pl.Attr(), axes=axis, alg="softmax_accurate"
+    )
 
 
 def best_plan(problem, device):
@@ -105,7 +109,9 @@ def test_wide_integers_promote_to_f64_and_so_need_a_device_with_it(dtype):
 
     halved = {"dtype": "f32", "post_ops": [pl.BinaryOp("mul", 0.5)]}
     assert pl.explain(pl.softmax, x, engine=described(ARC_A), **halved).impl_name == "dpex:rows"
-    problem = forward_problem(x.desc, x.desc.with_dtype("f32"), 1, "softmax_log", "forward_inference", pl.Attr())
+    problem = SoftmaxProblem.forward(
+        {"src": x.desc, "dst": x.desc.with_dtype("f32")}, pl.Attr(), "forward_inference", axes=1, alg="softmax_log"
+    )
     for plan in all_plans(problem, ARC_A):
         assert_fits(plan, ARC_A)
 

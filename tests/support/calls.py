@@ -6,8 +6,19 @@ import numpy as np
 from scipy import special
 
 import primlet as pl
+from primlet.pd.implementation import ranking
+from primlet.pd.registry import PRIMITIVES
 from primlet.primitives.functions import losses
 from tests.support.number_types import GRADIENT_TYPES, TYPES, exactly, is_integer, numpy_type
+
+
+def registered(engine):
+    """Each implementation of each primitive, as its two classes."""
+    return {pair for kind in PRIMITIVES.values() for pair in ranking(kind, engine)}
+
+
+def classes_of(implementation):
+    return type(implementation.strategy), type(implementation.validation)
 
 
 class Run:

@@ -100,10 +100,11 @@ def test_a_rejection_shows_any_unresolved(lines):
     (text, place), (other_direction, _) = lines("create:dispatch")
     assert text == (
         "primitive,create:dispatch,softmax,cpu,softmax,ref:any,forward_training,"
-        "src:f32::blocked:ab::f0 dst:s32:a:any:any::f0,,alg:softmax_accurate axis:1,96x100,unsupported datatype"
+        "src:f32::blocked:ab::f0 dst:s32:a:any:any::f0,,alg:softmax_accurate axis:1,96x100,"
+        "unsupported datatype: dst is s32 but must be one of f64 f32 bf16 f16 f8_e5m2 f8_e4m3 s8 u8"
     )
-    assert "Reason.DATA_TYPE" in source_line(place)
-    assert other_direction.endswith(",bad propagation kind")
+    assert 'expect_type("dst", RESULT_TYPES)' in source_line(place)
+    assert other_direction.endswith(",bad propagation kind: this is forward_training")
 
 
 @pytest.mark.parametrize(("index", "label"), [(None, "gpu"), (1, "gpu:1")])

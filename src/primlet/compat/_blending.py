@@ -7,14 +7,14 @@ from enum import IntEnum
 from typing import Any, TypeVar
 
 from primlet.compat._front import Call, Operand, run
-from primlet.core.algorithms import PropKind, SoftmaxAlg
+from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.arguments import real_number
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, shown
 from primlet.core.post_ops import SumOp
-from primlet.pd.problems.problem import Problem
-from primlet.pd.problems.softmax import backward_problem, forward_problem
+from primlet.pd.kinds.softmax import SoftmaxProblem
+from primlet.pd.problem import Problem
 from primlet.primitives.checks import checked_scale
 
 _Member = TypeVar("_Member", bound=IntEnum)
@@ -80,9 +80,9 @@ class BlendedSoftmax:
         attr = Attr(scales=["src"] * is_scaled, post_ops=[SumOp(beta)] if beta else [])
         axis = 1 if mode is SoftmaxMode.CHANNEL else tuple(range(1, output.rank))
         if len(inputs) == 1:
-            return forward_problem(inputs[0], output, axis, alg, PropKind.FORWARD_INFERENCE, attr)
+            return SoftmaxProblem.forward({"src": inputs[0], "dst": output}, attr, axes=axis, alg=alg)
         y, dy = inputs
-        return backward_problem(output, dy, y, axis, alg, attr)
+        return SoftmaxProblem.backward({"dst": y, "diff_dst": dy, "diff_src": output}, attr, axes=axis, alg=alg)
 
     def _as_upstream(self, error: Error) -> Error:
         if isinstance(error, UnimplementedError):

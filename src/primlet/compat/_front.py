@@ -12,7 +12,7 @@ from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.memory_desc import MemoryDesc
 from primlet.pd.primitive_desc import PrimitiveDesc
-from primlet.pd.problems.problem import Problem
+from primlet.pd.problem import Problem
 from primlet.primitives.binding import Binding
 from primlet.primitives.checks import checked_scale
 from primlet.primitives.compiled import primitive_cache

@@ -8,11 +8,11 @@ from math import prod
 from typing import Any
 
 from primlet.compat._front import FLOAT_TYPES, I32_LIMIT, Call, Operand, is_row_major, run
-from primlet.core.algorithms import PropKind, SoftmaxAlg
+from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.attr import Attr
 from primlet.core.errors import EngineError, InvalidArgumentError, UnimplementedError, shown
-from primlet.pd.problems.problem import Problem
-from primlet.pd.problems.softmax import forward_problem
+from primlet.pd.kinds.softmax import SoftmaxProblem
+from primlet.pd.problem import Problem
 
 __all__ = ["TVMError", "log_softmax_forward", "register", "softmax_forward"]
 
@@ -40,7 +40,7 @@ def _translate(operands: Sequence[Operand], alg: SoftmaxAlg, axis: Any, axis_typ
     folded = prod(x.shape[:axis]), x.shape[axis], prod(x.shape[axis + 1 :]), 1
     if max(folded) >= I32_LIMIT:
         raise TVMError(f"x's shape {x.shape} folds to {folded}, whose extents must fit in 32 bits; use pl.softmax")
-    return forward_problem(x.desc, y.desc, axis, alg, PropKind.FORWARD_INFERENCE, Attr())
+    return SoftmaxProblem.forward({"src": x.desc, "dst": y.desc}, Attr(), axes=axis, alg=alg)
 
 
 _CALL, _ACCURATE, _LOG = Call(("x", "y"), _translate), SoftmaxAlg.ACCURATE, SoftmaxAlg.LOG

@@ -1,6 +1,9 @@
-"""oneDNN's names for directions and softmax algorithms."""
+"""oneDNN's names for primitives, directions and softmax algorithms."""
 
 from enum import StrEnum
+
+PRIMITIVE_KINDS = ("softmax", "logsumexp", "cross_entropy", "eltwise", "binary", "reorder")
+"""Each has a file of its name in pd/kinds/."""
 
 
 class PropKind(StrEnum):

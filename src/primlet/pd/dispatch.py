@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import InvalidArgumentError, Rejection, UnimplementedError, shown
-from primlet.pd.implementation import Implementation
-from primlet.pd.lists import implementations
-from primlet.pd.problems.problem import Problem
+from primlet.pd.implementation import Implementation, implementations
+from primlet.pd.problem import Problem
 from primlet.verbose import events
 from primlet.verbose.reasons import Reason
 from primlet.verbose.settings import Flag
@@ -32,14 +31,15 @@ class Search(NamedTuple):
             if rejection is None:
                 return Search(candidate, rejections, self.untried[place + 1 :])
             rejections += (rejection,)
-            if wants(Flag.DISPATCH, candidate.problem.kind):
-                events.rejected(candidate.problem.info(candidate.device, candidate.name, resolved=False), rejection)
+            problem, device = candidate.strategy.problem, candidate.strategy.device
+            if wants(Flag.DISPATCH, problem.kind):
+                events.rejected(problem.info(device, candidate.name, resolved=False), rejection)
         return Search(None, rejections, ())
 
 
 def dispatch(problem: Problem, device: DeviceInfo, impl: str | None = None) -> Search:
     """Find the first implementation that accepts, among those whose names contain `impl`."""
-    listed = [each(problem, device) for each in implementations(problem.kind, device.engine)]
+    listed = list(implementations(problem, device))
     kept = [each for each in listed if impl is None or (isinstance(impl, str) and impl in each.name)]
     if not kept:
         names = ", ".join(dict.fromkeys(each.name for each in listed))

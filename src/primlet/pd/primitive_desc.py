@@ -10,7 +10,7 @@ from primlet.core.errors import InvalidArgumentError, Rejection
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.engine import Engine
 from primlet.pd.dispatch import Search, dispatch, same_direction, unimplemented
-from primlet.pd.problems.problem import Problem
+from primlet.pd.problem import Problem
 from primlet.pd.summary import heading, summary, verdicts
 from primlet.verbose.tables import Table
 

@@ -1,30 +1,72 @@
-"""The layout checks of the strategies that work on rows."""
+"""What the problems share that work on rows along an axis."""
 
 from __future__ import annotations
 
-from primlet.pd.geometry import Geometry
-from primlet.pd.implementation import Checks, Implementation
+from dataclasses import dataclass
+
+from primlet.core.format_tags import Format
+from primlet.core.memory_desc import MemoryDesc
+from primlet.kernels.formulas import pre_ops
+from primlet.kernels.formulas.steps import Recipe
+from primlet.pd.checks import check_pre_ops, checked_axes, require
+from primlet.pd.problem import Extents, Problem
 from primlet.verbose.reasons import Reason
 
 
-class RowStrategy(Implementation):
-    @property
-    def geometry(self) -> Geometry:
-        """Valid once the checks have found every tensor plain."""
-        return self.work.geometry
+@dataclass(frozen=True)
+class RowProblem(Problem):
+    axes: tuple[int, ...]
+    """Ascending, and none negative. It is given as any `Axis`."""
+
+    def check(self) -> None:
+        src = self.given[0][1]
+        vars(self)["axes"] = checked_axes(self.kind, self.axes, src.rank)
+        self._check_rows()
+        super().check()
+        check_pre_ops(self.kind, self.attr.pre_ops, src, self.axes)
+
+    def _check_rows(self) -> None:
+        for name, desc in self.given:
+            if self.table[name].extents is Extents.PER_ROW:
+                self._check_per_row(name, desc)
+
+    def _check_per_row(self, name: str, desc: MemoryDesc) -> None:
+        shapes = without_axes(self.dims, self.axes) or (1,), with_unit_axes(self.dims, self.axes)
+        detail = f"{name} has shape {desc.dims} but must have one element for each row: {shapes[0]} or {shapes[1]}"
+        require(self.kind, desc.dims in shapes, Reason.DESCRIPTORS.format("src", name), detail)
 
     @property
-    def first_input(self) -> str:
-        return self.work.inputs[0]
+    def options(self) -> dict[str, object]:
+        return {"axis" if len(self.axes) == 1 else "axes": "+".join(map(str, self.axes))}
 
-    def check_one_axis(self, geometry: Geometry) -> Checks:
-        detail = f"the strides do not let axes {self.work.axes} merge into one"
-        yield len(geometry.axis) == 1, Reason.LAYOUT.format(self.first_input), detail
+    @property
+    def _logits(self) -> Recipe:
+        return pre_ops.logits(self.resolved_attr.pre_ops, self.dims)
 
-    def check_contiguous_axis(self) -> Checks:
-        stride = self.geometry.axis[0].strides[self.first_input]
-        yield stride == 1, Reason.LAYOUT.format(self.first_input), f"axis stride is {stride} but must be 1"
+    @property
+    def _gradient(self) -> Recipe:
+        """From the gradient by the logits to that by src."""
+        return pre_ops.gradient(self.resolved_attr.pre_ops, self.dims, "src", self.tensors.get("src"))
 
-    def check_contiguous_batch(self) -> Checks:
-        stride = self.geometry.batch[-1].strides[self.first_input]
-        yield stride == 1, Reason.LAYOUT.format(self.first_input), "no other dimension has stride 1"
+    @property
+    def _number_per_row(self) -> MemoryDesc:
+        """In the first input's order, so that dimensions merge as they do there."""
+        order = Format(self.given[0][1].order)
+        return MemoryDesc(with_unit_axes(self.dims, self.axes), self.real, str(order))
+
+    def _per_row(self, name: str) -> dict[str, MemoryDesc]:
+        """An operand that may lack the axes, with extent 1 on them."""
+        desc = self.tensors[name]
+        if desc.rank == len(self.dims):
+            return {name: desc}
+        own = zip(desc.dims, desc.strides)  # one number may stand for all rows
+        dims, strides = zip(*((1, 0) if dim in self.axes else next(own, (1, 0)) for dim in range(len(self.dims))))
+        return {name: MemoryDesc(dims, desc.dtype, strides=strides)}
+
+
+def with_unit_axes(dims: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(1 if dim in axes else extent for dim, extent in enumerate(dims))
+
+
+def without_axes(dims: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(extent for dim, extent in enumerate(dims) if dim not in axes)

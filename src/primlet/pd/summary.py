@@ -4,27 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.attr import Attr
 from primlet.core.errors import Rejection
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import PostOp, PreluOp, SumOp
 from primlet.engines.engine import Engine
-from primlet.pd.problems.cross_entropy import CrossEntropyProblem, Loss
-from primlet.pd.problems.elementwise import BinaryProblem, EltwiseProblem
-from primlet.pd.problems.problem import Problem
-from primlet.pd.problems.rows import RowProblem
-from primlet.pd.problems.softmax import SoftmaxProblem
+from primlet.pd.problem import Problem, format_options
 from primlet.verbose.formats import format_dims
-
-_USUAL_LOSS = Loss(ignore_index=-100, label_smoothing=0.0, z_loss=0.0, reduction="mean")
 
 
 def summary(problem: Problem) -> str:
     """The operation, its shape and options, each tensor's type and any unusual layout, and the attributes."""
-    options = (f"{name}:{value:{'g' * isinstance(value, float)}}" for name, value in _options(problem).items())
+    operation, options = problem.title + "_backward" * (not problem.is_forward), problem.notable_options
     tensors = (f"{name}:{_type_and_layout(problem.tensors[name])}" for name, _ in problem.given)
-    return " ".join([_operation(problem), format_dims(problem.dims), *options, *tensors, *_attributes(problem.attr)])
+    parts = operation, format_dims(problem.dims), format_options(options), *tensors, *_attributes(problem.attr)
+    return " ".join(filter(None, parts))
 
 
 def heading(problem: str, engine: Engine) -> str:
@@ -35,26 +29,6 @@ def verdicts(rejections: Iterable[Rejection], impl_name: str | None) -> list[tup
     """What each implementation said, in the order tried."""
     declined = [(each.impl_name, f"{each.reason}: {each.detail}") for each in rejections]
     return [*declined, (impl_name, "accepts") if impl_name else ("", "no implementation accepts")]
-
-
-def _operation(problem: Problem) -> str:
-    is_log = isinstance(problem, SoftmaxProblem) and problem.alg is SoftmaxAlg.LOG
-    return "log_" * is_log + problem.kind + "_backward" * (not problem.is_forward)
-
-
-def _options(problem: Problem) -> dict[str, object]:
-    options: dict[str, object] = {}
-    if isinstance(problem, RowProblem):
-        options["axis" if len(problem.axes) == 1 else "axes"] = "+".join(map(str, problem.axes))
-    match problem:
-        case SoftmaxProblem(alg=SoftmaxAlg.INF_AS_ZERO | SoftmaxAlg.FAST) | BinaryProblem():
-            options["alg"] = problem.alg
-        case EltwiseProblem():
-            values = {name: getattr(problem.function, name) for name in ("alg", "alpha", "beta")}
-            options |= {name: value for name, value in values.items() if value is not None}
-        case CrossEntropyProblem():
-            options |= {name: value for name, value in vars(problem.loss).items() if value != vars(_USUAL_LOSS)[name]}
-    return options
 
 
 def _type_and_layout(desc: MemoryDesc) -> str:

@@ -37,7 +37,7 @@ class Binding:
         self._outputs = [names.index(name) for name in problem.outputs]
         self._writers = [(place, note) for place in self._outputs if (note := infos[place].kind.writer(arrays[place]))]
         self._overlap_windows = overlap_windows(problem, compiled.runtime, infos)
-        checked = names.index(problem.checked_operand) if problem.checked_operand else None
+        checked = names.index(problem.index_range.operand) if problem.index_range else None
         self._checked = checked if checked is not None and infos[checked].place == HOST else None  # or it would wait
         self._staged = [not (info.addressable and compiled.runtime.reaches(info.place)) for info in infos]
         self._launch_aligned: Launcher
@@ -62,8 +62,8 @@ class Binding:
         for window in self._overlap_windows:
             if window.lowest < addresses[window.place] - addresses[window.output_place] < window.highest:
                 check_overlap(self._compiled.problem, window, addresses)
-        if self._checked is not None:
-            self._compiled.problem.check_values(host_values(arrays[self._checked]))
+        if self._checked is not None and (indices := self._compiled.problem.index_range):
+            indices.check(host_values(arrays[self._checked]))
         started = self._is_timed and time.time()
         launch = self._launch_anywhere if low_bits % MAX_ACCESS_BYTES else self._launch_aligned
         try:

@@ -19,7 +19,7 @@ from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Runtime
 from primlet.kernels.formulas.floats import float_format
-from primlet.pd.problems.problem import Problem
+from primlet.pd.problem import Problem
 from primlet.verbose import events
 from primlet.verbose.reasons import Reason
 

@@ -10,8 +10,10 @@ from primlet.core.dropout import Dropout
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import EltwiseOp
 from primlet.engines.engine import Engine
+from primlet.pd.kinds.binary import BinaryProblem
+from primlet.pd.kinds.eltwise import EltwiseProblem, data_name
+from primlet.pd.kinds.reorder import ReorderProblem, crossing_of
 from primlet.pd.primitive_desc import PrimitiveDesc
-from primlet.pd.problems import elementwise as problems
 from primlet.primitives.primitive import Primitive
 
 
@@ -34,8 +36,8 @@ class EltwiseForward(Primitive):
         impl: str | None = None,
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation. A `dst` of format `any` takes the layout of `src`."""
-        problem = problems.eltwise_forward_problem(
-            src, dst, EltwiseOp(alg, alpha, beta), prop_kind, Attr() if attr is None else attr
+        problem = EltwiseProblem.forward(
+            {"src": src, "dst": dst}, attr, prop_kind, function=EltwiseOp(alg, alpha, beta)
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
@@ -77,8 +79,9 @@ class EltwiseBackward(Primitive):
         `data` is the forward input, or the forward result for an `alg` that ends in "_use_dst_for_bwd". A gradient of
         format `any` takes its layout. `hint_fwd_pd` is for code ported from oneDNN; nothing needs it.
         """
-        problem = problems.eltwise_backward_problem(
-            diff_src, diff_dst, data, EltwiseOp(alg, alpha, beta), Attr() if attr is None else attr
+        function = EltwiseOp(alg, alpha, beta)
+        problem = EltwiseProblem.backward(
+            {data_name(function): data, "diff_dst": diff_dst, "diff_src": diff_src}, attr, function=function
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
@@ -119,7 +122,7 @@ class Binary(Primitive):
         The sources have the rank of `dst`, and an extent of 1 broadcasts. `src2` is the condition of "select". A tensor
         of format `any` follows `src0`.
         """
-        problem = problems.binary_problem(src0, src1, dst, alg, src2, Attr() if attr is None else attr)
+        problem = BinaryProblem.forward({"src0": src0, "src1": src1, "src2": src2, "dst": dst}, attr, alg=alg)
         return PrimitiveDesc._first(engine, problem, impl)
 
     def __call__(
@@ -162,8 +165,8 @@ class Reorder(Primitive):
         if `engine` is the cpu, and the data crosses through the host.
         """
         source, target = Engine(engine), Engine(engine if dst_engine is None else dst_engine)
-        problem = problems.reorder_problem(
-            src, dst, Attr() if attr is None else attr, problems.crossing_of(source.device, target.device)
+        problem = ReorderProblem.forward(
+            {"src": src, "dst": dst}, attr, crossing=crossing_of(source.device, target.device)
         )
         return PrimitiveDesc._first(target if source.device.engine == "cpu" else source, problem, impl)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from primlet.core.attr import Attr
 from primlet.core.memory_desc import MemoryDesc
+from primlet.pd.checks import Axis, check_descriptors
+from primlet.pd.kinds.cross_entropy import CrossEntropyProblem, Loss
+from primlet.pd.kinds.logsumexp import LogsumexpProblem
 from primlet.pd.primitive_desc import PrimitiveDesc
-from primlet.pd.problems import cross_entropy, logsumexp
-from primlet.pd.problems.checks import Axis, check_descriptors
 from primlet.primitives.primitive import Primitive
 
 
@@ -29,7 +30,7 @@ class LogsumexpForward(Primitive):
         impl: str | None = None,
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation. `dst` has extent 1 on the axis, or lacks it."""
-        problem = logsumexp.forward_problem(src, dst, axis, prop_kind, Attr() if attr is None else attr)
+        problem = LogsumexpProblem.forward({"src": src, "dst": dst}, attr, prop_kind, axes=axis)
         return PrimitiveDesc._first(engine, problem, impl)
 
     def __call__(
@@ -67,7 +68,9 @@ class LogsumexpBackward(Primitive):
         impl: str | None = None,
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation. A `diff_src` of format `any` takes the layout of `src`."""
-        problem = logsumexp.backward_problem(diff_src, diff_dst, src, dst, axis, Attr() if attr is None else attr)
+        problem = LogsumexpProblem.backward(
+            {"src": src, "dst": dst, "diff_dst": diff_dst, "diff_src": diff_src}, attr, axes=axis
+        )
         return PrimitiveDesc._first(engine, problem, impl)
 
     def __call__(
@@ -112,9 +115,9 @@ class CrossEntropyForward(Primitive):
         impl: str | None = None,
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation. Without a reduction, `dst` has an element for each row."""
-        loss = cross_entropy.Loss(ignore_index, label_smoothing, z_loss, reduction)
-        problem = cross_entropy.forward_problem(
-            src, labels, dst, weight, axis, loss, prop_kind, Attr() if attr is None else attr
+        loss = Loss(ignore_index, label_smoothing, z_loss, reduction)
+        problem = CrossEntropyProblem.forward(
+            {"src": src, "labels": labels, "weight": weight, "dst": dst}, attr, prop_kind, axes=axis, loss=loss
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
@@ -159,9 +162,12 @@ class CrossEntropyBackward(Primitive):
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation. `diff_dst` has the shape of the loss."""
         check_descriptors("cross_entropy", {"diff_dst": diff_dst})
-        loss = cross_entropy.Loss(ignore_index, label_smoothing, z_loss, reduction)
-        problem = cross_entropy.backward_problem(
-            diff_src, diff_dst, src, labels, weight, axis, loss, Attr() if attr is None else attr
+        loss = Loss(ignore_index, label_smoothing, z_loss, reduction)
+        problem = CrossEntropyProblem.backward(
+            {"src": src, "labels": labels, "diff_dst": diff_dst, "weight": weight, "diff_src": diff_src},
+            attr,
+            axes=axis,
+            loss=loss,
         )
         return PrimitiveDesc._first(engine, problem, impl)
 

@@ -22,8 +22,8 @@ from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, PreluOp, SumOp
 from primlet.engines.engine import Engine, runtime_of
 from primlet.engines.memory import Memory
 from primlet.kernels.formulas.binary import COMPARISONS
-from primlet.pd.problems.integers import makes_fractions
-from primlet.pd.problems.problem import Problem
+from primlet.pd.integers import makes_fractions
+from primlet.pd.problem import Problem
 from primlet.primitives.checks import bad_argument
 from primlet.primitives.extras import Extras
 from primlet.verbose.reasons import Reason

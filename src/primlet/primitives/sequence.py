@@ -10,7 +10,7 @@ from primlet.core.arrays.registry import describe
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.plan import WORKSPACE, Plan, Source
 from primlet.engines.runtime import Launcher, Runtime
-from primlet.pd.problems.problem import Problem
+from primlet.pd.problem import Problem
 from primlet.primitives.allocation import allocator
 
 

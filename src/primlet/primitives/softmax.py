@@ -8,9 +8,9 @@ from typing import Any
 from primlet.core.attr import Attr
 from primlet.core.dropout import Dropout
 from primlet.core.memory_desc import MemoryDesc
+from primlet.pd.checks import Axis
+from primlet.pd.kinds.softmax import SoftmaxProblem
 from primlet.pd.primitive_desc import PrimitiveDesc
-from primlet.pd.problems.checks import Axis
-from primlet.pd.problems.softmax import backward_problem, forward_problem
 from primlet.primitives.primitive import Primitive
 
 
@@ -37,7 +37,7 @@ class SoftmaxForward(Primitive):
         subtract the maximum. A `dst` of format `any` becomes dense in the order of `src`. `impl` keeps the
         implementations whose names contain it.
         """
-        problem = forward_problem(src, dst, axis, alg, prop_kind, Attr() if attr is None else attr)
+        problem = SoftmaxProblem.forward({"src": src, "dst": dst}, attr, prop_kind, axes=axis, alg=alg)
         return PrimitiveDesc._first(engine, problem, impl)
 
     def __call__(
@@ -92,7 +92,12 @@ class SoftmaxBackward(Primitive):
         A gradient of format `any` takes the layout of `dst`. Only softcap needs `src`, the forward input. `diff_bias`
         adds an output for the bias's gradient. `hint_fwd_pd` is for code ported from oneDNN; nothing needs it.
         """
-        problem = backward_problem(diff_src, diff_dst, dst, axis, alg, Attr() if attr is None else attr, src, diff_bias)
+        problem = SoftmaxProblem.backward(
+            {"dst": dst, "diff_dst": diff_dst, "src": src, "diff_bias": diff_bias, "diff_src": diff_src},
+            attr,
+            axes=axis,
+            alg=alg,
+        )
         return PrimitiveDesc._first(engine, problem, impl)
 
     def __call__(

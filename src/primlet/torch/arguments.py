@@ -12,8 +12,8 @@ from torch import Tensor
 
 from primlet.core.arguments import is_one_of, real_number
 from primlet.core.errors import InvalidArgumentError, a_type, shown
-from primlet.pd.problems.cross_entropy import REDUCTIONS
-from primlet.pd.problems.integers import is_whole_number
+from primlet.pd.integers import is_whole_number
+from primlet.pd.kinds.cross_entropy import REDUCTIONS
 from primlet.torch.ops.loss import Loss
 from primlet.torch.ops.operator import WEIGHT_NEEDS_GRADIENT
 from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps

@@ -31,7 +31,8 @@ def created(info: Info, milliseconds: float, started: float, *, cache_hit: bool)
 
 
 def rejected(info: Info, rejection: Rejection) -> None:
-    text = f"primitive,create:dispatch,{info.primitive},{info},{rejection.reason},{rejection.file}:{rejection.line}"
+    why = _one_line(f"{rejection.reason}: {rejection.detail.replace(',', '')}")  # a comma would start a field
+    text = f"primitive,create:dispatch,{info.primitive},{info},{why},{rejection.file}:{rejection.line}"
     fields = {"event": "create:dispatch", **info._asdict(), "reason": rejection.reason, "detail": rejection.detail}
     emit(Flag.DISPATCH, info.primitive, text, dict(fields))
 
@@ -65,7 +66,10 @@ def _profile(flag: Flag, event: str, info: Info, milliseconds: float, started: f
     emit(flag, info.primitive, f"primitive,{event},{info},{milliseconds:g}", fields, started)
 
 
+def _one_line(text: str) -> str:
+    return text.encode("unicode_escape").decode()  # a driver's text or a path may hold line breaks
+
+
 def _message(flag: Flag, api: str, event: str, component: str, message: str, source: tuple[str, int]) -> None:
-    one_line = message.encode("unicode_escape").decode()  # a driver's text or a path may hold line breaks
-    text = f"{api},{event},{component},{one_line},{source[0]}:{source[1]}"
+    text = f"{api},{event},{component},{_one_line(message)},{source[0]}:{source[1]}"
     emit(flag, component, text, {"event": event, "primitive": component, "reason": message})

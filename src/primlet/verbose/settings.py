@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from primlet.core.algorithms import PRIMITIVE_KINDS
 from primlet.core.errors import InvalidArgumentError
 
 
@@ -41,13 +42,13 @@ _TOKENS = {
 }
 _INERT_TOKEN = re.compile(r"|[0-9]+|debuginfo=[0-9]+|profile_externals")
 
-# All of oneDNN's, so that a filter for a program that uses both libraries means the same to each; then our own.
-COMPONENTS = (
+# So that a filter for a program that uses both libraries means the same to each.
+_ONEDNN_COMPONENTS = (
     *("primitive", "reorder", "shuffle", "concat", "sum", "convolution", "deconvolution", "eltwise", "lrn"),
     *("batch_normalization", "inner_product", "rnn", "binary", "matmul", "resampling", "pooling", "reduction"),
     *("prelu", "softmax", "layer_normalization", "group_normalization", "graph", "gemm_api", "ukernel"),
-    *("logsumexp", "cross_entropy"),
 )
+COMPONENTS = list(dict.fromkeys((*_ONEDNN_COMPONENTS, *PRIMITIVE_KINDS)))
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,13 @@ from primlet.compat._front import FLOAT_TYPES, I32_LIMIT, Call, Operand, run
 from primlet.compat.baracuda.errors import BufferTooSmall, InvalidProblem, Unsupported, as_variant
 from primlet.compat.baracuda.records import KernelSku, PrecisionGuarantee, UnaryKind, UnaryParamDescriptor
 from primlet.compat.baracuda.views import TensorView, integers, is_contiguous
-from primlet.core.algorithms import PropKind
 from primlet.core.arguments import listed, real_number
-from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import Error, InvalidArgumentError, a_type, shown
 from primlet.core.post_ops import EltwiseOp
 from primlet.engines.engine import Engine
-from primlet.pd.problems.elementwise import eltwise_backward_problem, eltwise_forward_problem
-from primlet.pd.problems.problem import Problem
+from primlet.pd.kinds.eltwise import EltwiseProblem
+from primlet.pd.problem import Problem
 
 _MOST_STRIDED_RANK = 8
 _UPSTREAM_ORDER = "dy", "x", "y", "dx"
@@ -99,9 +97,9 @@ def _translate(operands: Sequence[Operand], selection: _Selection, *layouts: tup
     if len(shape) > _MOST_STRIDED_RANK and 0 not in shape and not all(map(is_contiguous, descs)):
         raise InvalidProblem(f"the rank is {len(shape)}, but above {_MOST_STRIDED_RANK} operands must be contiguous")
     if len(descs) == 2:
-        return eltwise_forward_problem(descs[0], descs[1], selection.function, PropKind.FORWARD_INFERENCE, Attr())
+        return EltwiseProblem.forward({"src": descs[0], "dst": descs[1]}, None, function=selection.function)
     x, dy, dx = descs
-    return eltwise_backward_problem(dx, dy, x, selection.function, Attr())
+    return EltwiseProblem.backward({"src": x, "diff_dst": dy, "diff_src": dx}, None, function=selection.function)
 
 
 class _Plan:

@@ -11,19 +11,22 @@ from primlet.core.plan import KernelSpec, Launch, Plan
 from primlet.kernels.ref.blocks import Layouts
 from primlet.kernels.ref.kernels import Reference, reference
 from primlet.pd.boxes import boxes_of
-from primlet.pd.cpu.plans import softmax_plan
-from primlet.pd.cpu.strips import elementwise_plan, reducing_plan
+from primlet.pd.cpu.linear_plans import elementwise_plan, reducing_plan
+from primlet.pd.cpu.row_plans import row_plan
 from primlet.pd.cpu.tilings import Blocking, Tiler
 from primlet.pd.geometry import Dim, Geometry, fold
-from primlet.pd.implementation import Checks, Implementation
 from primlet.pd.passes import Pass
-from primlet.pd.rows import RowStrategy
+from primlet.pd.strategy import Strategy
+from primlet.pd.validation import Checks, Fault, Kernels, expect
 from primlet.verbose.reasons import Reason
 
 
-class _Jit(RowStrategy):
-    def strategy_checks(self) -> Checks:
-        yield self.device.vector_bytes > 0, Reason.ISA, f"{self.device.name} has neither SSE4.2 nor NEON"
+class _Jit(Strategy):
+    def expect_vectors(self) -> Fault | None:
+        return expect(self.device.vector_bytes, Reason.ISA, f"{self.device.name} has neither SSE4.2 nor NEON")
+
+    def checks(self) -> Checks:
+        yield self.expect_vectors()
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
         if work.program.reduces:
@@ -39,69 +42,70 @@ class Elementwise(_Jit):
 
 
 class Reduce(_Jit):
-    """One read of each row, with a running peak and total in each lane."""
+    """One read of each row, with running statistics in each lane."""
 
     name = "jit:reduce"
 
 
-class _Softmax(_Jit):
+class _RowJit(_Jit):
     @abstractmethod
-    def softmax_plan(self) -> Plan: ...
+    def row_plan(self) -> Plan: ...
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
-        is_softmax = not (work.program.reduces or work.program.is_elementwise)
-        yield from [self.softmax_plan()] if is_softmax else super().plans_for(work, aligned=aligned)
+        is_linear = work.program.reduces or work.program.is_elementwise
+        yield from super().plans_for(work, aligned=aligned) if is_linear else [self.row_plan()]
 
-
-class _Plain(_Softmax):
-    def strategy_checks(self) -> Checks:
-        yield from super().strategy_checks()
-        for name, desc in self.problem.tensors.items():
-            yield desc.is_plain, Reason.TAG.format(name), f"{name} is {desc.tag}, which is blocked"
-        yield from self.check_one_axis(self.geometry)
-
+    @cached_property
     def tiler(self) -> Tiler:
         return Tiler(self.work, self.geometry, self.device)
 
 
-class Rows(_Plain):
+class Rows(_RowJit):
     """A contiguous axis. Short rows stay in registers, several at a time, and long ones go by blocks."""
 
     name = "jit:rows"
 
-    def strategy_checks(self) -> Checks:
-        yield from super().strategy_checks()
-        yield from self.check_contiguous_axis()
+    def checks(self) -> Checks:
+        yield self.expect_vectors()
+        yield self.expect_plain(reason=Reason.TAG)
+        yield self.expect_one_axis()
+        yield self.expect_contiguous_axis()
 
-    def softmax_plan(self) -> Plan:
-        return softmax_plan(self.tiler(), self.tiler().rows())
+    def row_plan(self) -> Plan:
+        return row_plan(self.tiler, self.tiler.rows())
 
 
-class Columns(_Plain):
+class Columns(_RowJit):
     """A strided axis. The lanes of a vector take neighbouring columns."""
 
     name = "jit:columns"
 
-    def strategy_checks(self) -> Checks:
-        yield from super().strategy_checks()
-        yield from self.check_contiguous_batch()
+    def checks(self) -> Checks:
+        yield self.expect_vectors()
+        yield self.expect_plain(reason=Reason.TAG)
+        yield self.expect_one_axis()
+        yield self.expect_contiguous_batch()
 
-    def softmax_plan(self) -> Plan:
-        return softmax_plan(self.tiler(), self.tiler().columns())
+    def row_plan(self) -> Plan:
+        return row_plan(self.tiler, self.tiler.columns())
 
 
-class Strided(_Plain):
+class Strided(_RowJit):
     """Any strides. Vectors are put together element by element, along the dimension with the smaller steps."""
 
     name = "jit:strided"
 
-    def softmax_plan(self) -> Plan:
-        tiler = self.tiler()
+    def checks(self) -> Checks:
+        yield self.expect_vectors()
+        yield self.expect_plain(reason=Reason.TAG)
+        yield self.expect_one_axis()
+
+    def row_plan(self) -> Plan:
         row_step, axis_step = (abs(side[-1].strides[self.first_input]) for side in self.geometry)
-        return softmax_plan(tiler, tiler.columns() if 0 < row_step < axis_step else tiler.rows())
+        return row_plan(self.tiler, self.tiler.columns() if 0 < row_step < axis_step else self.tiler.rows())
 
 
-class Blocked(_Softmax):
+class Blocked(_RowJit):
     """Layouts with one block, such as nChw16c. Vectors run along the block, whether or not that is the axis."""
 
     name = "jit:blocked"
@@ -116,33 +120,33 @@ class Blocked(_Softmax):
         dims = tuple(1 if dim == self.blocks[0].dim else extent for dim, extent in enumerate(self.work.dims))
         return fold(dims, self.work.axes, self.work.tensors)
 
-    def strategy_checks(self) -> Checks:
-        yield from super().strategy_checks()
-        work = self.work
+    def checks(self) -> Checks:
+        yield self.expect_vectors()
+        work, bad_tag = self.work, Reason.TAG.format(self.first_input)
         tags = ", ".join(desc.tag for desc in work.tensors.values())
         has_one = len(self.blocks) == 1 and all(len(desc.blocks) <= 1 for desc in work.tensors.values())
-        yield has_one, Reason.TAG.format(self.first_input), f"the tensors are {tags} but must have one block, the same"
+        yield expect(has_one, bad_tag, f"the tensors are {tags} but must have one block, the same")
         size, dim = self.blocks[0]
         for name in work.outputs:
             detail = f"{name} is {work.tensors[name].tag}, which has no room for the other tensors' padding"
-            yield bool(work.tensors[name].blocks) or not work.dims[dim] % size, Reason.TAG.format(name), detail
+            yield expect(work.tensors[name].blocks or not work.dims[dim] % size, Reason.TAG.format(name), detail)
         detail = "the gradient of a broadcast bias is summed over plain tensors only"
-        yield len(self.problem.passes) == 1, Reason.TAG.format(self.first_input), detail
-        yield from self.check_one_axis(self.unblocked)
+        yield expect(len(self.problem.passes) == 1, bad_tag, detail)
+        yield self.expect_one_axis(self.unblocked)
         detail = f"the blocked dimension {dim} cannot merge with the rest of axes {work.axes}"
-        yield dim not in work.axes or self.unblocked.length == 1, Reason.LAYOUT.format(self.first_input), detail
+        yield self.expect_layout(dim not in work.axes or self.unblocked.length == 1, detail)
 
-    def softmax_plan(self) -> Plan:
+    def row_plan(self) -> Plan:
         work, (size, dim), (batch, axis) = self.work, self.blocks[0], self.unblocked
         extent = work.dims[dim]
         strides = {name: desc.strides[dim] * (desc.dims[dim] == extent) for name, desc in work.tensors.items()}
         padded = Dim(extent + -extent % size, strides)
         geometry = Geometry(batch, (padded,)) if dim in work.axes else Geometry((*batch, padded), axis)
         tiler = Tiler(work, geometry, self.device, Blocking(size, extent))
-        return softmax_plan(tiler, tiler.rows() if dim in work.axes else tiler.columns())
+        return row_plan(tiler, tiler.rows() if dim in work.axes else tiler.columns())
 
 
-class Ref(Implementation):
+class Ref(Strategy):
     """NumPy, for every layout."""
 
     name = "ref:any"
@@ -151,3 +155,12 @@ class Ref(Implementation):
         layouts = Layouts(work.dims, work.axes, tuple(work.tensors.items()), work.outputs)
         constants = Reference(work.program, work.inputs, work.output, layouts)
         yield work.plan((Launch(KernelSpec(reference, constants, work.real, parameters=())),), {})
+
+
+STRATEGIES: dict[Kernels, tuple[type[Strategy], ...]] = {
+    Kernels.ELEMENTWISE: (Elementwise, Ref),
+    Kernels.ROWS: (Rows, Columns, Strided, Ref),
+    Kernels.ROWS_AND_BLOCKS: (Rows, Columns, Strided, Blocked, Ref),
+    Kernels.REDUCTION: (Reduce, Ref),
+}
+"""Best first, and the reference last."""

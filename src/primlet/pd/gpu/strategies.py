@@ -13,13 +13,13 @@ from primlet.pd.gpu.elementwise import elementwise_plan
 from primlet.pd.gpu.plans import row_plan
 from primlet.pd.gpu.tilings import Tiler
 from primlet.pd.gpu.tuning import tuning_for
-from primlet.pd.implementation import Checks
 from primlet.pd.passes import Pass
-from primlet.pd.rows import RowStrategy
+from primlet.pd.strategy import Strategy
+from primlet.pd.validation import Checks, Fault, Kernels, expect
 from primlet.verbose.reasons import Reason
 
 
-class GpuStrategy(RowStrategy):
+class GpuStrategy(Strategy):
     strategy: ClassVar[str]
     is_tuned: ClassVar[bool] = True
 
@@ -32,16 +32,17 @@ class GpuStrategy(RowStrategy):
         return tiler.best()
 
     def checks(self) -> Checks:
-        yield from super().checks()
-        for plan in self.plans(aligned=False):
-            # A number takes at most 8 bytes with its padding, and a pointer 16 with its offset.
-            needed = 8 + sum(8 if dtype else 16 for _, dtype in plan.launches[0].kernel.parameters)
-            room = self.device.max_argument_bytes
-            detail = f"their strides need {needed} bytes of arguments, over {room}; split the chain"
-            yield needed <= room, Reason.POST_OPS, detail
+        yield self.expect_room_for_arguments()
+
+    def expect_room_for_arguments(self) -> Fault | None:
+        # A number takes at most 8 bytes with its padding, and a pointer 16 with its offset.
+        kernels, room = (plan.launches[0].kernel for plan in self.plans(aligned=False)), self.device.max_argument_bytes
+        needed = max(8 + sum(8 if dtype else 16 for _, dtype in kernel.parameters) for kernel in kernels)
+        detail = f"their strides need {needed} bytes of arguments, over {room}; split the chain"
+        return expect(needed <= room, Reason.POST_OPS, detail)
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
-        if not self.has_type(work.real):  # which the checks allow only where f32 will do
+        if work.real is DataType.F64 and not self.device.has_f64:  # the checks allow that only where f32 will do
             work = work.computed_in(DataType.F32)
         tuning = tuning_for(self.device, work)
         if work.program.is_elementwise:
@@ -54,49 +55,46 @@ class GpuStrategy(RowStrategy):
             yield row_plan(tiler, self.tiling(tiler) if work is self.work or not self.is_tuned else tiler.best())
 
 
-class _OneAxis(GpuStrategy):
-    def strategy_checks(self) -> Checks:
-        yield from self.check_one_axis(self.geometry)
-
-
-class _ContiguousAxis(_OneAxis):
-    def strategy_checks(self) -> Checks:
-        yield from super().strategy_checks()
-        yield from self.check_contiguous_axis()
-
-
-class Rows(_ContiguousAxis):
+class Rows(GpuStrategy):
     """The row stays in the registers of a few lanes, a sub-group, a work-group or a cluster."""
 
     strategy = "rows"
 
-    def strategy_checks(self) -> Checks:
-        yield from super().strategy_checks()
+    def checks(self) -> Checks:
+        yield self.expect_one_axis()
+        yield self.expect_contiguous_axis()
         tiler = Tiler(self.work, tuning_for(self.device, self.work), aligned=True)
         length, longest = self.geometry.length, tiler.longest_resident_row
-        yield length <= longest, Reason.SHAPE, f"a row has {length} elements but registers hold {longest}"
+        yield expect(length <= longest, Reason.SHAPE, f"a row has {length} elements but registers hold {longest}")
+        yield self.expect_room_for_arguments()
 
     def tiling(self, tiler: Tiler) -> Tiling:
         return tiler.resident_rows()
 
 
-class Long(_ContiguousAxis):
+class Long(GpuStrategy):
     """Steps along a row of any length. A few long rows are split over many work-groups."""
 
     strategy = "long"
+
+    def checks(self) -> Checks:
+        yield self.expect_one_axis()
+        yield self.expect_contiguous_axis()
+        yield self.expect_room_for_arguments()
 
     def tiling(self, tiler: Tiler) -> Tiling:
         return tiler.streamed_rows()
 
 
-class Columns(_OneAxis):
+class Columns(GpuStrategy):
     """A strided axis. Neighbouring items take neighbouring columns, so accesses coalesce."""
 
     strategy = "columns"
 
-    def strategy_checks(self) -> Checks:
-        yield from super().strategy_checks()
-        yield from self.check_contiguous_batch()
+    def checks(self) -> Checks:
+        yield self.expect_one_axis()
+        yield self.expect_contiguous_batch()
+        yield self.expect_room_for_arguments()
 
     def tiling(self, tiler: Tiler) -> Tiling:
         return tiler.columns()
@@ -115,3 +113,11 @@ class Ref(GpuStrategy):
 
     def tiling(self, tiler: Tiler) -> Tiling:
         return tiler.single_elements()
+
+
+STRATEGIES: dict[Kernels, tuple[type[Strategy], ...]] = {
+    Kernels.ELEMENTWISE: (Elementwise, Ref),
+    Kernels.ROWS: (Rows, Long, Columns, Ref),
+    Kernels.REDUCTION: (Rows, Long, Columns, Ref),
+}
+"""Best first, and the reference last."""

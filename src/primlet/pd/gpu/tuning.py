@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from primlet.core.device_info import DeviceInfo
+from primlet.core.errors import EngineError
 from primlet.pd.passes import Pass
 
 
@@ -128,6 +129,8 @@ def tuning_for(device: DeviceInfo, work: Pass) -> Tuning:
             busy_items=device.compute_units * _ITEMS_PER_MULTIPROCESSOR,
             clusters=Clusters(device.max_cluster_size) if device.max_cluster_size > 1 else None,
         )
+    if device.engine != "sycl":
+        raise EngineError(f"the {device.engine} engine has no table in pd/gpu/tuning.py, so no kernel can be planned")
     if device.kind == "cpu":
         return _CPU
     table = _xe_table(device, work)

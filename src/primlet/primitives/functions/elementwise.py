@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from primlet.core.algorithms import PropKind
 from primlet.core.arguments import exactly, is_one_of, real_number
 from primlet.core.arrays.registry import is_array
 from primlet.core.data_types import DataType
@@ -17,9 +16,11 @@ from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import EltwiseOp, PostOp
 from primlet.engines.engine import Engine
 from primlet.kernels.formulas.binary import COMPARISONS
-from primlet.pd.problems import elementwise as problems
-from primlet.pd.problems.integers import makes_fractions
-from primlet.pd.problems.problem import Problem
+from primlet.pd.integers import makes_fractions
+from primlet.pd.kinds.binary import BinaryProblem
+from primlet.pd.kinds.eltwise import EltwiseProblem, data_name
+from primlet.pd.kinds.reorder import ReorderProblem, crossing_of
+from primlet.pd.problem import Problem
 from primlet.primitives.extras import NO_EXTRAS, extras_of
 from primlet.primitives.request import Operands, Operation, Shape, float_for, with_rank
 from primlet.primitives.shortcuts import run
@@ -31,16 +32,21 @@ class _Eltwise(Operation):
         return float_for(dtype) if not dtype.is_float and makes_fractions(EltwiseOp(*options)) else dtype
 
     def problem(self, operands: Operands, *options: Any) -> Problem:
-        (src,), direction = operands.inputs, PropKind.FORWARD_INFERENCE
-        return problems.eltwise_forward_problem(src, operands.output, EltwiseOp(*options), direction, operands.attr)
+        return EltwiseProblem.forward(
+            {"src": operands.inputs[0], "dst": operands.output}, operands.attr, function=EltwiseOp(*options)
+        )
 
 
 class _EltwiseBackward(Operation):
     number_places = (1,)
 
     def problem(self, operands: Operands, *options: Any) -> Problem:
-        data, diff_dst = operands.inputs
-        return problems.eltwise_backward_problem(operands.output, diff_dst, data, EltwiseOp(*options), operands.attr)
+        (data, diff_dst), function = operands.inputs, EltwiseOp(*options)
+        return EltwiseProblem.backward(
+            {data_name(function): data, "diff_dst": diff_dst, "diff_src": operands.output},
+            operands.attr,
+            function=function,
+        )
 
 
 class _Binary(Operation):
@@ -84,7 +90,9 @@ class _Binary(Operation):
     def problem(self, operands: Operands, *options: Any) -> Problem:
         (first, second), condition = operands.inputs, operands.named.get("src2")
         condition = condition and with_rank(condition, first.rank)
-        return problems.binary_problem(first, second, operands.output, options[0], condition, operands.attr)
+        return BinaryProblem.forward(
+            {"src0": first, "src1": second, "src2": condition, "dst": operands.output}, operands.attr, alg=options[0]
+        )
 
 
 class _Reorder(Operation):
@@ -99,8 +107,8 @@ class _Reorder(Operation):
             MemoryDesc(dst.dims, dst.dtype, self.result_tag([src], dst.dims, tag))
         ):
             raise InvalidArgumentError(f"out is {dst} but the tag is {tag!r}; leave out the tag, or pass such an out")
-        crossing = problems.crossing_of(Engine(operands.places[0]).device, Engine(operands.places[-1]).device)
-        return problems.reorder_problem(src, dst, operands.attr, crossing)
+        crossing = crossing_of(Engine(operands.places[0]).device, Engine(operands.places[-1]).device)
+        return ReorderProblem.forward({"src": src, "dst": dst}, operands.attr, crossing=crossing)
 
 
 _ELTWISE, _ELTWISE_BACKWARD, _REORDER = _Eltwise(), _EltwiseBackward(), _Reorder()

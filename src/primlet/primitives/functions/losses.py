@@ -6,18 +6,16 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from primlet.core.algorithms import PropKind
 from primlet.core.arguments import exactly, is_one_of, real_number
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.kernels.formulas.floats import float_format
-from primlet.pd.problems import cross_entropy as cross_entropy_problems
-from primlet.pd.problems import logsumexp as logsumexp_problems
-from primlet.pd.problems.checks import Axis, checked_axes
-from primlet.pd.problems.cross_entropy import Loss
-from primlet.pd.problems.problem import Problem
-from primlet.pd.problems.rows import with_unit_axes, without_axes
+from primlet.pd.checks import Axis, checked_axes
+from primlet.pd.kinds.cross_entropy import CrossEntropyProblem, Loss
+from primlet.pd.kinds.logsumexp import LogsumexpProblem
+from primlet.pd.problem import Problem
+from primlet.pd.rows import with_unit_axes, without_axes
 from primlet.primitives.extras import checked_flag, extras_of
 from primlet.primitives.functions.softmax import Promoting
 from primlet.primitives.request import Operands, Shape
@@ -38,8 +36,9 @@ class _Logsumexp(_PerRow):
         return (with_unit_axes if keepdims else without_axes)(shapes[0], axes)
 
     def problem(self, operands: Operands, *options: Any) -> Problem:
-        (src,), direction, peak = operands.inputs, PropKind.FORWARD_INFERENCE, operands.named.get("peak_dst")
-        return logsumexp_problems.forward_problem(src, operands.output, options[0], direction, operands.attr, peak)
+        return LogsumexpProblem.forward(
+            {"src": operands.inputs[0], "dst": operands.output, **operands.named}, operands.attr, axes=options[0]
+        )
 
 
 class _LogsumexpBackward(_PerRow):
@@ -51,8 +50,11 @@ class _LogsumexpBackward(_PerRow):
     def problem(self, operands: Operands, *options: Any) -> Problem:
         src, dst, diff_dst = operands.inputs
         diff_dst = diff_dst.broadcast_to(dst.dims) or diff_dst
-        return logsumexp_problems.backward_problem(
-            operands.output, diff_dst, src, dst, options[0], operands.attr, is_shard=self.is_shard
+        return LogsumexpProblem.backward(
+            {"src": src, "dst": dst, "diff_dst": diff_dst, "diff_src": operands.output},
+            operands.attr,
+            axes=options[0],
+            is_shard=self.is_shard,
         )
 
 
@@ -67,8 +69,11 @@ class _CrossEntropy(_Labelled):
 
     def problem(self, operands: Operands, *options: Any) -> Problem:
         (src, labels), (axis, *loss), weight = operands.inputs, options, operands.named.get("weight")
-        return cross_entropy_problems.forward_problem(
-            src, labels, operands.output, weight, axis, Loss(*loss), PropKind.FORWARD_INFERENCE, operands.attr
+        return CrossEntropyProblem.forward(
+            {"src": src, "labels": labels, "weight": weight, "dst": operands.output},
+            operands.attr,
+            axes=axis,
+            loss=Loss(*loss),
         )
 
 
@@ -78,8 +83,11 @@ class _CrossEntropyBackward(_Labelled):
         loss, d_loss = Loss(*given), named.get("diff_dst")
         if d_loss and loss.reduction == "none":
             d_loss = d_loss.broadcast_to(labels.dims) or d_loss
-        return cross_entropy_problems.backward_problem(
-            operands.output, d_loss, src, labels, named.get("weight"), axis, loss, operands.attr
+        return CrossEntropyProblem.backward(
+            {**named, "src": src, "labels": labels, "diff_dst": d_loss, "diff_src": operands.output},
+            operands.attr,
+            axes=axis,
+            loss=loss,
         )
 
 

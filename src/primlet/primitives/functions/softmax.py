@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from primlet.core.algorithms import PropKind, SoftmaxAlg
+from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.arguments import exactly
 from primlet.core.data_types import DataType
 from primlet.core.dropout import Dropout
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import PostOp
-from primlet.pd.problems.checks import Axis
-from primlet.pd.problems.problem import Problem
-from primlet.pd.problems.softmax import backward_problem, forward_problem
+from primlet.pd.checks import Axis
+from primlet.pd.kinds.softmax import SoftmaxProblem
+from primlet.pd.problem import Problem
 from primlet.primitives.extras import checked_flag, extras_of
 from primlet.primitives.request import Operands, Operation, float_for, with_rank
 from primlet.primitives.shortcuts import run
@@ -30,14 +30,19 @@ class Promoting(Operation):
 class _Forward(Promoting):
     def problem(self, operands: Operands, *options: Any) -> Problem:
         (src,), (axis, alg) = operands.inputs, options
-        return forward_problem(src, operands.output, axis, alg, PropKind.FORWARD_INFERENCE, operands.attr)
+        return SoftmaxProblem.forward({"src": src, "dst": operands.output}, operands.attr, axes=axis, alg=alg)
 
 
 class _Backward(Operation):
     def problem(self, operands: Operands, *options: Any) -> Problem:
         (y, dy), (axis, alg), named = operands.inputs, options, operands.named
         diff_bias = with_rank(named["diff_bias"], y.rank) if "diff_bias" in named else None
-        return backward_problem(operands.output, dy, y, axis, alg, operands.attr, named.get("src"), diff_bias)
+        return SoftmaxProblem.backward(
+            {"dst": y, "diff_dst": dy, "src": named.get("src"), "diff_bias": diff_bias, "diff_src": operands.output},
+            operands.attr,
+            axes=axis,
+            alg=alg,
+        )
 
 
 _FORWARD, _BACKWARD = _Forward(), _Backward()

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from primlet.core.errors import InvalidArgumentError, shown
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
-from primlet.pd.problems import cross_entropy as problems
+from primlet.pd.kinds import cross_entropy as problems
 from primlet.primitives.functions import losses as plain
 from primlet.primitives.functions.elementwise import binary
 from primlet.torch.ops.batching import batch_first, with_batched_pre_ops

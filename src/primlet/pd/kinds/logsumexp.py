@@ -1,12 +1,12 @@
-"""Logsumexp problems. The result has extent 1 on the axes, or lacks them."""
+"""Logsumexp. The result has extent 1 on the axes, or lacks them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from primlet.core.algorithms import PropKind, SoftmaxAlg
-from primlet.core.attr import Attr
+from primlet.core.algorithms import SoftmaxAlg
+from primlet.core.attr import AttrMask
 from primlet.core.memory_desc import MemoryDesc
 from primlet.kernels.formulas.epilogue import Activate
 from primlet.kernels.formulas.logsumexp import Conclude, Normalise, ShareOut, Weigh
@@ -14,25 +14,72 @@ from primlet.kernels.formulas.steps import Recipe
 from primlet.kernels.program import Action, Program
 from primlet.pd.geometry import fold
 from primlet.pd.passes import Pass
-from primlet.pd.problems import checks
-from primlet.pd.problems.checks import Axis
-from primlet.pd.problems.rows import RowProblem, check_per_row
+from primlet.pd.problem import Extents, Operand
+from primlet.pd.rows import RowProblem
+from primlet.pd.validation import FLOAT_TYPES, GRADIENT_TYPES, Checks, Kernels, Validation, expect
+from primlet.verbose.reasons import Reason
 
-_KIND = "logsumexp"
 _REDUCE = Program(Action.LOGSUMEXP, keeps_infinity=True)
 _SOFTMAX = Program(Action.SOFTMAX, alg=SoftmaxAlg.INF_AS_ZERO, keeps_infinity=True)
 
 
+class LogsumexpForward(Validation):
+    kernels = Kernels.REDUCTION
+
+    def checks(self) -> Checks:
+        yield self.expect_forward()
+        yield self.expect_type("dst", FLOAT_TYPES)
+        yield self.expect_device_types()
+        yield self.expect_plain()
+        yield self.expect_attributes(AttrMask.PRE_OPS)
+
+
+class LogsumexpBackward(Validation):
+    """The gradient as one softmax pass."""
+
+    problem: LogsumexpProblem
+
+    def checks(self) -> Checks:
+        yield self.expect_backward()
+        yield self.expect_type("dst", GRADIENT_TYPES)
+        yield self.expect_type("diff_dst", GRADIENT_TYPES)
+        yield self.expect_type("diff_src", GRADIENT_TYPES)
+        yield self.expect_device_types()
+        yield self.expect_plain()
+        yield self.expect_attributes(AttrMask.PRE_OPS)
+        yield from self.layout_checks(Reason.LAYOUT.format("src"))
+
+    def layout_checks(self, reason: str) -> Checks:
+        yield expect(self.problem.is_softmax, reason, "it does not hold whole rows along axes that merge")
+
+
+class LogsumexpBackwardByElement(LogsumexpBackward):
+    """The gradient as a map, for the rest."""
+
+    kernels = Kernels.ELEMENTWISE
+
+    def layout_checks(self, reason: str) -> Checks:
+        yield expect(not self.problem.is_softmax, reason, "a softmax kernel takes its rows in one pass")
+
+
 @dataclass(frozen=True)
 class LogsumexpProblem(RowProblem):
-    kind = _KIND
+    kind = "logsumexp"
+    validations = LogsumexpForward, LogsumexpBackward, LogsumexpBackwardByElement
+    forward_operands = (
+        Operand("src"),
+        Operand("peak_dst", Extents.PER_ROW, is_output=True, is_optional=True),  # then `dst` gets only the rest
+        Operand("dst", Extents.PER_ROW, is_output=True),
+    )
+    backward_operands = (
+        Operand("src", may_be_output=True),
+        Operand("dst", Extents.PER_ROW),
+        Operand("diff_dst", Extents.PER_ROW),
+        Operand("diff_src", is_output=True),
+    )
 
     is_shard: bool = False
     """Backward: whether the rows go on elsewhere, so that `dst` holds their peaks and `diff_dst` their slopes."""
-
-    @property
-    def in_place_inputs(self) -> tuple[str, ...]:
-        return () if self.is_forward else ("src",)
 
     @property
     def is_softmax(self) -> bool:
@@ -73,38 +120,3 @@ class LogsumexpProblem(RowProblem):
     def _sharing(self, peak_and_slope: dict[str, MemoryDesc]) -> Pass:
         steps = self._logits + Recipe((ShareOut(*peak_and_slope),), peak_and_slope) + self._gradient
         return self._pass(Program(Action.MAP), self._named("src"), self._named("diff_src"), after=steps)
-
-
-def forward_problem(
-    src: MemoryDesc, dst: MemoryDesc, axis: Axis, prop_kind: str, attr: Attr, peak: MemoryDesc | None = None
-) -> LogsumexpProblem:
-    """With `peak`, for rows that are not empty, the result is left in two parts: that one and the rest in `dst`."""
-    tensors = {"src": src} | ({} if peak is None else {"peak_dst": peak}) | {"dst": dst}
-    return _checked(checks.checked_forward_kind(_KIND, prop_kind), tensors, axis, attr)
-
-
-def backward_problem(
-    diff_src: MemoryDesc,
-    diff_dst: MemoryDesc,
-    src: MemoryDesc,
-    dst: MemoryDesc,
-    axis: Axis,
-    attr: Attr,
-    *,
-    is_shard: bool = False,
-) -> LogsumexpProblem:
-    tensors = {"src": src, "dst": dst, "diff_dst": diff_dst, "diff_src": diff_src}
-    return replace(_checked(PropKind.BACKWARD_DATA, tensors, axis, attr), is_shard=is_shard)
-
-
-def _checked(prop_kind: PropKind, tensors: dict[str, MemoryDesc], axis: Axis, attr: Attr) -> LogsumexpProblem:
-    checks.check_descriptors(_KIND, tensors)
-    src, *_, output = tensors.values()
-    axes = checks.checked_axes(_KIND, axis, src.rank)
-    checks.check_alike(_KIND, {name: desc for name, desc in tensors.items() if name.endswith("src")})
-    for name, desc in tensors.items():
-        if name.endswith("dst"):
-            check_per_row(_KIND, name, desc, src, axes)
-    checks.check_attr(_KIND, attr, output)
-    checks.check_pre_ops(_KIND, attr.pre_ops, src, axes)
-    return LogsumexpProblem(prop_kind, tuple(tensors.items()), attr, axes)

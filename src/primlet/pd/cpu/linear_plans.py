@@ -1,4 +1,4 @@
-"""Plans for the kernels that work in strips: elementwise ones and reductions."""
+"""Plans for the kernels that go through memory once and need no tiling: elementwise ones and reductions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from primlet.kernels.cpu.reducing import Reducing, reducing
 from primlet.kernels.cpu.strip import extent_of, stride_of
 from primlet.kernels.formulas.steps import is_counter
 from primlet.pd.boxes import Box
-from primlet.pd.cpu.plans import jit_plan
+from primlet.pd.cpu.row_plans import jit_plan
 from primlet.pd.cpu.streaming import streams_box
 from primlet.pd.cpu.tilings import most_threads
 from primlet.pd.geometry import Dim, divide_up, power_of_two_below

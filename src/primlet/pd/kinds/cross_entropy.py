@@ -1,31 +1,30 @@
-"""Cross-entropy problems. Only one pass reads all the logits, unless smoothing or a z-loss needs a second."""
+"""Cross-entropy. Only one pass reads all the logits, unless smoothing or a z-loss needs a second."""
 
 from __future__ import annotations
 
 import numbers
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 
-from primlet.core.algorithms import PropKind
 from primlet.core.arguments import is_one_of, real_number
-from primlet.core.arrays.host import HostArray
-from primlet.core.attr import Attr
+from primlet.core.attr import AttrMask
 from primlet.core.data_types import DataType
-from primlet.core.errors import InvalidArgumentError, UnimplementedError, shown
+from primlet.core.errors import UnimplementedError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.plan import Source
+from primlet.core.pre_ops import PreOps
 from primlet.kernels.formulas import cross_entropy as steps
 from primlet.kernels.formulas.epilogue import Activate, Combine
 from primlet.kernels.formulas.logsumexp import Conclude
 from primlet.kernels.formulas.steps import Recipe, counter
 from primlet.kernels.program import Action, Program
+from primlet.pd.checks import require
 from primlet.pd.passes import Pass
-from primlet.pd.problems import checks
-from primlet.pd.problems.checks import require
-from primlet.pd.problems.problem import NOTHING
-from primlet.pd.problems.rows import RowProblem, check_per_row
+from primlet.pd.problem import NOTHING, Extents, IndexRange, Operand
+from primlet.pd.rows import RowProblem
+from primlet.pd.validation import GRADIENT_TYPES, Checks, Fault, Kernels, Validation, expect
 from primlet.verbose.reasons import Reason
 
 _KIND = "cross_entropy"
@@ -34,14 +33,46 @@ _MOST_CLASSES = 2**31 - 1
 _MAP, _SUM = Program(Action.MAP), Program(Action.SUM)
 
 
+class CrossEntropyForward(Validation):
+    kernels = Kernels.REDUCTION
+
+    def checks(self) -> Checks:
+        yield self.expect_forward()
+        yield self.expect_type("dst", GRADIENT_TYPES)
+        yield self.expect_device_types()
+        yield self.expect_plain()
+        yield self.expect_attributes(AttrMask.PRE_OPS)
+        yield expect_scaling_alone(self.attr.pre_ops)
+
+
+class CrossEntropyBackward(Validation):
+    def checks(self) -> Checks:
+        yield self.expect_backward()
+        yield self.expect_type("diff_dst", GRADIENT_TYPES)
+        yield self.expect_type("diff_src", GRADIENT_TYPES)
+        yield self.expect_device_types()
+        yield self.expect_plain()
+        yield self.expect_attributes(AttrMask.PRE_OPS | AttrMask.SCALES)
+        yield expect_scaling_alone(self.attr.pre_ops)
+        detail = "only 'src' takes a scale, which multiplies the gradient"
+        yield expect("dst" not in self.attr.scales, Reason.SCALES, detail)
+
+
+def expect_scaling_alone(pre_ops: PreOps) -> Fault | None:
+    others = pre_ops and replace(pre_ops, scale=False, temperature=False, softcap=False)
+    return expect(
+        not others, Reason.ATTR, "cross-entropy takes the pre-ops scale, temperature and softcap, and no other"
+    )
+
+
 @dataclass(frozen=True)
 class Loss:
     """The options that define the loss."""
 
-    ignore_index: int
-    label_smoothing: float
-    z_loss: float
-    reduction: str
+    ignore_index: int = -100
+    label_smoothing: float = 0.0
+    z_loss: float = 0.0
+    reduction: str = "mean"
 
     def __post_init__(self) -> None:
         smoothing, z_loss = (real_number(name, getattr(self, name)) for name in ("label_smoothing", "z_loss"))
@@ -60,18 +91,54 @@ class Loss:
 @dataclass(frozen=True)
 class CrossEntropyProblem(RowProblem):
     kind = _KIND
-    checked_operand = "labels"
+    validations = CrossEntropyForward, CrossEntropyBackward
+    forward_operands = (
+        Operand("src"),
+        Operand("labels", Extents.PER_ROW),
+        Operand("weight", Extents.OWN, is_optional=True),
+        Operand("dst", Extents.OWN, is_output=True),
+    )
+    backward_operands = (
+        Operand("src", may_be_output=True),
+        Operand("labels", Extents.PER_ROW),
+        Operand("diff_dst", Extents.OWN, is_optional=True),  # without it, 1, which the source scale multiplies
+        Operand("weight", Extents.OWN, is_optional=True),
+        Operand("diff_src", is_output=True),
+    )
 
     loss: Loss
 
-    @property
-    def auxiliary(self) -> str:
-        options = (f"{name}:{value:{'g' * isinstance(value, float)}}" for name, value in vars(self.loss).items())
-        return " ".join((*options, super().auxiliary))
+    def _check_rows(self) -> None:
+        given, axes, reduction = dict(self.given), self.axes, self.loss.reduction
+        require(_KIND, len(axes) == 1, Reason.AXIS, f"it is {axes} but the classes must lie along one axis")
+        classes, labels = self._classes, given["labels"].dtype
+        require(_KIND, classes, Reason.DIMENSION.format("src", axes[0]), f"the logits {self.dims} have no classes")
+        detail = f"there are {classes} classes, and the limit is {_MOST_CLASSES}"
+        require(_KIND, classes <= _MOST_CLASSES, Reason.OUT_OF_RANGE.format("src"), detail, UnimplementedError)
+        detail = f"they are {labels} but must be integers, the index of each row's class"
+        require(_KIND, labels.is_integer, Reason.PARAMETER.format("labels"), detail)
+        super()._check_rows()
+        for name, desc in given.items():
+            if name == "weight":
+                detail = f"it has shape {desc.dims} but must have one element for each class: {(classes,)}"
+                require(_KIND, desc.dims == (classes,), Reason.DESCRIPTORS.format("src", name), detail)
+            elif name.endswith("dst") and reduction == "none":
+                self._check_per_row(name, desc)
+            elif name.endswith("dst"):
+                detail = f"{name} has shape {desc.dims} but the {reduction} of the losses is one number"
+                require(_KIND, desc.element_count == 1, Reason.DESCRIPTORS.format("src", name), detail)
 
     @property
-    def in_place_inputs(self) -> tuple[str, ...]:
-        return () if self.is_forward else ("src",)
+    def options(self) -> dict[str, object]:
+        return vars(self.loss) | super().options
+
+    @property
+    def notable_options(self) -> dict[str, object]:
+        return super().options | {name: each for name, each in vars(self.loss).items() if each != getattr(Loss, name)}
+
+    @property
+    def index_range(self) -> IndexRange:
+        return IndexRange("labels", self._classes, self.loss.ignore_index)
 
     @cached_property
     def workspace(self) -> Mapping[str, MemoryDesc]:
@@ -88,14 +155,6 @@ class CrossEntropyProblem(RowProblem):
     @cached_property
     def sources(self) -> dict[str, Source]:
         return super().sources | {"all logits": Source("src"), "all weights": Source("weight")}
-
-    def check_values(self, values: HostArray) -> None:
-        wrong = values[((values < 0) | (values >= self._classes)) & (values != self.loss.ignore_index)]
-        if wrong.size:
-            raise InvalidArgumentError(
-                f"a label is {wrong[0]} but must be from 0 to {self._classes - 1}, or the ignore_index, "
-                f"{self.loss.ignore_index}"
-            )
 
     def _passes(self) -> Iterator[Pass]:
         src, mean = self._named("src"), NOTHING
@@ -176,62 +235,3 @@ class CrossEntropyProblem(RowProblem):
 
     def _one(self, dtype: DataType) -> MemoryDesc:
         return MemoryDesc([1] * len(self.dims), dtype)
-
-
-def forward_problem(
-    src: MemoryDesc,
-    labels: MemoryDesc,
-    dst: MemoryDesc,
-    weight: MemoryDesc | None,
-    axis: int,
-    loss: Loss,
-    prop_kind: str,
-    attr: Attr,
-) -> CrossEntropyProblem:
-    tensors = {"src": src, "labels": labels} | ({} if weight is None else {"weight": weight}) | {"dst": dst}
-    return _checked(checks.checked_forward_kind(_KIND, prop_kind), tensors, axis, loss, attr)
-
-
-def backward_problem(
-    diff_src: MemoryDesc,
-    diff_dst: MemoryDesc | None,
-    src: MemoryDesc,
-    labels: MemoryDesc,
-    weight: MemoryDesc | None,
-    axis: int,
-    loss: Loss,
-    attr: Attr,
-) -> CrossEntropyProblem:
-    """Without `diff_dst` the loss's gradient is 1, which the source scale multiplies."""
-    optional = {name: desc for name, desc in (("diff_dst", diff_dst), ("weight", weight)) if desc is not None}
-    tensors = {"src": src, "labels": labels, **optional, "diff_src": diff_src}
-    return _checked(PropKind.BACKWARD_DATA, tensors, axis, loss, attr)
-
-
-def _checked(
-    prop_kind: PropKind, tensors: dict[str, MemoryDesc], axis: int, loss: Loss, attr: Attr
-) -> CrossEntropyProblem:
-    checks.check_descriptors(_KIND, tensors)
-    src, labels, *_, output = tensors.values()
-    axes = checks.checked_axes(_KIND, axis, src.rank)
-    require(_KIND, len(axes) == 1, Reason.AXIS, f"it is {shown(axis)} but the classes must lie along one axis")
-    classes = src.dims[axes[0]]
-    require(_KIND, classes, Reason.DIMENSION.format("src", axes[0]), f"the logits {src.dims} have no classes")
-    detail = f"there are {classes} classes, and the limit is {_MOST_CLASSES}"
-    require(_KIND, classes <= _MOST_CLASSES, Reason.OUT_OF_RANGE.format("src"), detail, UnimplementedError)
-    checks.check_alike(_KIND, {name: desc for name, desc in tensors.items() if name.endswith("src")})
-    detail = f"they are {labels.dtype} but must be integers, the index of each row's class"
-    require(_KIND, labels.dtype.is_integer, Reason.PARAMETER.format("labels"), detail)
-    check_per_row(_KIND, "labels", labels, src, axes)
-    for name, desc in tensors.items():
-        if name == "weight":
-            detail = f"it has shape {desc.dims} but must have one element for each class: {(classes,)}"
-            require(_KIND, desc.dims == (classes,), Reason.DESCRIPTORS.format("src", name), detail)
-        elif name.endswith("dst") and loss.reduction == "none":
-            check_per_row(_KIND, name, desc, src, axes)
-        elif name.endswith("dst"):
-            detail = f"{name} has shape {desc.dims} but the {loss.reduction} of the losses is one number"
-            require(_KIND, desc.element_count == 1, Reason.DESCRIPTORS.format("src", name), detail)
-    checks.check_attr(_KIND, attr, output)
-    checks.check_pre_ops(_KIND, attr.pre_ops, src, axes)
-    return CrossEntropyProblem(prop_kind, tuple(tensors.items()), attr, axes, loss)

@@ -1,4 +1,4 @@
-"""From a size class to the kernel, arguments, scratch memory and threads of a softmax."""
+"""From a size class to the kernel, arguments, scratch memory and threads of a pass over rows."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def jit_plan(
     return work.plan((launch,), indices, scratch_bytes=scratch_bytes, most_threads=threads, most_members=members)
 
 
-def softmax_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
+def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     work, geometry, (tiling, vectors) = tiler.work, tiler.geometry, size_class
     layout = _layout(tiler, size_class)
     softmax = Softmax(work.program, layout)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 from primlet.core.algorithms import PropKind
 from primlet.core.arrays.host import HostArray
@@ -14,6 +15,7 @@ from primlet.core.attr import Attr, attr_tensors, with_layouts
 from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
 from primlet.core.dropout import DROPOUT_MASK
+from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.format_tags import LETTERS
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
@@ -24,43 +26,133 @@ from primlet.kernels.formulas.dropout import dropout_parameters
 from primlet.kernels.formulas.epilogue import epilogue_of
 from primlet.kernels.formulas.steps import Recipe, Take, number_name
 from primlet.kernels.program import Action, Program
+from primlet.pd import checks
+from primlet.pd.checks import require
 from primlet.pd.passes import Pass
-from primlet.pd.problems.checks import require
 from primlet.verbose.formats import Info, format_attr, format_dims, format_md
 from primlet.verbose.reasons import Reason
 
 NOTHING = Recipe()
-_SIDE_OUTPUTS = ("diff_bias", "peak_dst", DROPOUT_MASK)
+
+
+class Extents(enum.Enum):
+    """An operand's shape, beside that of the first."""
+
+    SAME = enum.auto()
+    BROADCAST = enum.auto()
+    """It may have 1 in place of any extent."""
+    PER_ROW = enum.auto()
+    """It has extent 1 on the axes, or lacks them."""
+    OWN = enum.auto()
+    """The primitive checks it itself."""
+
+
+class Operand(NamedTuple):
+    """One line of a primitive's operand table. The table ends with the main output."""
+
+    name: str
+    extents: Extents = Extents.SAME
+    is_output: bool = False
+    is_optional: bool = False
+    may_be_output: bool = False
+    """Whether the main output may be this very input, so that the call runs in place."""
+
+
+class IndexRange(NamedTuple):
+    """An operand's values must be from 0 to `stop` - 1, or `exempt`. Each call checks that if they lie on the host."""
+
+    operand: str
+    stop: int
+    exempt: int
+
+    def check(self, values: HostArray) -> None:
+        wrong = values[((values < 0) | (values >= self.stop)) & (values != self.exempt)]
+        if wrong.size:
+            raise InvalidArgumentError(
+                f"a label is {wrong[0]} but must be from 0 to {self.stop - 1}, or the ignore_index, {self.exempt}"
+            )
 
 
 @dataclass(frozen=True)
 class Problem(ABC):
-    """A checked request. Equal problems share a primitive."""
+    """A checked request, which `forward` or `backward` makes. Equal problems share a primitive."""
 
     kind: ClassVar[str]
-    checked_operand: ClassVar[str | None] = None
-    """The one whose values `check_values` takes before each call, if they lie on the host."""
+    validations: ClassVar[tuple[type[Any], ...]]
+    """Its `Validation` classes."""
+    forward_operands: ClassVar[tuple[Operand, ...]]
+    backward_operands: ClassVar[tuple[Operand, ...]] = ()
+    has_directions: ClassVar[bool] = True
+    scaled: ClassVar[tuple[str, str]] = ("src", "dst")
+    """The arguments that take scales."""
+    numbers: ClassVar[tuple[str, ...]] = ()
+    """The primitive's own that come with each call."""
 
     prop_kind: str
     given: tuple[tuple[str, MemoryDesc], ...]
-    """The tensors as the caller described them, in the order of execution, with the output last."""
+    """The tensors as the caller described them, in the order of the operand table."""
     attr: Attr
     by_value: tuple[str, ...] = field(default=(), kw_only=True)
     """The tensors that a function was given as numbers. Only steps read them, and a kernel gets them as arguments."""
 
-    def __post_init__(self) -> None:
-        for name in self.outputs:
-            desc = self.tensors[name]
-            detail = f"{name} has shape {desc.dims} and strides {desc.strides}, so it may overlap itself"
-            require(self.kind, not desc.may_overlap_itself, Reason.LAYOUT.format(name), f"{detail}; an output must not")
+    @classmethod
+    def forward(
+        cls, tensors: Mapping[str, Any], attr: Attr | None, prop_kind: str = PropKind.FORWARD_INFERENCE, **options: Any
+    ) -> Self:
+        """`options` are the subclass's fields. An optional operand may be None."""
+        direction = checks.checked_forward_kind(cls.kind, prop_kind) if cls.has_directions else "undef"
+        return cls._checked(direction, cls.forward_operands, tensors, attr, options)
+
+    @classmethod
+    def backward(cls, tensors: Mapping[str, Any], attr: Attr | None, **options: Any) -> Self:
+        return cls._checked(PropKind.BACKWARD_DATA, cls.backward_operands, tensors, attr, options)
+
+    @classmethod
+    def _checked(
+        cls, prop_kind: str, table: tuple[Operand, ...], tensors: Mapping[str, Any], attr: Any, options: dict[str, Any]
+    ) -> Self:
+        needed = (each.name for each in table if not each.is_optional or tensors.get(each.name) is not None)
+        given, attr = {name: tensors.get(name) for name in needed}, Attr() if attr is None else attr
+        checks.check_descriptors(cls.kind, given)
+        require(
+            cls.kind, isinstance(attr, Attr), Reason.MISSING_ARGUMENT, f"attr is {a_type(attr)} but must be an Attr"
+        )
+        problem = cls(prop_kind, tuple(given.items()), attr, **options)  # type: ignore[arg-type]
+        problem.check()
+        for name in problem.outputs:
+            checks.check_output(cls.kind, name, problem.tensors[name])
+        return problem
+
+    def check(self) -> None:
+        """The checks that hold on every device. It may bring an option into its usual form, once."""
+        checks.check_concrete(self.kind, *self.given[0])
+        for name, desc in self.given[1:]:
+            if (extents := self.table[name].extents) in (Extents.SAME, Extents.BROADCAST):
+                checks.check_extents(self.kind, self.given[0], (name, desc), broadcasts=extents is Extents.BROADCAST)
+        checks.check_attr(self.kind, self.attr, self.given[-1][1], self.scaled)
 
     @abstractmethod
     def _passes(self) -> Iterator[Pass]: ...
 
+    @cached_property
+    def table(self) -> dict[str, Operand]:
+        """The operands of this direction."""
+        return {each.name: each for each in (self.forward_operands if self.is_forward else self.backward_operands)}
+
     @property
-    @abstractmethod
-    def auxiliary(self) -> str:
-        """The verbose line's field for what else defines the problem."""
+    def title(self) -> str:
+        """What `explain` calls it."""
+        return self.kind
+
+    @property
+    def options(self) -> dict[str, object]:
+        """What else defines the problem, for a verbose line."""
+        return {}
+
+    @property
+    def notable_options(self) -> dict[str, object]:
+        """The same for `explain`, which leaves out defaults."""
+        return self.options
 
     @property
     def verbose_names(self) -> Mapping[str, str]:
@@ -76,13 +168,23 @@ class Problem(ABC):
         return self.given[-1][0]
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """Besides those of the attributes."""
+        return tuple(name for name, _ in self.given if not self.table[name].is_output)
+
+    @cached_property
     def outputs(self) -> tuple[str, ...]:
-        return (*(name for name in self.tensors if name in _SIDE_OUTPUTS), self.output)
+        """With the main one last."""
+        return tuple(name for name in self.tensors if name == DROPOUT_MASK or self._is_own_output(name))
 
     @property
     def in_place_inputs(self) -> tuple[str, ...]:
         """The inputs that the output may be."""
-        return (self.given[0][0],)
+        return tuple(name for name, _ in self.given if self.table[name].may_be_output)
+
+    @property
+    def index_range(self) -> IndexRange | None:
+        return None
 
     @property
     def dims(self) -> tuple[int, ...]:
@@ -112,7 +214,7 @@ class Problem(ABC):
     @cached_property
     def scalars(self) -> tuple[Parameter, ...]:
         """The numbers that come with each call."""
-        names = (*pre_op_scalars(self.attr.pre_ops), *(f"{name}_scale" for name in self.attr.scales))
+        names = (*self.numbers, *pre_op_scalars(self.attr.pre_ops), *(f"{name}_scale" for name in self.attr.scales))
         return (
             *(Parameter(name, self.real) for name in names),
             *dropout_parameters(self.real) * bool(self.attr.dropout),
@@ -148,15 +250,15 @@ class Problem(ABC):
         """Where each tensor of a pass lies that is not an operand under its own name."""
         return {name: Source(WORKSPACE, offset) for name, offset in zip(self.workspace, self._workspace_offsets)}
 
-    def check_values(self, values: HostArray) -> None:
-        raise NotImplementedError
-
     def info(self, device: DeviceInfo, impl_name: str, *, resolved: bool = True) -> Info:
         given = dict(self.given)
         chosen = self.tensors if resolved else given
         mds = " ".join(format_md(shown, given[name], chosen[name]) for name, shown in self.verbose_names.items())
-        attributes, dims = format_attr(self.attr), format_dims(self.dims)
-        return Info(device.label, self.kind, impl_name, self.prop_kind, mds, attributes, self.auxiliary, dims)
+        attributes, options, dims = format_attr(self.attr), format_options(self.options), format_dims(self.dims)
+        return Info(device.label, self.kind, impl_name, self.prop_kind, mds, attributes, options, dims)
+
+    def _is_own_output(self, name: str) -> bool:
+        return name in self.table and self.table[name].is_output
 
     def _layout_for(self, name: str, desc: MemoryDesc, earlier: Mapping[str, MemoryDesc]) -> MemoryDesc:
         """For a tensor that was given as `any`. A gradient keeps its model's strides, if an output can have them."""
@@ -164,7 +266,7 @@ class Problem(ABC):
         model = model if model and model.dims == desc.dims else self.given[0][1]
         if desc.dims != model.dims:
             return _operand_layout(name, desc, model)
-        repacks = self.is_forward or (name in (self.output, *_SIDE_OUTPUTS) and model.may_overlap_itself)
+        repacks = self.is_forward or (self._is_own_output(name) and model.may_overlap_itself)
         return desc.packed(like=model) if repacks else model.with_dtype(desc.dtype)
 
     @property
@@ -214,6 +316,10 @@ class Problem(ABC):
 
     def _named(self, *names: str) -> dict[str, MemoryDesc]:
         return {name: {**self.tensors, **self.workspace}[name] for name in names}
+
+
+def format_options(options: Mapping[str, object]) -> str:
+    return " ".join(f"{name}:{value:{'g' * isinstance(value, float)}}" for name, value in options.items())
 
 
 def _operand_layout(name: str, desc: MemoryDesc, model: MemoryDesc) -> MemoryDesc:

@@ -14,7 +14,7 @@ from primlet.core.arguments import is_one_of
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
-from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, a_type, shown
+from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, EltwiseOp, SumOp, chain_tensors
 from primlet.core.pre_ops import PreOps, pre_op_tensors
@@ -66,12 +66,9 @@ def check_concrete(kind: str, name: str, desc: MemoryDesc) -> None:
     require(kind, desc.format_kind != "any", Reason.TAG.format(name), f"{name} needs a layout, not 'any'")
 
 
-def check_alike(kind: str, tensors: Mapping[str, MemoryDesc]) -> None:
-    """The first tensor has a layout, and the others have its extents."""
-    first, *others = tensors.items()
-    check_concrete(kind, *first)
-    for other in others:
-        check_extents(kind, first, other)
+def check_output(kind: str, name: str, desc: MemoryDesc) -> None:
+    detail = f"{name} has shape {desc.dims} and strides {desc.strides}, so it may overlap itself; an output must not"
+    require(kind, not desc.may_overlap_itself, Reason.LAYOUT.format(name), detail)
 
 
 def check_descriptors(kind: str, tensors: Mapping[str, Any]) -> None:
@@ -94,8 +91,7 @@ def check_extents(
         require(kind, fits, Reason.EXTENTS.format(name, dim, other_name, dim), detail)
 
 
-def check_attr(kind: str, attr: Attr, output: MemoryDesc, scaled: tuple[str, str] = ("src", "dst")) -> None:
-    require(kind, isinstance(attr, Attr), Reason.MISSING_ARGUMENT, f"attr is {a_type(attr)} but must be an Attr")
+def check_attr(kind: str, attr: Attr, output: MemoryDesc, scaled: tuple[str, str]) -> None:
     detail = f"there are scales on {attr.scales} but only {scaled[0]!r} and {scaled[1]!r} take them"
     require(kind, set(attr.scales) <= set(scaled), Reason.SCALES, detail, UnimplementedError)
     if isinstance(attr.dropout, MemoryDesc):

@@ -1,0 +1,1 @@
+"""One file for each kind of primitive: its validation classes, its operands, its problem checks and its passes."""

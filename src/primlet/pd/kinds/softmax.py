@@ -1,0 +1,192 @@
+"""Softmax and log-softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from primlet.core.algorithms import SoftmaxAlg
+from primlet.core.arguments import is_one_of
+from primlet.core.attr import AttrMask, attr_tensors
+from primlet.core.data_types import DataType
+from primlet.core.memory_desc import MemoryDesc
+from primlet.core.post_ops import chain_tensors
+from primlet.kernels.formulas.epilogue import Combine
+from primlet.kernels.formulas.pre_ops import hiding
+from primlet.kernels.formulas.softmax import LogitGradient
+from primlet.kernels.formulas.steps import Recipe, Save
+from primlet.kernels.program import Action, Program
+from primlet.pd.checks import check_extents, require
+from primlet.pd.passes import Pass
+from primlet.pd.problem import NOTHING, Extents, Operand
+from primlet.pd.rows import RowProblem
+from primlet.pd.validation import (
+    ALL_TYPES,
+    GRADIENT_TYPES,
+    RESULT_TYPES,
+    Checks,
+    Fault,
+    Kernels,
+    Validation,
+    expect,
+    first_of,
+)
+from primlet.verbose.reasons import Reason
+
+MAX_GPU_EXTENT = 2**31 - 1
+BACKWARD_ATTRIBUTES = AttrMask.SCALES | AttrMask.POST_OPS | AttrMask.PRE_OPS
+FORWARD_ATTRIBUTES = BACKWARD_ATTRIBUTES | AttrMask.DROPOUT
+
+
+class GpuSoftmaxForward(Validation):
+    """The checks of oneDNN's generic SYCL softmax, in their order."""
+
+    serves_cpu = False
+
+    def checks(self) -> Checks:
+        yield self.expect_forward()
+        yield self.expect_type("src", ALL_TYPES)
+        yield self.expect_type("dst", RESULT_TYPES)
+        yield self.expect_plain("src")
+        yield self.expect_attributes(FORWARD_ATTRIBUTES)
+        yield expect_attribute_operands(self)
+        yield self.expect_plain("dst", reason=Reason.TAG.format("src,dst"))
+        yield expect_32_bit_extents(self, "src")
+
+
+class GpuSoftmaxBackward(Validation):
+    serves_cpu = False
+
+    def checks(self) -> Checks:
+        yield self.expect_backward()
+        yield self.expect_type("dst", GRADIENT_TYPES)
+        yield self.expect_type("diff_src", GRADIENT_TYPES)
+        yield self.expect_type("diff_bias", GRADIENT_TYPES)
+        yield self.expect_type("src", ALL_TYPES)
+        yield self.expect_plain("dst")
+        yield expect_matching_gradient(self)
+        yield self.expect_attributes(BACKWARD_ATTRIBUTES)
+        yield expect_attribute_operands(self)
+        yield self.expect_plain("diff_src", reason=Reason.LAYOUT)
+        yield self.expect_plain("diff_dst", "src", "diff_bias", reason=Reason.LAYOUT)
+        yield expect_32_bit_extents(self, "diff_dst")
+
+
+class CpuSoftmaxForward(Validation):
+    kernels, serves_gpus = Kernels.ROWS_AND_BLOCKS, False
+
+    def checks(self) -> Checks:
+        yield self.expect_forward()
+        yield self.expect_type("dst", RESULT_TYPES)
+        yield self.expect_attributes(FORWARD_ATTRIBUTES)
+
+
+class CpuSoftmaxBackward(Validation):
+    kernels, serves_gpus = Kernels.ROWS_AND_BLOCKS, False
+
+    def checks(self) -> Checks:
+        yield self.expect_backward()
+        yield self.expect_type("dst", GRADIENT_TYPES)
+        yield self.expect_type("diff_src", GRADIENT_TYPES)
+        yield self.expect_type("diff_bias", GRADIENT_TYPES)
+        yield expect_matching_gradient(self)
+        yield self.expect_attributes(BACKWARD_ATTRIBUTES)
+
+
+def expect_matching_gradient(pd: Validation) -> Fault | None:
+    dst, diff_dst = pd.tensors["dst"].dtype, pd.tensors["diff_dst"].dtype
+    is_held = diff_dst is dst or (diff_dst is DataType.F32 and dst.size < diff_dst.size)  # as a Python number is
+    return expect(is_held, Reason.DATA_TYPES.format("dst", "diff_dst"), f"they are {dst} and {diff_dst}; cast one")
+
+
+def expect_attribute_operands(pd: Validation) -> Fault | None:
+    """They are plain, and of types that the device has. An `any` one follows the output, whose check comes later."""
+
+    def fault(name: str, desc: MemoryDesc) -> Fault | None:
+        reason = Reason.POST_OPS if name in chain_tensors(pd.attr.post_ops) else Reason.ATTR
+        return pd.expect_device_type(name, reason) or (pd.expect_plain(name, reason=reason) if desc.blocks else None)
+
+    return first_of(fault(name, desc) for name, desc in attr_tensors(pd.attr).items())
+
+
+def expect_32_bit_extents(pd: Validation, name: str) -> Fault | None:
+    detail = f"{pd.problem.dims} has an extent over {MAX_GPU_EXTENT}"
+    return expect(max(pd.problem.dims) <= MAX_GPU_EXTENT, Reason.OUT_OF_RANGE.format(name), detail)
+
+
+@dataclass(frozen=True)
+class SoftmaxProblem(RowProblem):
+    kind = "softmax"
+    validations = GpuSoftmaxForward, GpuSoftmaxBackward, CpuSoftmaxForward, CpuSoftmaxBackward
+    forward_operands = (Operand("src", may_be_output=True), Operand("dst", is_output=True))
+    backward_operands = (
+        Operand("dst"),
+        Operand("diff_dst", may_be_output=True),
+        Operand("src", is_optional=True),
+        Operand("diff_bias", Extents.OWN, is_output=True, is_optional=True),
+        Operand("diff_src", is_output=True),
+    )
+
+    alg: SoftmaxAlg
+
+    def check(self) -> None:
+        """In oneDNN's order."""
+        is_known, given, pre_ops = is_one_of(self.alg, tuple(SoftmaxAlg)), dict(self.given), self.attr.pre_ops
+        require(self.kind, is_known, Reason.ALGORITHM, f"{self.alg!r} is not one of {', '.join(SoftmaxAlg)}")
+        vars(self)["alg"] = SoftmaxAlg(self.alg)
+        super().check()
+        detail = "the slope of softcap depends on the forward input, so pass it: x= to a function, src= to a pd"
+        require(self.kind, "src" in given or not pre_ops.softcap, Reason.MISSING_ARGUMENT, detail)
+        if "diff_bias" in given:
+            model = ("bias", pre_ops.bias) if pre_ops.bias else ("dst", given["dst"])
+            check_extents(self.kind, model, ("diff_bias", given["diff_bias"]), broadcasts=not pre_ops.bias)
+
+    @property
+    def title(self) -> str:
+        return "log_softmax" if self.alg is SoftmaxAlg.LOG else self.kind
+
+    @property
+    def options(self) -> dict[str, object]:
+        return {"alg": self.alg} | super().options
+
+    @property
+    def notable_options(self) -> dict[str, object]:
+        return super().options | ({} if self.alg in (SoftmaxAlg.ACCURATE, SoftmaxAlg.LOG) else {"alg": self.alg})
+
+    @property
+    def verbose_names(self) -> Mapping[str, str]:
+        return super().verbose_names if self.is_forward else {"diff_src": "src", "dst": "dst", "diff_dst": "diff_dst"}
+
+    @property
+    def workspace(self) -> Mapping[str, MemoryDesc]:
+        return {"total": self._number_per_row} if self._bias_axes else {}
+
+    def _passes(self) -> Iterator[Pass]:
+        if not self.is_forward:
+            yield from self._backward_passes()
+            return
+        program, (src, dst) = Program(Action.SOFTMAX, alg=self.alg), map(self._named, ("src", "dst"))
+        work = self._pass(program, src, dst, self.axes, before=self._logits, after=self._epilogue)
+        yield replace(work, may_flush=False) if self.alg is SoftmaxAlg.FAST else work
+
+    def _backward_passes(self) -> Iterator[Pass]:
+        is_log, hidden = self.alg is SoftmaxAlg.LOG, hiding(self.resolved_attr.pre_ops, self.dims, 0.0)
+        before, after = NOTHING if is_log else hidden, self._gradient + self._epilogue  # a log-softmax sums all of dy
+        if self._bias_axes:  # first, since the gradient may overwrite dy
+            dy, product = self._named("diff_dst"), Recipe((Combine("mul", ("dst",)),), self._named("dst")) + hidden
+            yield self._pass(
+                Program(Action.SUM), dy, self._named("total"), self.axes, before=NOTHING if is_log else product
+            )
+            terms = Recipe((LogitGradient(is_log),), self._named("dst", "total")) + hidden
+            yield self._pass(Program(Action.SUM), dy, self._named("diff_bias"), self._bias_axes, before=terms)
+        elif "diff_bias" in self.tensors:
+            after = hidden + Recipe((Save("diff_bias"),), self._named("diff_bias")) + after
+        program = Program(Action.SOFTMAX_BACKWARD, alg=SoftmaxAlg.LOG if is_log else SoftmaxAlg.ACCURATE)
+        inputs, output = self._named("dst", "diff_dst"), self._named("diff_src")
+        yield self._pass(program, inputs, output, self.axes, before=before, after=after)
+
+    @property
+    def _bias_axes(self) -> tuple[int, ...]:
+        """The dimensions that the bias's gradient is summed over."""
+        own = self.tensors.get("diff_bias", self.given[0][1]).dims
+        return tuple(dim for dim, extent in enumerate(self.dims) if own[dim] != extent)
