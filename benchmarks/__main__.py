@@ -11,10 +11,8 @@ from benchmarks import overheads
 from benchmarks.cases import SUITES
 from primlet.bench import clocks
 from primlet.bench.peers import onednn
-from primlet.bench.report import machine_of
-from primlet.bench.table import summary
-from primlet.bench.workload import OURS, Timing, WrongResultError
-from primlet.cli.running.engines import require_host_memory
+from primlet.bench.report import machine_of, summary
+from primlet.bench.timing import OURS, Timing, WrongResultError
 
 
 def row(timing: Timing) -> str:
@@ -58,7 +56,7 @@ def main() -> None:
             if not re.search(arguments.match, str(case)):
                 continue
             try:
-                clocks.require_room(case, engine, without, require_host_memory)
+                clocks.require_room(case, engine, without)
             except pl.EngineError as error:
                 print(f"{case!s:46} not timed: {error}", flush=True)
                 refused += 1

@@ -11,7 +11,7 @@ from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.eltwise import Eltwise
 from benchmarks.operations.reorder import Reorder
-from primlet.bench.case import Case
+from primlet.bench.benchmark import Benchmark
 from primlet.bench.softmax import Softmax, rows
 
 
@@ -82,7 +82,7 @@ _GRADIENTS = [*FUNCTIONS, *(Eltwise(f"{name}_use_dst_for_bwd") for name in ("tan
 _CONVERSIONS = (("f32", "bf16"), ("bf16", "f32"), ("f32", "f16"), ("f16", "f32"), ("f32", "s8"), ("s8", "f32"))
 
 
-def _elementwise_suites(prefix: str, elements: int, dtypes: Sequence[str]) -> dict[str, Sequence[Case]]:
+def _elementwise_suites(prefix: str, elements: int, dtypes: Sequence[str]) -> dict[str, Sequence[Benchmark]]:
     matrix = (elements // 4096, 4096)
     images = [(elements // (channels * side * side), channels, side, side) for channels, side in ((64, 112), (256, 56))]
     broadcasts = [
@@ -93,7 +93,7 @@ def _elementwise_suites(prefix: str, elements: int, dtypes: Sequence[str]) -> di
         ("add", images[1], (1, 256, 1, 1)),
         ("add", matrix, matrix),
     ]
-    suites: dict[str, Sequence[Case]] = {
+    suites: dict[str, Sequence[Benchmark]] = {
         "eltwise": [
             *(replace(case, shape=matrix, dtype=dtype) for dtype in dtypes for case in FUNCTIONS),
             Eltwise("round", shape=matrix),  # which takes no narrower type
@@ -110,7 +110,7 @@ def _elementwise_suites(prefix: str, elements: int, dtypes: Sequence[str]) -> di
     return {prefix + name: cases for name, cases in suites.items()}
 
 
-SUITES: dict[str, Sequence[Case]] = {
+SUITES: dict[str, Sequence[Benchmark]] = {
     "rows": rows((64, 128, 197, 256, 512, 1000, 1024, 2048, 4096), _PAST_CPU_CACHES),
     "others": [
         *varied(rows((64, 1024, 4096), _PAST_CPU_CACHES), ["f32"], [True]),

@@ -13,7 +13,7 @@ import numpy as np
 
 import primlet as pl
 from benchmarks import start_up
-from primlet.bench.workload import sycl_queue
+from primlet.engines.engine import sycl_queue
 
 ROUNDS, CALLS = 100, 50
 

@@ -13,7 +13,7 @@ from benchmarks.operations.binary import Binary
 from benchmarks.operations.reorder import Reorder
 from primlet.bench import cuda_clock, host_clock
 from primlet.bench.softmax import Softmax
-from primlet.bench.workload import COPY, OURS, check
+from primlet.bench.timing import COPY, OURS, check
 from tests.support.optional import import_peer
 
 ELTWISE = [case for case in (*SUITES["cpu-eltwise"], *SUITES["cpu-eltwise-backward"]) if case.dtype == "f32"]

@@ -1,1 +1,1 @@
-"""The operations that can be timed, each a subclass of `Case` in a module of its own."""
+"""The operations that can be timed, each a subclass of `Benchmark` in a module of its own."""

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 import primlet as pl
-from primlet.bench.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
+from primlet.bench.benchmark import Benchmark, Expected, Normal, Run, compiled_in_torch
+from primlet.verbose.formats import format_dims
 
 SCALE = 0.125
 
 
 @dataclass(frozen=True)
-class Attention(Case):
+class Attention(Benchmark):
     """Every contender allocates its result, since torch's expressions cannot write to a given one."""
 
     shape: tuple[int, int, int, int]
@@ -24,29 +25,33 @@ class Attention(Case):
     """"padding", "causal", "padding and causal", or "none" for a bare softmax."""
 
     def __str__(self) -> str:
-        return f"attention {self.dtype} {spelled(self.shape)}, mask: {self.masking}"
+        return f"attention {self.dtype} {format_dims(self.shape)}, mask: {self.masking}"
 
     @property
-    def tensors(self) -> list[Tensor]:
-        scores, padding = Tensor(self.shape, self.dtype), Tensor((self.shape[0], 1, 1, self.shape[-1]), "boolean")
+    def tensors(self) -> list[pl.MemoryDesc]:
+        scores, padding = (
+            pl.MemoryDesc(self.shape, self.dtype),
+            pl.MemoryDesc((self.shape[0], 1, 1, self.shape[-1]), "boolean"),
+        )
         return [scores, padding, scores]
 
     def random_inputs(self, library: ModuleType, normal: Normal) -> list[Any]:
-        kept = normal(self.tensors[1].shape) > -1
+        kept = normal(self.tensors[1].dims) > -1
         kept[..., 0] = True
         return [32 * normal(self.shape), kept]
 
     def sample(self, array: Any) -> Any:
         return array[-1, -1]
 
-    def expected(self, *inputs: Any) -> tuple[Any, Any]:
+    def expected(self, *inputs: Any) -> Expected:
         scores, kept = inputs
         if "padding" in self.masking:
             scores = np.where(kept, scores, -np.inf)
         if "causal" in self.masking:
             scores = np.where(np.tri(*scores.shape), scores, -np.inf)
         weights = np.exp((scores - scores.max(-1, keepdims=True)) * (1 if self.masking == "none" else SCALE))
-        return (weights / weights.sum(-1, keepdims=True),) * 2
+        result = weights / weights.sum(-1, keepdims=True)
+        return Expected(result, result)
 
     def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
         def options(kept: Any) -> dict[str, Any]:

@@ -7,31 +7,33 @@ from dataclasses import dataclass
 from typing import Any
 
 import primlet as pl
-from primlet.bench.case import Case, Run, Tensor, one_liner, spelled
+from benchmarks.operations.calls import function_call
+from primlet.bench.benchmark import Benchmark, Expected, Run
 from primlet.bench.peers import onednn
+from primlet.verbose.formats import format_dims
 from tests.support.functions import BINARY
 
 
 @dataclass(frozen=True)
-class Binary(Case):
+class Binary(Benchmark):
     alg: str
     shape: tuple[int, ...]
     operand_shape: tuple[int, ...]
     dtype: str = "f32"
 
     def __str__(self) -> str:
-        return f"{self.alg} {self.dtype} {spelled(self.shape)} with {spelled(self.operand_shape)}"
+        return f"{self.alg} {self.dtype} {format_dims(self.shape)} with {format_dims(self.operand_shape)}"
 
     @property
-    def tensors(self) -> list[Tensor]:
-        return [Tensor(shape, self.dtype) for shape in (self.shape, self.operand_shape, self.shape)]
+    def tensors(self) -> list[pl.MemoryDesc]:
+        return [pl.MemoryDesc(shape, self.dtype) for shape in (self.shape, self.operand_shape, self.shape)]
 
-    def expected(self, *inputs: Any) -> tuple[Any, Any]:
+    def expected(self, *inputs: Any) -> Expected:
         result = BINARY[self.alg](*inputs)
-        return result, abs(result)
+        return Expected(result, abs(result))
 
     def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
-        return one_liner(pl.binary, operands, self.alg)
+        return function_call(pl.binary, operands, self.alg)
 
     def in_torch(self) -> Run:
         import torch

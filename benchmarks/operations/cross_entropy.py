@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 import primlet as pl
-from primlet.bench.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
+from primlet.bench.benchmark import Benchmark, Expected, Normal, Run, compiled_in_torch
+from primlet.verbose.formats import format_dims
 
 
 @dataclass(frozen=True)
-class CrossEntropy(Case):
+class CrossEntropy(Benchmark):
     """The mean loss and its gradient. Every contender allocates the gradient, as autograd does."""
 
     shape: tuple[int, int]
@@ -23,25 +24,29 @@ class CrossEntropy(Case):
     peer_roundings = 24  # torch rounds log-probabilities of about -20 to the logits' type
 
     def __str__(self) -> str:
-        return f"cross-entropy and gradient {self.dtype} {spelled(self.shape)}"
+        return f"cross-entropy and gradient {self.dtype} {format_dims(self.shape)}"
 
     @property
-    def tensors(self) -> list[Tensor]:
-        return [Tensor(self.shape, self.dtype), Tensor(self.shape[:1], "s64"), Tensor(self.shape, self.dtype)]
+    def tensors(self) -> list[pl.MemoryDesc]:
+        return [
+            pl.MemoryDesc(self.shape, self.dtype),
+            pl.MemoryDesc(self.shape[:1], "s64"),
+            pl.MemoryDesc(self.shape, self.dtype),
+        ]
 
     @property
     def bytes_moved(self) -> int:
         """Each direction reads the logits."""
-        return super().bytes_moved + self.tensors[0].nbytes
+        return super().bytes_moved + self.tensors[0].size
 
     def random_inputs(self, library: ModuleType, normal: Normal) -> list[Any]:
         return [2 * normal(self.shape), abs(normal(self.shape[:1])) * 1e6 % (self.shape[1] - 1)]
 
-    def expected(self, *inputs: Any) -> tuple[Any, Any]:
+    def expected(self, *inputs: Any) -> Expected:
         logits, labels = inputs
         weights = np.exp(logits - logits.max(-1, keepdims=True))
         probabilities, is_label = weights / weights.sum(-1, keepdims=True), np.arange(self.shape[1]) == labels[:, None]
-        return (probabilities - is_label) / self.shape[0], (probabilities + is_label) / self.shape[0]
+        return Expected((probabilities - is_label) / self.shape[0], (probabilities + is_label) / self.shape[0])
 
     def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
         def run(logits: Any, labels: Any, _: Any) -> Any:

@@ -8,8 +8,10 @@ from types import ModuleType
 from typing import Any
 
 import primlet as pl
-from primlet.bench.case import Case, Normal, Run, Tensor, one_liner, spelled
+from benchmarks.operations.calls import function_call
+from primlet.bench.benchmark import Benchmark, Expected, Normal, Run
 from primlet.bench.peers import onednn
+from primlet.verbose.formats import format_dims
 from tests.support.functions import EVERY_ELTWISE, SLOPES_FROM_RESULT
 
 _FROM_RESULT = "_use_dst_for_bwd"
@@ -17,7 +19,7 @@ _FOR_POSITIVE_NUMBERS = ("log", "sqrt", "pow")
 
 
 @dataclass(frozen=True)
-class Eltwise(Case):
+class Eltwise(Benchmark):
     """torch is a peer only with the parameters that its function has built in, as in `cases.FUNCTIONS`."""
 
     function: str
@@ -30,11 +32,11 @@ class Eltwise(Case):
     def __str__(self) -> str:
         parameters = [f"{each:.3g}" for each in (self.alpha, self.beta) if each is not None]
         name = self.function.replace(_FROM_RESULT, " from dst")
-        return " ".join([name, *parameters, *["backward"] * self.backward, self.dtype, spelled(self.shape)])
+        return " ".join([name, *parameters, *["backward"] * self.backward, self.dtype, format_dims(self.shape)])
 
     @property
-    def tensors(self) -> list[Tensor]:
-        return [Tensor(self.shape, self.dtype)] * (3 if self.backward else 2)
+    def tensors(self) -> list[pl.MemoryDesc]:
+        return [pl.MemoryDesc(self.shape, self.dtype)] * (3 if self.backward else 2)
 
     def random_inputs(self, library: ModuleType, normal: Normal) -> list[Any]:
         x = 4 * normal(self.shape)
@@ -42,18 +44,18 @@ class Eltwise(Case):
             x = abs(x) + 0.01
         return [x, normal(self.shape)] if self.backward else [x]
 
-    def expected(self, *inputs: Any) -> tuple[Any, Any]:
+    def expected(self, *inputs: Any) -> Expected:
         """Peers lose relative accuracy in the tails, so those get some slack."""
         name, arguments = self.function.removesuffix(_FROM_RESULT), (inputs[0], self.alpha or 0, self.beta or 0)
         if not self.backward:
             result = EVERY_ELTWISE[name].value(*arguments)
-            return result, abs(result) + 0.1
+            return Expected(result, abs(result) + 0.1)
         terms = (EVERY_ELTWISE[name].slope if name == self.function else SLOPES_FROM_RESULT[name])(*arguments)
-        return inputs[1] * sum(terms), abs(inputs[1]) * (sum(map(abs, terms)) + 0.1)
+        return Expected(inputs[1] * sum(terms), abs(inputs[1]) * (sum(map(abs, terms)) + 0.1))
 
     def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
         function = pl.eltwise_backward if self.backward else pl.eltwise
-        return one_liner(function, operands, self.function, alpha=self.alpha, beta=self.beta)
+        return function_call(function, operands, self.function, alpha=self.alpha, beta=self.beta)
 
     def in_onednn(self, *operands: Any) -> Callable[[], Any]:
         name, alpha, beta = self.function, self.alpha or 0, self.beta or 0

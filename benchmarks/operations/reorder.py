@@ -7,31 +7,33 @@ from dataclasses import dataclass
 from typing import Any
 
 import primlet as pl
-from primlet.bench.case import Case, Run, Tensor, one_liner, spelled
+from benchmarks.operations.calls import function_call
+from primlet.bench.benchmark import Benchmark, Expected, Run
 from primlet.bench.peers import onednn
 from primlet.core.data_types import DataType
+from primlet.verbose.formats import format_dims
 
 
 @dataclass(frozen=True)
-class Reorder(Case):
+class Reorder(Benchmark):
     shape: tuple[int, ...]
     dtype: str
     result_type: str
     to_channels_last: bool = False
 
     def __str__(self) -> str:
-        return f"{self.dtype} to {self.result_type} {spelled(self.shape)}" + " NCHW to NHWC" * self.to_channels_last
+        return f"{self.dtype} to {self.result_type} {format_dims(self.shape)}" + " NCHW to NHWC" * self.to_channels_last
 
     @property
-    def tensors(self) -> list[Tensor]:
-        order = (0, 2, 3, 1) if self.to_channels_last else ()
-        return [Tensor(self.shape, self.dtype), Tensor(self.shape, self.result_type, order)]
+    def tensors(self) -> list[pl.MemoryDesc]:
+        tag = "nhwc" if self.to_channels_last else None
+        return [pl.MemoryDesc(self.shape, self.dtype), pl.MemoryDesc(self.shape, self.result_type, tag)]
 
-    def expected(self, *inputs: Any) -> tuple[Any, Any]:
-        return inputs[0], abs(inputs[0])
+    def expected(self, *inputs: Any) -> Expected:
+        return Expected(inputs[0], abs(inputs[0]))
 
     def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
-        return one_liner(pl.reorder, operands)
+        return function_call(pl.reorder, operands)
 
     def in_torch(self) -> Run:
         if not DataType.of(self.result_type).is_float:

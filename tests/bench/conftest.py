@@ -4,7 +4,7 @@ import pytest
 
 from primlet.bench.report import Report
 from primlet.bench.softmax import Softmax
-from primlet.bench.workload import Timing
+from primlet.bench.timing import Timing
 
 
 @pytest.fixture

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from primlet.bench.report import Report
-from primlet.bench.table import cells
+from primlet.bench.report import Report, cells
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

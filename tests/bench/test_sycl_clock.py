@@ -15,7 +15,7 @@ from benchmarks.operations.reorder import Reorder
 from primlet.bench import clocks, sycl_clock, sycl_stopwatch
 from primlet.bench.peers import torch_xpu
 from primlet.bench.softmax import Softmax
-from primlet.bench.workload import COPY, OURS, WrongResultError
+from primlet.bench.timing import COPY, OURS, WrongResultError
 from tests.support.optional import import_peer
 
 CASE, SETS = Softmax((15, 200)), 3

@@ -24,7 +24,7 @@ def stopwatch_on(engine, *properties):
     """And a call for it to time."""
     queue = sycl_clock._queue(engine, *properties)
     blocks = [sycl_clock._block(queue, 1 << 20) for _ in range(4)]
-    stopwatch = SyclStopwatch(Recorded(queue), blocks[:2])
+    stopwatch = SyclStopwatch(Recorded(queue), *blocks[:2])
     return stopwatch, lambda: stopwatch.queue.memcpy_async(*blocks[2:], 1 << 20)
 
 

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import primlet as pl
 from primlet.bench import cuda_clock, host_clock, sycl_clock
-from primlet.bench.case import Case
-from primlet.bench.workload import Timing
+from primlet.bench.benchmark import Benchmark
+from primlet.bench.host_memory import require_host_memory
+from primlet.bench.timing import Timing
 
 _HOST_BYTES_PER_ELEMENT = 64
 """On the host's clock each contender has an output, and some have temporaries."""
 
 
-def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
+def measure(case: Benchmark, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
     """`pace` shortens each turn by that factor. The peers `without` stay out."""
     clock = cuda_clock if engine.device.engine == "cuda" else sycl_clock if is_sycl_gpu(engine) else host_clock
     timing: Timing = clock.measure(case, engine, rounds, pace, without)
     return timing
 
 
-def require_room(
-    case: Case, engine: pl.Engine, without: Collection[str], require_host_memory: Callable[[int], None]
-) -> None:
+def require_room(case: Benchmark, engine: pl.Engine, without: Collection[str]) -> None:
     """Raises EngineError if the case does not fit. On `cuda`, torch's allocator says so as the case is measured."""
     if is_sycl_gpu(engine):
         sycl_clock.require_room(case, engine, without)

@@ -8,9 +8,9 @@ from typing import Any
 
 import primlet as pl
 from primlet.bench import device_clock
-from primlet.bench.case import Case
-from primlet.bench.device_clock import Contender, TorchRotation
-from primlet.bench.workload import COPY, OURS, Timing
+from primlet.bench.benchmark import Benchmark, torch_type
+from primlet.bench.device_clock import DeviceContender, TorchRotation
+from primlet.bench.timing import COPY, OURS, Timing
 
 ROTATION_BYTES = 512 << 20
 """Ten times an H100's L2 cache."""
@@ -18,7 +18,7 @@ HEAD_START_CYCLES_PER_CALL = 200_000
 """The device sleeps while the host queues a batch."""
 
 
-def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
+def measure(case: Benchmark, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
     import torch
 
     torch.cuda.set_device(engine.name)
@@ -27,21 +27,20 @@ def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Co
     ours, impl_name = case.ours(engine, sets[0])
     copies = itertools.cycle([torch.empty_like(each[0]) for each in sets])
     contenders = {
-        OURS: Contender(ours, rotation),
-        COPY: Contender(lambda first, *others: next(copies).copy_(first), rotation),
-        **device_clock.willing(device_clock.torch_peers(case) | {"cuDNN": case.in_cudnn}, rotation, without),
+        OURS: DeviceContender(ours, rotation),
+        COPY: DeviceContender(lambda first, *others: next(copies).copy_(first), rotation),
+        **device_clock.able_peers(device_clock.torch_peers(case) | {"cuDNN": case.in_cudnn}, rotation, without),
     }
     device_clock.check_results(case, contenders, [rotation.sample(case, each) for each in sets[0][:-1]])
     return Timing(case, impl_name, device_clock.interleaved(contenders, rounds, pace))
 
 
-def _new_set(case: Case) -> list[Any]:
+def _new_set(case: Benchmark) -> list[Any]:
     import torch
 
     drawn, output = case.random_inputs(torch, lambda shape: torch.randn(shape, device="cuda")), case.tensors[-1]
-    order = output.order or tuple(range(len(output.shape)))
-    inputs = [array.to(each.torch_type) for array, each in zip(drawn, case.tensors)]
-    return [*inputs, torch.empty_permuted(output.shape, order, dtype=output.torch_type, device="cuda")]
+    inputs = [array.to(torch_type(each)) for array, each in zip(drawn, case.tensors)]
+    return [*inputs, torch.empty_strided(output.dims, output.strides, dtype=torch_type(output), device="cuda")]
 
 
 def _stopwatch(call: Callable[[], Any], count: int) -> float:

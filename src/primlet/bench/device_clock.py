@@ -1,17 +1,15 @@
-"""What the clocks on a device share: calls that rotate over sets of tensors, the check, and turns in shuffled order."""
+"""What the clocks on a device share: calls that rotate over sets of tensors, and the peers that torch brings."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-import random
-import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
-from primlet.bench.case import Case, Run
-from primlet.bench.workload import COPY, check
+from primlet.bench.benchmark import Benchmark, Run
+from primlet.bench.timing import COPY, check, medians_of_turns
 
 MOST_SETS = 64
 BATCH_SECONDS, MOST_CALLS = 0.002, 32
@@ -36,7 +34,7 @@ class Rotation(ABC):
         """Of the first set, so that no contender passes the check with another's result."""
 
     @abstractmethod
-    def sample(self, case: Case, array: Any) -> Any:
+    def sample(self, case: Benchmark, array: Any) -> Any:
         """The part that is checked, in NumPy."""
 
 
@@ -44,11 +42,11 @@ class TorchRotation(Rotation):
     def poison_output(self) -> None:
         self.first[-1].untyped_storage().fill_(POISON)
 
-    def sample(self, case: Case, array: Any) -> Any:
+    def sample(self, case: Benchmark, array: Any) -> Any:
         return case.sample(array.float()).cpu().numpy()
 
 
-class Contender(NamedTuple):
+class DeviceContender(NamedTuple):
     run: Run
     rotation: Rotation
 
@@ -56,18 +54,18 @@ class Contender(NamedTuple):
         return self.rotation.seconds_a_call(self.run, calls)
 
 
-def set_count(case: Case, rotation_bytes: int) -> int:
+def set_count(case: Benchmark, rotation_bytes: int) -> int:
     """Enough sets to hold `rotation_bytes`, unless the tensors are small."""
     return min(MOST_SETS, max(2, -(-rotation_bytes // case.bytes_moved)))
 
 
-def torch_peers(case: Case) -> dict[str, Callable[[], Run]]:
+def torch_peers(case: Benchmark) -> dict[str, Callable[[], Run]]:
     return {"torch": case.in_torch, "torch.compile": case.in_compiled_torch}
 
 
-def willing(
+def able_peers(
     peers: Mapping[str, Callable[[], Run]], rotation: Rotation, without: Collection[str]
-) -> dict[str, Contender]:
+) -> dict[str, DeviceContender]:
     """The peers that can solve the case."""
     contenders = {}
     for name, prepare in peers.items():
@@ -75,11 +73,11 @@ def willing(
             with contextlib.suppress(NotImplementedError):
                 run = prepare()
                 run(*rotation.first)  # cuDNN declines only now
-                contenders[name] = Contender(run, rotation)
+                contenders[name] = DeviceContender(run, rotation)
     return contenders
 
 
-def check_results(case: Case, contenders: Mapping[str, Contender], input_samples: list[Any]) -> None:
+def check_results(case: Benchmark, contenders: Mapping[str, DeviceContender], input_samples: list[Any]) -> None:
     for name, (run, rotation) in contenders.items():
         if name != COPY:
             rotation.poison_output()
@@ -87,11 +85,7 @@ def check_results(case: Case, contenders: Mapping[str, Contender], input_samples
             check(case, name, input_samples, rotation.sample(case, rotation.first[-1] if result is None else result))
 
 
-def interleaved(contenders: Mapping[str, Contender], rounds: int, pace: float) -> dict[str, float]:
-    """Each one's median seconds a call, over rounds in which all take a turn in shuffled order."""
+def interleaved(contenders: Mapping[str, DeviceContender], rounds: int, pace: float) -> dict[str, float]:
+    """Each one's seconds a call."""
     calls = {name: min(MOST_CALLS, 2 + int(BATCH_SECONDS / pace / each.batch(2))) for name, each in contenders.items()}
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for round_number in range(rounds):
-        for name in random.Random(round_number).sample(list(contenders), len(contenders)):
-            samples[name].append(contenders[name].batch(calls[name]))
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+    return medians_of_turns(contenders, lambda name: contenders[name].batch(calls[name]), rounds)

@@ -6,20 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from primlet.bench.case import Case
-from primlet.core.data_types import DataType
+from primlet.bench.benchmark import Benchmark, torch_type
 
 
-def random_inputs(case: Case) -> list[Any]:
+def random_inputs(case: Benchmark) -> list[Any]:
     generator = np.random.default_rng(0)
     drawn = case.random_inputs(np, lambda shape: generator.standard_normal(shape, np.float32))
-    return [aligned(array.astype(DataType.of(each.dtype).numpy)) for array, each in zip(drawn, case.tensors)]
+    return [aligned(array.astype(each.dtype.numpy)) for array, each in zip(drawn, case.tensors)]
 
 
-def new_output(case: Case) -> Any:
-    shape, dtype, order = case.tensors[-1]
-    order = order or tuple(range(len(shape)))
-    return aligned(np.zeros([shape[dim] for dim in order], DataType.of(dtype).numpy)).transpose(np.argsort(order))
+def new_output(case: Benchmark) -> Any:
+    desc = case.tensors[-1]
+    return aligned(np.zeros([desc.dims[dim] for dim in desc.order], desc.dtype.numpy)).transpose(np.argsort(desc.order))
 
 
 def aligned(array: Any) -> Any:
@@ -30,9 +28,9 @@ def aligned(array: Any) -> Any:
     return copy
 
 
-def as_tensors(case: Case, operands: list[Any]) -> list[Any]:
+def as_tensors(case: Benchmark, operands: list[Any]) -> list[Any]:
     """torch's views of them. They pass as unsigned integers, since torch does not know NumPy's bf16 and f8."""
     import torch
 
     pairs = zip(operands, case.tensors, strict=True)
-    return [torch.from_numpy(array.view(f"u{array.itemsize}")).view(each.torch_type) for array, each in pairs]
+    return [torch.from_numpy(array.view(f"u{array.itemsize}")).view(torch_type(each)) for array, each in pairs]

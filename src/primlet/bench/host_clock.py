@@ -6,20 +6,19 @@ import contextlib
 import functools
 import importlib.util
 import os
-import random
-import statistics
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import primlet as pl
-from primlet.bench.case import Case
+from primlet.bench.benchmark import Benchmark
 from primlet.bench.host_arrays import aligned, as_tensors, new_output, random_inputs
 from primlet.bench.peers import onednn
-from primlet.bench.workload import COPY, OURS, Contender, Timing, check, sycl_queue
+from primlet.bench.timing import COPY, OURS, Timing, check, medians_of_turns
+from primlet.engines.engine import sycl_queue
 from primlet.engines.memory import host_values
 
 BATCH_SECONDS = 0.02
@@ -27,7 +26,21 @@ SPIN_SECONDS = 0.03
 """OpenMP's and TBB's idle threads spin for a while, and would take cores from the next contender."""
 
 
-def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
+class HostContender(NamedTuple):
+    run: Callable[[], Any]
+    """Starts the work."""
+    result: Callable[[], Any] | None = None
+    """The output of the last run, in NumPy."""
+    wait: Callable[[], Any] = lambda: None
+
+
+class Peer(NamedTuple):
+    module: str | None
+    prepare: Callable[[Benchmark, pl.Engine, list[Any]], HostContender]
+    """Raises NotImplementedError if the peer cannot solve the case."""
+
+
+def measure(case: Benchmark, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
     """`pace` shortens each turn, and the pause before it, by that factor. The peers `without` stay out."""
     inputs = random_inputs(case)
     ours, impl_name = _ours(case, engine, inputs)
@@ -44,10 +57,10 @@ def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Co
     return Timing(case, impl_name, interleaved(contenders, rounds, pace))
 
 
-def interleaved(contenders: dict[str, Contender], rounds: int, pace: float) -> dict[str, float]:
-    """Each one's median seconds a call, over rounds in which all take a turn in shuffled order."""
+def interleaved(contenders: dict[str, HostContender], rounds: int, pace: float) -> dict[str, float]:
+    """Each one's seconds a call."""
 
-    def batch(contender: Contender, calls: int) -> float:
+    def batch(contender: HostContender, calls: int) -> float:
         started = time.perf_counter()
         for _ in range(calls):
             contender.run()
@@ -57,15 +70,15 @@ def interleaved(contenders: dict[str, Contender], rounds: int, pace: float) -> d
     first = {name: batch(each, 1) for name, each in contenders.items()}
     calls = {name: max(1, int(BATCH_SECONDS / pace / seconds)) for name, seconds in first.items()}
     # A peer that is slow and far behind is timed only once, or it would take most of the run.
-    samples = {name: [seconds] * (seconds > max(BATCH_SECONDS, 10 * first[OURS])) for name, seconds in first.items()}
-    racing, is_single_threaded = [name for name in samples if not samples[name]], os.getenv("OMP_NUM_THREADS") == "1"
-    for round_number in range(rounds):
-        for name in random.Random(round_number).sample(racing, len(racing)):
-            time.sleep(SPIN_SECONDS / pace * (not is_single_threaded))
-            if calls[name] > 1:  # a short call would show the cost of waking its threads and refilling the caches
-                batch(contenders[name], 1)
-            samples[name].append(batch(contenders[name], calls[name]))
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+    racing = [name for name, seconds in first.items() if seconds <= max(BATCH_SECONDS, 10 * first[OURS])]
+
+    def turn(name: str) -> float:
+        time.sleep(SPIN_SECONDS / pace * (os.getenv("OMP_NUM_THREADS") != "1"))
+        if calls[name] > 1:  # a short call would show the cost of waking its threads and refilling the caches
+            batch(contenders[name], 1)
+        return batch(contenders[name], calls[name])
+
+    return first | medians_of_turns(racing, turn, rounds)
 
 
 def _on_engine(engine: pl.Engine, array: Any) -> Any:
@@ -76,7 +89,7 @@ def _on_engine(engine: pl.Engine, array: Any) -> Any:
     return memory
 
 
-def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, str]:
+def _ours(case: Benchmark, engine: pl.Engine, inputs: list[Any]) -> tuple[HostContender, str]:
     *operands, output = (_on_engine(engine, array) for array in (*inputs, new_output(case)))
     call, impl_name = case.ours(engine, [*operands, output])
 
@@ -84,20 +97,20 @@ def _ours(case: Case, engine: pl.Engine, inputs: list[Any]) -> tuple[Contender, 
         returned = call(*operands, output)
         return host_values(output if returned is None else returned)
 
-    return Contender(lambda: call(*operands, output), result, engine.wait), impl_name
+    return HostContender(lambda: call(*operands, output), result, engine.wait), impl_name
 
 
-def _copy(engine: pl.Engine, array: Any) -> Contender:
+def _copy(engine: pl.Engine, array: Any) -> HostContender:
     if engine.name == "cpu":
         target = aligned(array)
         if pl.get_num_threads() == 1:
-            return Contender(lambda: np.copyto(target, array))
+            return HostContender(lambda: np.copyto(target, array))
         if not importlib.util.find_spec("torch"):
             return _threaded_copy(target, array, pl.get_num_threads())
         import torch  # whose copy uses all threads
 
         source, destination = (torch.from_numpy(each.view(np.uint8)) for each in (array, target))
-        return Contender(lambda: destination.copy_(source))
+        return HostContender(lambda: destination.copy_(source))
     import dpctl.memory
 
     queue = sycl_queue(engine)
@@ -108,61 +121,60 @@ def _copy(engine: pl.Engine, array: Any) -> Contender:
     def copy() -> None:
         copies[:] = [queue.memcpy_async(target, source, array.nbytes, copies)]
 
-    return Contender(copy, wait=queue.wait)
+    return HostContender(copy, wait=queue.wait)
 
 
-def _threaded_copy(target: Any, source: Any, threads: int) -> Contender:
+def _threaded_copy(target: Any, source: Any, threads: int) -> HostContender:
     """One thread cannot use all of the memory's bandwidth, so its copy would flatter us. NumPy releases the GIL."""
     pool = ThreadPoolExecutor(threads)  # its threads end when it is collected
     targets, sources = (np.array_split(each.reshape(-1).view(np.uint8), threads) for each in (target, source))
-    return Contender(lambda: list(pool.map(np.copyto, targets, sources)))
+    return HostContender(lambda: list(pool.map(np.copyto, targets, sources)))
 
 
-def _onednn(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+def _onednn(case: Benchmark, engine: pl.Engine, inputs: list[Any]) -> HostContender:
     if not onednn.LIBRARY.exists():
         raise NotImplementedError
     output = new_output(case)
-    return Contender(case.in_onednn(*inputs, output), lambda: output)
+    return HostContender(case.in_onednn(*inputs, output), lambda: output)
 
 
-def _torch(case: Case, engine: pl.Engine, inputs: list[Any], *, compiled: bool = False) -> Contender:
+def _torch(case: Benchmark, engine: pl.Engine, inputs: list[Any], *, compiled: bool = False) -> HostContender:
     if compiled and not case.compiles_for_host:
         raise NotImplementedError
     call = case.in_compiled_torch() if compiled else case.in_torch()
     tensors = as_tensors(case, [*inputs, new_output(case)])
-    return Contender(lambda: call(*tensors), lambda: call(*tensors).float().numpy())
+    return HostContender(lambda: call(*tensors), lambda: call(*tensors).float().numpy())
 
 
-def _onnxruntime(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+def _onnxruntime(case: Benchmark, engine: pl.Engine, inputs: list[Any]) -> HostContender:
     if engine.name != "cpu":
         raise NotImplementedError
     output = new_output(case)
-    return Contender(case.in_onnxruntime(*inputs, output), lambda: output)
+    return HostContender(case.in_onnxruntime(*inputs, output), lambda: output)
 
 
-def _scipy(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+def _scipy(case: Benchmark, engine: pl.Engine, inputs: list[Any]) -> HostContender:
     if engine.name != "cpu":
         raise NotImplementedError
     expression = case.in_scipy()
-    return Contender(lambda: expression(*inputs), lambda: expression(*inputs))
+    return HostContender(lambda: expression(*inputs), lambda: expression(*inputs))
 
 
-def _dpnp(case: Case, engine: pl.Engine, inputs: list[Any]) -> Contender:
+def _dpnp(case: Benchmark, engine: pl.Engine, inputs: list[Any]) -> HostContender:
     if engine.device.engine != "sycl":
         raise NotImplementedError
     import dpnp
 
     expression, queue = case.in_dpnp(), sycl_queue(engine)
     arrays = [dpnp.asarray(array, sycl_queue=queue) for array in inputs]
-    return Contender(lambda: expression(*arrays), lambda: expression(*arrays).asnumpy(), queue.wait)
+    return HostContender(lambda: expression(*arrays), lambda: expression(*arrays).asnumpy(), queue.wait)
 
 
-PEERS: dict[str, tuple[str | None, Callable[[Case, pl.Engine, list[Any]], Contender]]] = {
-    "torch": ("torch", _torch),  # first, so that oneDNN shares its OpenMP runtime
-    "torch.compile": ("torch", functools.partial(_torch, compiled=True)),
-    "oneDNN": (None, _onednn),
-    "onnxruntime": ("onnxruntime", _onnxruntime),
-    "SciPy": ("scipy", _scipy),
-    "dpnp": ("dpnp", _dpnp),
+PEERS = {
+    "torch": Peer("torch", _torch),  # first, so that oneDNN shares its OpenMP runtime
+    "torch.compile": Peer("torch", functools.partial(_torch, compiled=True)),
+    "oneDNN": Peer(None, _onednn),
+    "onnxruntime": Peer("onnxruntime", _onnxruntime),
+    "SciPy": Peer("scipy", _scipy),
+    "dpnp": Peer("dpnp", _dpnp),
 }
-"""The module that each needs, and what prepares it or raises NotImplementedError."""

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from primlet.bench.report import Report, row_length
-from primlet.bench.workload import COPY, OURS
+from primlet.bench.timing import COPY, OURS
 
 _INK, _GREY, _FAINT = "#1f2328", "#656d76", "#e6e9ed"
 _COLOURS = {  # from Okabe and Ito's palette, which colour-blind readers can tell apart

@@ -1,8 +1,9 @@
-"""A comparison over row lengths, with what it was measured on, and its form in JSON."""
+"""A comparison over row lengths, with what it was measured on, and its forms as a table and in JSON."""
 
 from __future__ import annotations
 
 import json
+import statistics
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import primlet as pl
 from primlet.bench.host_clock import PEERS
 from primlet.bench.peers import cudnn, onednn
 from primlet.bench.softmax import Softmax
-from primlet.bench.workload import COPY, OURS, Timing
+from primlet.bench.timing import COPY, OURS, Timing
 
 DTYPES = ("f32", "bf16", "f16")
 _FORMAT = "primlet bench 1"
@@ -46,7 +47,7 @@ class Report:
 
     @property
     def title(self) -> str:
-        return f"Softmax {self.direction}, {self.dtype}, {self.timings[0].case.tensors[0].nbytes / 2**20:.3g} MiB"
+        return f"Softmax {self.direction}, {self.dtype}, {self.timings[0].case.tensors[0].size / 2**20:.3g} MiB"
 
     @property
     def credits(self) -> str:
@@ -61,7 +62,7 @@ class Report:
     def to_json(self) -> str:
         points = [
             {
-                "rows": timing.case.tensors[0].shape[0],
+                "rows": timing.case.tensors[0].dims[0],
                 "row_length": row_length(timing),
                 "implementation": timing.impl_name,
                 "seconds": timing.seconds,
@@ -92,7 +93,29 @@ class Report:
 
 
 def row_length(timing: Timing) -> int:
-    return timing.case.tensors[0].shape[-1]
+    return timing.case.tensors[0].dims[-1]
+
+
+def cells(report: Report) -> list[list[str]]:
+    """The headings, and then each row length's bandwidths."""
+    names = report.contenders
+    lines = [["row length", *names, "of copy", "vs best"]]
+    for timing in report.timings:
+        bandwidths = (f"{timing.bandwidth(name):.1f}" if name in timing.seconds else "-" for name in names)
+        ratios = f"{timing.share_of_copy:.0%}", f"{timing.speed_up:.2f}x" if timing.peers else "-"
+        lines.append([str(row_length(timing)), *bandwidths, *ratios])
+    return lines
+
+
+def summary(timings: Sequence[Timing]) -> str:
+    """The geometric mean, and the worst, of each peer's time over ours."""
+    ratios: dict[str, list[float]] = {}
+    for timing in timings:
+        peers = {name: timing.seconds[name] / timing.seconds[OURS] for name in timing.peers}
+        for name, ratio in (peers | {"best peer": min(peers.values())} if peers else {}).items():
+            ratios.setdefault(name, []).append(ratio)
+    parts = (f"{name} {statistics.geometric_mean(each):.2f} (worst {min(each):.2f})" for name, each in ratios.items())
+    return f"peer's time / ours: {', '.join(parts) or 'no peer is installed'}"
 
 
 def machine_of(engine: pl.Engine) -> str:
@@ -103,7 +126,7 @@ def machine_of(engine: pl.Engine) -> str:
 def _version(peer: str) -> str:
     if library := {"oneDNN": onednn, "cuDNN": cudnn}.get(peer):
         return str(library.version())
-    return str(sys.modules[str(PEERS[peer][0])].__version__)
+    return str(sys.modules[str(PEERS[peer].module)].__version__)
 
 
 def _timing(point: Any, dtype: str, backward: bool) -> Timing:

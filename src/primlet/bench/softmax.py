@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 import primlet as pl
-from primlet.bench.case import Case, Normal, Run, Tensor, compiled_in_torch, spelled
+from primlet.bench.benchmark import Benchmark, Expected, Normal, Run, compiled_in_torch, torch_type
 from primlet.bench.peers import cudnn, onednn
 from primlet.engines.engine import runtime_of
+from primlet.verbose.formats import format_dims
 
 RESULT_SCALE, ALPHA, BETA, DST_SCALE = 0.9, 0.8, 0.01, 1 / 255
 """A quantising case computes relu(ALPHA * RESULT_SCALE * softmax + BETA) / DST_SCALE."""
@@ -23,7 +24,7 @@ _QUANTISING_CHAIN = (pl.EltwiseOp("linear", ALPHA, BETA), pl.EltwiseOp("relu"))
 
 
 @dataclass(frozen=True)
-class Softmax(Case):
+class Softmax(Benchmark):
     """Over one axis of a row-major tensor."""
 
     shape: tuple[int, ...]
@@ -42,7 +43,7 @@ class Softmax(Case):
         words = [
             "backward" if self.backward else "forward",
             self.dtype + (f" to {self.quantise_to}" if self.quantise_to else ""),
-            spelled(self.shape),
+            format_dims(self.shape),
             "" if self.axis == -1 else f"axis {self.axis}",
             "(portable)" if self.portable else "",
             "" if self.logits == "random" else self.logits,
@@ -50,9 +51,9 @@ class Softmax(Case):
         return " ".join(filter(None, words))
 
     @property
-    def tensors(self) -> list[Tensor]:
-        inputs = [Tensor(self.shape, self.dtype)] * (2 if self.backward else 1)
-        return [*inputs, Tensor(self.shape, self.quantise_to or self.dtype)]
+    def tensors(self) -> list[pl.MemoryDesc]:
+        inputs = [pl.MemoryDesc(self.shape, self.dtype)] * (2 if self.backward else 1)
+        return [*inputs, pl.MemoryDesc(self.shape, self.quantise_to or self.dtype)]
 
     def random_inputs(self, library: ModuleType, normal: Normal) -> list[Any]:
         """(x,) going forward and (y, dy) going backward."""
@@ -68,13 +69,14 @@ class Softmax(Case):
         rows = array.swapaxes(self.axis, -1)
         return rows[tuple([0, -1] for _ in range(rows.ndim - 1))]
 
-    def expected(self, *inputs: Any) -> tuple[Any, Any]:
+    def expected(self, *inputs: Any) -> Expected:
         if self.backward:
             y, dy = inputs
-            return y * (dy - (y * dy).sum(-1, keepdims=True)), y * (abs(dy) + abs(y * dy).sum(-1, keepdims=True))
+            magnitudes = y * (abs(dy) + abs(y * dy).sum(-1, keepdims=True))
+            return Expected(y * (dy - (y * dy).sum(-1, keepdims=True)), magnitudes)
         y = _softmax(np, inputs[0], -1)
         result = (ALPHA * RESULT_SCALE * y + BETA) / DST_SCALE if self.quantise_to else y
-        return result, result
+        return Expected(result, result)
 
     def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
         src, dst = pl.MemoryDesc.of(operands[0]), pl.MemoryDesc.of(operands[-1])
@@ -107,7 +109,7 @@ class Softmax(Case):
     def _torch_expression(self) -> Callable[..., Any]:
         import torch
 
-        result_type, axis = self.tensors[-1].torch_type, self.axis
+        result_type, axis = torch_type(self.tensors[-1]), self.axis
 
         def quantised(x: Any) -> Any:
             scaled = torch.relu(torch.softmax(x, axis, torch.float32) * (RESULT_SCALE * ALPHA) + BETA) / DST_SCALE

@@ -10,11 +10,12 @@ from typing import Any
 
 import primlet as pl
 from primlet.bench import device_clock, host_arrays, sycl_stopwatch
-from primlet.bench.case import Case
-from primlet.bench.device_clock import POISON, Contender, Rotation, TorchRotation
+from primlet.bench.benchmark import Benchmark
+from primlet.bench.device_clock import POISON, DeviceContender, Rotation, TorchRotation
 from primlet.bench.peers import torch_xpu
 from primlet.bench.sycl_stopwatch import SyclStopwatch
-from primlet.bench.workload import COPY, OURS, Timing, sycl_queue
+from primlet.bench.timing import COPY, OURS, Timing
+from primlet.engines.engine import sycl_queue
 from primlet.engines.memory import host_values
 
 CACHES_IN_ROTATION = 10
@@ -28,12 +29,12 @@ _HOST_BYTES_PER_ELEMENT = 24
 """For drawing the inputs in f32, and for reading a result back."""
 
 
-def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
+def measure(case: Benchmark, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
     require_room(case, engine, without)
     queue, inputs = _queue(engine, "in_order"), host_arrays.random_inputs(case)
     operands, samples = [*inputs, host_arrays.new_output(case)], [case.sample(each) for each in inputs]
     ballast = _block(queue, sycl_stopwatch.BALLAST_BYTES), _block(queue, sycl_stopwatch.BALLAST_BYTES)
-    stopwatch, blocks = SyclStopwatch(queue, ballast), _block_sets(case, queue, inputs)
+    stopwatch, blocks = SyclStopwatch(queue, *ballast), _block_sets(case, queue, inputs)
 
     on_queue, descs = pl.Engine(queue), [pl.MemoryDesc.of(each) for each in operands]
     sets = [[pl.Memory(desc, on_queue, buffer=block) for desc, block in zip(descs, each)] for each in blocks]
@@ -43,27 +44,27 @@ def measure(case: Case, engine: pl.Engine, rounds: int, pace: float, without: Co
         queue.memcpy_async(others[-1], source, source.nbytes)
 
     contenders = {
-        OURS: Contender(ours, _UsmRotation(sets, stopwatch, blocks[0][-1])),
-        COPY: Contender(copy, _UsmRotation(blocks, stopwatch, blocks[0][-1])),
+        OURS: DeviceContender(ours, _UsmRotation(sets, stopwatch, blocks[0][-1])),
+        COPY: DeviceContender(copy, _UsmRotation(blocks, stopwatch, blocks[0][-1])),
     }
     with contextlib.ExitStack() as stack:
         stack.callback(queue.wait)  # a copy does not keep its blocks alive
         device_clock.check_results(case, contenders, samples)
         peers = stack.enter_context(_torch(case, engine, operands, stopwatch, without))
         if _has_dpnp(without):
-            peers |= _dpnp(case, inputs, blocks, SyclStopwatch(_queue(engine), ballast))
+            peers |= _dpnp(case, inputs, blocks, SyclStopwatch(_queue(engine), *ballast))
             stack.callback(_queue(engine).wait)
         device_clock.check_results(case, peers, samples)
         return Timing(case, impl_name, device_clock.interleaved(contenders | peers, rounds, pace))
 
 
-def set_count(case: Case, device: Any) -> int:
+def set_count(case: Benchmark, device: Any) -> int:
     """A device with little memory has a small cache too, so there the floor gives way."""
     floor = min(LEAST_ROTATION_BYTES, device.global_mem_size // 8)
     return device_clock.set_count(case, max(floor, CACHES_IN_ROTATION * device.global_mem_cache_size))
 
 
-def require_room(case: Case, engine: pl.Engine, without: Collection[str]) -> None:
+def require_room(case: Benchmark, engine: pl.Engine, without: Collection[str]) -> None:
     device = _queue(engine).sycl_device
     for what, needed, room in (
         ("in one allocation", max(_block_sizes(case)), device.max_mem_alloc_size),
@@ -75,12 +76,12 @@ def require_room(case: Case, engine: pl.Engine, without: Collection[str]) -> Non
             )
 
 
-def host_bytes(case: Case, engine: pl.Engine, without: Collection[str]) -> int:
+def host_bytes(case: Benchmark, engine: pl.Engine, without: Collection[str]) -> int:
     """An integrated GPU's memory is the host's, and dpctl does not tell which GPUs are, so that counts too."""
     return _HOST_BYTES_PER_ELEMENT * case.elements + _device_bytes(case, engine, without)
 
 
-def _device_bytes(case: Case, engine: pl.Engine, without: Collection[str]) -> int:
+def _device_bytes(case: Benchmark, engine: pl.Engine, without: Collection[str]) -> int:
     sizes = _block_sizes(case)
     rotation = set_count(case, _queue(engine).sycl_device) * sum(sizes)
     total = rotation + 2 * sycl_stopwatch.BALLAST_BYTES
@@ -110,13 +111,13 @@ def _block(queue: Any, byte_count: int) -> Any:
     return block
 
 
-def _block_sizes(case: Case) -> list[int]:
+def _block_sizes(case: Benchmark) -> list[int]:
     """The output's block also receives the copy of the first input."""
-    *inputs, output = (each.nbytes for each in case.tensors)
+    *inputs, output = (each.size for each in case.tensors)
     return [*inputs, max(inputs[0], output)]
 
 
-def _block_sets(case: Case, queue: Any, inputs: list[Any]) -> list[list[Any]]:
+def _block_sets(case: Benchmark, queue: Any, inputs: list[Any]) -> list[list[Any]]:
     """Every set has the same values."""
     sets = [[_block(queue, size) for size in _block_sizes(case)] for _ in range(set_count(case, queue.sycl_device))]
     for blocks in sets:
@@ -133,7 +134,7 @@ class _UsmRotation(Rotation):
     def poison_output(self) -> None:
         self._output_block.memset(POISON)
 
-    def sample(self, case: Case, array: Any) -> Any:
+    def sample(self, case: Benchmark, array: Any) -> Any:
         return case.sample(host_values(array))
 
 
@@ -143,8 +144,8 @@ def _torch_stream(engine: pl.Engine, without: Collection[str]) -> Any:
 
 @contextlib.contextmanager
 def _torch(
-    case: Case, engine: pl.Engine, operands: list[Any], stopwatch: SyclStopwatch, without: Collection[str]
-) -> Iterator[dict[str, Contender]]:
+    case: Benchmark, engine: pl.Engine, operands: list[Any], stopwatch: SyclStopwatch, without: Collection[str]
+) -> Iterator[dict[str, DeviceContender]]:
     """They have tensors of their own, and send their work to our queue for as long as this context lasts."""
     stream = _torch_stream(engine, without)
     if stream is None:
@@ -156,14 +157,16 @@ def _torch(
         torch.xpu.empty_cache()  # of the case before, whose blocks may have other sizes
         tensors, count = host_arrays.as_tensors(case, operands), set_count(case, stopwatch.queue.sycl_device)
         sets = [[each.to(stream.device, copy=True) for each in tensors] for _ in range(count)]
-        yield device_clock.willing(device_clock.torch_peers(case), TorchRotation(sets, stopwatch), without)
+        yield device_clock.able_peers(device_clock.torch_peers(case), TorchRotation(sets, stopwatch), without)
 
 
 def _has_dpnp(without: Collection[str]) -> bool:
     return "dpnp" not in without and importlib.util.find_spec("dpnp") is not None
 
 
-def _dpnp(case: Case, inputs: list[Any], blocks: list[list[Any]], stopwatch: SyclStopwatch) -> dict[str, Contender]:
+def _dpnp(
+    case: Benchmark, inputs: list[Any], blocks: list[list[Any]], stopwatch: SyclStopwatch
+) -> dict[str, DeviceContender]:
     """It reads our blocks. Its queue is out of order, or the host task after each kernel would hold up the next."""
     try:
         expression = case.in_dpnp()
@@ -175,4 +178,4 @@ def _dpnp(case: Case, inputs: list[Any], blocks: list[list[Any]], stopwatch: Syc
         return dpnp.ndarray(array.shape, array.dtype, buffer=block).to_device(stopwatch.queue)
 
     sets = [[view(block, array) for block, array in zip(each, inputs)] for each in blocks]
-    return {"dpnp": Contender(expression, _UsmRotation(sets, stopwatch, blocks[0][-1]))}
+    return {"dpnp": DeviceContender(expression, _UsmRotation(sets, stopwatch, blocks[0][-1]))}

@@ -18,9 +18,11 @@ BALLAST_BYTES = 128 << 20
 class SyclStopwatch:
     """It times whatever is sent to `queue`, by any library."""
 
-    def __init__(self, queue: Any, ballast: tuple[Any, Any]) -> None:
+    def __init__(self, queue: Any, ballast_target: Any, ballast_source: Any) -> None:
         self.queue = queue
-        self._copy_ballast = functools.partial(queue.memcpy_async, *ballast, ballast[0].nbytes)
+        self._copy_ballast = functools.partial(
+            queue.memcpy_async, ballast_target, ballast_source, ballast_source.nbytes
+        )
 
     def __call__(self, call: Callable[[], Any], count: int) -> float:
         return self._seconds(call, count, math.ceil(HEAD_START_SECONDS_PER_CALL * count / self._ballast_seconds))

@@ -56,9 +56,3 @@ def progress(total: int, description: str) -> Iterator[Callable[[], None]]:
     task = bar.add_task(description, total=total)
     with bar if sys.stderr.isatty() else nullcontext():
         yield lambda: bar.advance(task)
-
-
-def format_bytes(count: float) -> str:
-    units = ("bytes", "KiB", "MiB", "GiB", "TiB")
-    power = min(max(int(count).bit_length() - 1, 0) // 10, len(units) - 1)
-    return f"{count / 1024**power:.4g} {units[power]}"

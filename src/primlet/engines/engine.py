@@ -93,6 +93,11 @@ def runtime_of(spec: Any) -> Runtime:
     raise InvalidArgumentError(f"the engine is {spec!r} but must be an Engine, its name or a dpctl queue")
 
 
+def sycl_queue(engine: Engine) -> Any:
+    """The dpctl queue behind a `sycl` engine."""
+    return engine._runtime.place
+
+
 def import_cuda_array(exporter: Any) -> Any:
     """A DLPack exporter's array on an NVIDIA GPU, without a copy."""
     cuda_devices.device_count()  # which says what is missing, where the import would only fail

@@ -12,11 +12,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 _POLL_SECONDS = 0.002
 MOST_LAUNCHES = 1024
 """A caller that runs further ahead of the device waits, or the arrays that it has dropped would fill the memory."""
+
+
+class _Launch(NamedTuple):
+    event: Any
+    owners: object
 
 
 class InFlight:
@@ -24,14 +29,14 @@ class InFlight:
 
     def __init__(self, is_done: Callable[[Any], bool]) -> None:
         self._is_done = is_done
-        self._launches: deque[tuple[Any, Any]] = deque()
+        self._launches: deque[_Launch] = deque()
         self._busy, self._releasing = threading.Event(), threading.RLock()
         self._poller: threading.Thread | None = None
         atexit.register(self.wait)
         os.register_at_fork(after_in_child=lambda: atexit.unregister(self.wait))  # there they would never finish
 
     def hold(self, event: Any, owners: Any) -> None:
-        self._launches.append((event, owners))
+        self._launches.append(_Launch(event, owners))
         if not self._busy.is_set():
             self._wake_poller()
         if len(self._launches) > MOST_LAUNCHES:
@@ -39,7 +44,7 @@ class InFlight:
 
     def wait(self) -> None:
         """Wait for every launch so far, and let go of its arrays."""
-        events = [event for event, _ in self._launches.copy()]
+        events = [launch.event for launch in self._launches.copy()]
         for event in events:
             event.wait()
         awaited = set(map(id, events))  # asking the device again would cost a call for each
@@ -54,7 +59,7 @@ class InFlight:
 
     def _release_while(self, is_done: Callable[[Any], bool]) -> None:
         with self._releasing:
-            while self._launches and is_done(self._launches[0][0]):
+            while self._launches and is_done(self._launches[0].event):
                 self._launches.popleft()
 
     def _poll(self) -> None:

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from primlet.cli.checking.comparison import most_zeros, passes, threshold
-from primlet.cli.reading.plan import plan_of
+from primlet.cli.reading.jobs import read_jobs
 
 NAN, INF = np.nan, np.inf
 
 
 def case(words):
-    return plan_of([*words.split(), "10x20"]).jobs[0].case
+    return read_jobs([*words.split(), "10x20"]).jobs[0].case
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from primlet.cli.checking.filling import inputs_for, post_op_operands
-from primlet.cli.reading.plan import plan_of
+from primlet.cli.reading.jobs import read_jobs
 
 
 def case(options):
-    return plan_of(["--softmax", *options.split(), "200x30"]).jobs[0].case
+    return read_jobs(["--softmax", *options.split(), "200x30"]).jobs[0].case
 
 
 def rows(options):

@@ -9,14 +9,14 @@ from primlet.cli.checking import philox
 from primlet.cli.checking.activations import activation, derivative
 from primlet.cli.checking.reference import reference
 from primlet.cli.checking.rounding import rounded
-from primlet.cli.reading.plan import plan_of
+from primlet.cli.reading.jobs import read_jobs
 
 POINTS = np.array([-7.3, -2.1, -0.9, -0.2, 0.3, 0.6, 1.1, 2.7, 6.2])
 ALPHA, BETA = 0.25, 0.5
 
 
 def case(words):
-    return plan_of(words.split()).jobs[0].case
+    return read_jobs(words.split()).jobs[0].case
 
 
 def test_onednns_published_row():

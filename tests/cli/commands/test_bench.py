@@ -99,7 +99,7 @@ def test_tensors_too_large_for_the_device_are_refused_before_measuring(refusal, 
 @pytest.mark.engines("sycl")
 @pytest.mark.usefixtures("_as_intel_gpu")
 def test_the_host_must_have_room_for_what_an_integrated_gpu_takes_from_it(refusal, engine, monkeypatch):
-    monkeypatch.setattr("primlet.cli.running.engines.available_host_memory", lambda: sycl_stopwatch.BALLAST_BYTES)
+    monkeypatch.setattr("primlet.bench.host_memory.available_host_memory", lambda: sycl_stopwatch.BALLAST_BYTES)
     assert "and 4 MiB is available" in refusal(f"--engine={engine.name} --elements=1000 --lengths=10")
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from primlet.bench.workload import sycl_queue
 from primlet.cli.commands import info
+from primlet.engines.engine import sycl_queue
 from tests.support.processes import run_script
 
 

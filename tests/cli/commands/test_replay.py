@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import primlet as pl
-from primlet.cli.running.workload import Timing, Workload
+from primlet.cli.running.workload import Latency, Workload
 from tests.support import onednn
 from tests.support.processes import run_script
 
@@ -30,7 +30,7 @@ def replay(primlet, tmp_path):
 
 
 def test_calls_and_both_times_are_printed_largest_first(replay, monkeypatch):
-    monkeypatch.setattr(Workload, "timed", lambda workload, budget_ms: Timing(0.25, 0.5))
+    monkeypatch.setattr(Workload, "timed", lambda workload, budget_ms: Latency(0.25, 0.5))
     other = "onednn_verbose,v1,primitive,exec,cpu,matmul,brg:avx2,undef,src:f32::blocked:ab::f0,,,8x9:9x8,7\n"
     done = replay(line("4x20", 2) + line("8x20", 1) * 3 + other * 2)
     assert [" ".join(each.split()) for each in done.lines] == [

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import primlet as pl
 from primlet.cli.reading.batch import MAX_DEPTH, words_of
-from primlet.cli.reading.plan import plan_of
+from primlet.cli.reading.jobs import read_jobs
 from tests.support.saved_files import SAVED_FORMS
 
 CLEAN = """# A heading
@@ -32,7 +32,7 @@ def write(path, text):
 
 
 def commands(words):
-    return [job.command.removeprefix("--softmax ") for job in plan_of(["--softmax", *words.split()]).jobs]
+    return [job.command.removeprefix("--softmax ") for job in read_jobs(["--softmax", *words.split()]).jobs]
 
 
 def test_comments_go_and_continued_words_are_joined():

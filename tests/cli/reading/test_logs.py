@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from primlet.cli.case import Case, Scale, Step, Tensor
-from primlet.cli.reading.logs import Logged, Usage, read_log
+from primlet.cli.reading.logs import CallTotals, LoggedProblem, read_log
 from tests.support.saved_files import SAVED_FORMS
 
 PLAIN = (
@@ -52,7 +52,7 @@ def read(tmp_path, monkeypatch):
 
 def test_only_executions_count_and_other_primitives_are_no_errors(read):
     log = read(CLEAN)
-    assert list(log.problems.values()) == [Usage(1, 0.5), Usage(1, 0.01), Usage(1, 2)]
+    assert list(log.problems.values()) == [CallTotals(1, 0.5), CallTotals(1, 0.01), CallTotals(1, 2)]
     assert (log.other_calls, log.other_milliseconds, log.errors) == ({"reorder": 1}, 4, [])
 
 
@@ -79,7 +79,7 @@ def test_every_spelling_of_a_line_is_the_same_problem(read):
         f"onednn_verbose,exec,{version_0.replace('::f0', ':f0')},1",
         f"onednn_verbose,v1,primitive,exec,{PLAIN}",
     ]
-    assert read("\n".join(lines) + "\n").problems == {Logged("cpu", PLAIN_CASE): Usage(7, 6)}
+    assert read("\n".join(lines) + "\n").problems == {LoggedProblem("cpu", PLAIN_CASE): CallTotals(7, 6)}
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)

@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     examples: Sequence[str] = ()
 
 
-class _Problem(NamedTuple):
+class _TestData(NamedTuple):
     """Whole tensors in the shape (outer, axis, inner), but for the post-ops' operands, which have their own."""
 
     inputs: list[Array]
@@ -55,10 +55,10 @@ def check(case: Case, workload: Workload) -> Verdict:
         workload.run()
         return Verdict()
     with np.errstate(all="ignore"):
-        problem = _posed(case)
-        _load(case, problem, workload)
+        test = _test_data(case)
+        _load(case, test, workload)
         workload.run()
-        return _judged(case, problem, workload)
+        return _judged(case, test, workload)
 
 
 def _folded(case: Case) -> tuple[int, int, int]:
@@ -80,9 +80,9 @@ def _slabs(shape: tuple[int, int, int]) -> Iterator[Slab]:
         )
 
 
-def _posed(case: Case) -> _Problem:
+def _test_data(case: Case) -> _TestData:
     shape, random = _folded(case), np.random.default_rng(0)
-    problem = _Problem(
+    test = _TestData(
         inputs=[np.empty(shape, numpy_type(tensor.dtype)) for tensor in case.inputs],
         operands=post_op_operands(case, random),
         reference=np.empty(shape, numpy_type(arithmetic_type(case))),
@@ -90,17 +90,17 @@ def _posed(case: Case) -> _Problem:
     )
     spread = {
         place: [np.broadcast_to(each, case.dims).reshape(shape) for each in operands]
-        for place, operands in problem.operands.items()
+        for place, operands in test.operands.items()
     }
     for slab in _slabs(shape):
         kept = None
-        if case.dropout and problem.kept is not None:
-            kept = problem.kept[slab] = philox.kept(case.dropout, np.ravel_multi_index(np.ogrid[slab], shape))
+        if case.dropout and test.kept is not None:
+            kept = test.kept[slab] = philox.kept(case.dropout, np.ravel_multi_index(np.ogrid[slab], shape))
         chain = {place: [each[slab].astype(np.float64) for each in operands] for place, operands in spread.items()}
-        inputs, problem.reference[slab] = _drawn(case, slab, chain, kept, random)
-        for whole, values in zip(problem.inputs, inputs):
+        inputs, test.reference[slab] = _drawn(case, slab, chain, kept, random)
+        for whole, values in zip(test.inputs, inputs):
             whole[slab] = values
-    return problem
+    return test
 
 
 def _drawn(
@@ -127,25 +127,25 @@ def _drawn(
     return inputs, values
 
 
-def _load(case: Case, problem: _Problem, workload: Workload) -> None:
+def _load(case: Case, test: _TestData, workload: Workload) -> None:
     dtype = case.output.dtype
     unwritten = np.array(np.nan if is_float(dtype) else _UNWRITTEN_INTEGER, numpy_type(dtype))
     workload.output.copy_from(np.broadcast_to(unwritten, case.dims))
     if workload.mask:
         workload.mask.copy_from(np.broadcast_to(np.uint8(_UNWRITTEN_INTEGER), case.dims))
-    for memory, values in zip(workload.inputs, problem.inputs, strict=True):
+    for memory, values in zip(workload.inputs, test.inputs, strict=True):
         memory.copy_from(values.reshape(case.dims))
-    for place, operands in problem.operands.items():
+    for place, operands in test.operands.items():
         for memory, values in zip(workload.chain[place], operands, strict=True):
             memory.copy_from(values)
 
 
-def _judged(case: Case, problem: _Problem, workload: Workload) -> Verdict:
+def _judged(case: Case, test: _TestData, workload: Workload) -> Verdict:
     shape, total = _folded(case), case.element_count
     output = workload.output.numpy().reshape(shape)
     wrong_count, zero_count, examples = 0, 0, list[str]()
     for slab in _slabs(shape):
-        data, expected, got = (each[slab].astype(np.float64) for each in (problem.inputs[0], problem.reference, output))
+        data, expected, got = (each[slab].astype(np.float64) for each in (test.inputs[0], test.reference, output))
         wrong = np.argwhere(~passes(case, data, expected, got))
         wrong_count, zero_count = wrong_count + len(wrong), zero_count + np.count_nonzero(got == 0)
         for point in map(tuple, wrong[: _MOST_EXAMPLES - len(examples)]):
@@ -155,7 +155,7 @@ def _judged(case: Case, problem: _Problem, workload: Workload) -> Verdict:
             examples.append(f"[{place}] input:{data[point]:.9g} expected:{right:.9g} got:{got[point]:.9g}")
     if wrong_count:
         return Verdict(f"errors:{wrong_count} total:{total}", examples=examples)
-    if workload.mask and (count := np.count_nonzero(workload.mask.numpy().reshape(shape) != problem.kept)):
+    if workload.mask and (count := np.count_nonzero(workload.mask.numpy().reshape(shape) != test.kept)):
         return Verdict(f"dropout mask errors:{count} total:{total}")
     if workload.padded_output and np.count_nonzero(workload.padded_output.numpy() != 0) > total - zero_count:
         return Verdict("the padding is not zero")

@@ -21,13 +21,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import primlet as pl
-from primlet.bench import clocks, host_clock, table
-from primlet.bench.report import DTYPES, Report
+from primlet.bench import clocks, host_clock
+from primlet.bench.report import DTYPES, Report, cells, summary
 from primlet.bench.softmax import rows
-from primlet.bench.workload import OURS, WrongResultError
+from primlet.bench.timing import OURS, WrongResultError
 from primlet.cli import terminal
 from primlet.cli.reading.files import quoted
-from primlet.cli.running.engines import engine_named, require_host_memory
+from primlet.cli.running.engines import engine_named
 
 _DEFAULTS = {
     "engine": "cpu",
@@ -76,10 +76,10 @@ def run(arguments: argparse.Namespace) -> int:
         from primlet.bench import plot
 
         _save(path, plot.rendered(report, _format_of(path)))
-    headings, *lines = table.cells(report)
+    headings, *lines = cells(report)
     terminal.say(f"{report.title}, in GB/s. {report.machine}")
     terminal.show_table(headings, lines, numeric=len(headings))
-    terminal.say(table.summary(report.timings))
+    terminal.say(summary(report.timings))
     terminal.say(report.credits)
     if report.copy_spread > _MOST_COPY_SPREAD:
         terminal.say(f"The copy's speed varied {report.copy_spread:.1f}-fold. Is something else using this machine?")
@@ -97,7 +97,7 @@ def _measured(arguments: argparse.Namespace) -> Report | None:
     without = [*arguments.without, *["torch.compile"] * (not arguments.torch_compile)]
     for case in cases:
         try:
-            clocks.require_room(case, engine, without, require_host_memory)
+            clocks.require_room(case, engine, without)
         except pl.EngineError as error:
             raise pl.EngineError(f"cannot time {case}: {error}; {_ADVICE}") from None
     timings = []

@@ -14,9 +14,9 @@ from contextlib import closing
 
 import primlet as pl
 from primlet.cli import terminal
-from primlet.cli.jobs import FAILURES, State, outcomes_of
+from primlet.cli.reading.jobs import read_jobs
 from primlet.cli.reading.options import help_text
-from primlet.cli.reading.plan import plan_of
+from primlet.cli.runner import FAILURES, State, outcomes_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    jobs, process_count = plan_of(arguments.words)
+    jobs, process_count = read_jobs(arguments.words)
     if any("P" in job.mode for job in jobs):
         if process_count > 1:
             raise pl.InvalidArgumentError(f"--jobs={process_count} would disturb the times of --mode=P; leave it out")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 
+from primlet.bench.host_memory import format_bytes
 from primlet.cli import terminal
 from primlet.engines import disk_cache
 
@@ -25,8 +26,6 @@ def run(arguments: argparse.Namespace) -> int:
 def show_usage() -> None:
     usage = disk_cache.usage()
     terminal.say(f"kernel cache: {usage.folder}")
-    terminal.say(
-        f"{usage.entries} kernels, {terminal.format_bytes(usage.bytes)} of {terminal.format_bytes(usage.limit)}"
-    )
+    terminal.say(f"{usage.entries} kernels, {format_bytes(usage.bytes)} of {format_bytes(usage.limit)}")
     if usage.problem:
         terminal.say(f"new kernels are not kept: {usage.problem}")

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 import primlet as pl
 from primlet.cli import terminal
 from primlet.cli.commands import benchdnn
-from primlet.cli.reading.plan import Job, plan_of
+from primlet.cli.reading.jobs import Job, read_jobs
 from primlet.cli.running.descriptors import accepting, is_wanted
 from primlet.pd.dispatch import same_direction
 
@@ -24,7 +24,7 @@ configure = benchdnn.configure
 
 def run(arguments: argparse.Namespace) -> int:
     status = 0
-    for place, job in enumerate(plan_of(arguments.words).jobs):
+    for place, job in enumerate(read_jobs(arguments.words).jobs):
         engine = pl.Engine(job.engine)
         if place:
             terminal.say()

@@ -10,9 +10,10 @@ from importlib import metadata
 from typing import Any
 
 import primlet as pl
-from primlet.bench.workload import sycl_queue
+from primlet.bench.host_memory import format_bytes
 from primlet.cli import terminal
 from primlet.cli.commands import cache
+from primlet.engines.engine import sycl_queue
 
 _PACKAGES = (
     *("numpy", "ml_dtypes", "llvmlite", "numba", "numba-dpex", "dpctl", "dpnp", "intel-opencl-rt"),
@@ -56,7 +57,7 @@ def _described(engine: pl.Engine) -> str:
 
 def _sycl_facts(device: Any) -> Iterator[str]:
     if device.is_gpu:
-        yield f"{terminal.format_bytes(device.global_mem_size)} of memory"
+        yield f"{format_bytes(device.global_mem_size)} of memory"
     yield f"{_BACKENDS.get(device.backend.name, device.backend.name)} driver {device.driver_version}"
 
 

@@ -16,7 +16,7 @@ import primlet as pl
 from primlet.cli import terminal
 from primlet.cli.case import Case, Tensor
 from primlet.cli.reading import fields
-from primlet.cli.reading.logs import Log, Usage, read_log
+from primlet.cli.reading.logs import CallTotals, Log, read_log
 from primlet.cli.running.descriptors import accepting
 from primlet.cli.running.engines import engine_named, gpus
 from primlet.cli.running.workload import Workload
@@ -26,8 +26,8 @@ _MOST_ERRORS_SHOWN = 10
 _SWITCHES = "ONEDNN_VERBOSE=1 (DNNL_VERBOSE=1 before oneDNN 2.5) or PRIMLET_VERBOSE=1"
 
 
-class _Replayed(NamedTuple):
-    usage: Usage
+class _Result(NamedTuple):
+    usage: CallTotals
     problem: str
     milliseconds: float | None = None
     """For all its calls. None if it cannot run."""
@@ -73,20 +73,20 @@ def _engine_like(device_kind: str) -> pl.Engine:
     return found[0] if found else pl.Engine("cpu")
 
 
-def _replayed(case: Case, usage: Usage, engine: pl.Engine, budget_ms: int) -> _Replayed:
+def _replayed(case: Case, usage: CallTotals, engine: pl.Engine, budget_ms: int) -> _Result:
     try:
         pd = next(accepting(case, engine))
         timing = Workload(case, pd).timed(budget_ms)
     except (pl.Error, MemoryError) as error:
-        return _Replayed(usage, f"{_described(case)} (not run: {' '.join(str(error).split())})")
-    return _Replayed(usage, _described(case), usage.calls * timing.median, f"{engine.name} {pd.impl_name}")
+        return _Result(usage, f"{_described(case)} (not run: {' '.join(str(error).split())})")
+    return _Result(usage, _described(case), usage.calls * timing.median, f"{engine.name} {pd.impl_name}")
 
 
-def _report(log: Log, results: list[_Replayed]) -> None:
+def _report(log: Log, results: list[_Result]) -> None:
     ran = [(each.usage, each.milliseconds) for each in results if each.milliseconds is not None]
     rows = [(*_figures(each.usage, each.milliseconds), each.runner, each.problem) for each in results]
     if ran:
-        total = Usage(sum(usage.calls for usage, _ in ran), sum(usage.milliseconds for usage, _ in ran))
+        total = CallTotals(sum(usage.calls for usage, _ in ran), sum(usage.milliseconds for usage, _ in ran))
         rows.append((*_figures(total, sum(milliseconds for _, milliseconds in ran)), "", "total of those that ran"))
     if rows:
         terminal.show_table(("calls", "logged ms", "our ms", "speed-up", "ran on", "problem"), rows, numeric=4)
@@ -99,7 +99,7 @@ def _report(log: Log, results: list[_Replayed]) -> None:
         )
 
 
-def _figures(usage: Usage, ours: float | None) -> tuple[str, ...]:
+def _figures(usage: CallTotals, ours: float | None) -> tuple[str, ...]:
     speed_up = f"{usage.milliseconds / ours:.2f}x" if ours and usage.milliseconds else "-"
     return str(usage.calls), f"{usage.milliseconds:.3f}", "-" if ours is None else f"{ours:.3f}", speed_up
 

@@ -1,4 +1,4 @@
-"""benchdnn's batch files, spliced into one stream of words."""
+"""benchdnn's batch files, expanded into one stream of words."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from primlet.cli.reading.files import Place, located, numbered_lines, quoted, require_text
+from primlet.cli.reading.files import Location, located, numbered_lines, quoted, require_text
 from primlet.core.errors import InvalidArgumentError
 
 DRIVERS = ("softmax", "eltwise")
@@ -18,13 +18,13 @@ MAX_INCLUDES = 10_000
 
 class Word(NamedTuple):
     text: str
-    place: Place | None = None
+    place: Location | None = None
 
 
 def words_of(path: str) -> list[Word]:
     """A file's words, without its comments, and with continued ones joined."""
     words: list[Word] = []
-    open_end: Place | None = None
+    open_end: Location | None = None
     for place, line in numbered_lines(path):
         with located(place):
             require_text(line)
@@ -42,7 +42,7 @@ def words_of(path: str) -> list[Word]:
     return words
 
 
-class Splicer:
+class BatchExpander:
     """Replaces each `--batch=FILE` by the words of that file."""
 
     def __init__(self) -> None:
@@ -50,13 +50,13 @@ class Splicer:
         self._folders: list[str] = []
         self._include_count = 0
 
-    def spliced(self, words: Iterable[Word], open_files: tuple[str, ...] = ()) -> Iterator[Word]:
+    def expanded(self, words: Iterable[Word], open_files: tuple[str, ...] = ()) -> Iterator[Word]:
         for word in words:
             if word.text.startswith("--batch="):
                 with located(word.place):
                     path = self._find(word.text.removeprefix("--batch="), open_files)
                     self._admit(path, open_files)
-                yield from self.spliced(words_of(path), (*open_files, path))
+                yield from self.expanded(words_of(path), (*open_files, path))
             else:
                 if word.text.removeprefix("--") in DRIVERS:
                     self._driver = word.text.removeprefix("--")

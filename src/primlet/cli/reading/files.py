@@ -16,7 +16,7 @@ _BYTE_ORDER_MARK = "\ufeff"
 _LONGEST_QUOTE = 80
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     file: str
     line: int
 
@@ -25,7 +25,7 @@ class Place(NamedTuple):
 
 
 @contextmanager
-def located(place: Place | None) -> Iterator[None]:
+def located(place: Location | None) -> Iterator[None]:
     """Errors inside the block begin with `place`. None stands for the command line."""
     try:
         yield
@@ -44,7 +44,7 @@ def require_text(line: str) -> None:
         )
 
 
-def numbered_lines(path: str) -> Iterator[tuple[Place, str]]:
+def numbered_lines(path: str) -> Iterator[tuple[Location, str]]:
     """Each line with its ending as "\\n", if it has one. UTF-16 is what Windows PowerShell's `>` writes."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as source:
@@ -52,6 +52,6 @@ def numbered_lines(path: str) -> Iterator[tuple[Place, str]]:
             is_utf16 = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
             with io.TextIOWrapper(buffered, "utf-16" if is_utf16 else "utf-8", errors="replace") as text:
                 for number, line in enumerate(text, start=1):
-                    yield Place(path, number), line.replace(_BYTE_ORDER_MARK, "")  # joined files have several
+                    yield Location(path, number), line.replace(_BYTE_ORDER_MARK, "")  # joined files have several
     except OSError as error:
         raise InvalidArgumentError(f"cannot read {path}: {error.strerror}") from None

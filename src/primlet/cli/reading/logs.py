@@ -29,7 +29,7 @@ _PRE_OPS = fields.one_of(("scale", "temperature", "softcap", "bias", "mask", "ca
 _UNLOGGED_SCALE, _UNLOGGED_PROBABILITY = 0.5, 0.1
 
 
-class Logged(NamedTuple):
+class LoggedProblem(NamedTuple):
     """A distinct problem."""
 
     device_kind: str
@@ -37,14 +37,14 @@ class Logged(NamedTuple):
 
 
 @dataclass
-class Usage:
+class CallTotals:
     calls: int = 0
     milliseconds: float = 0.0
 
 
 @dataclass
 class Log:
-    problems: dict[Logged, Usage] = field(default_factory=dict)
+    problems: dict[LoggedProblem, CallTotals] = field(default_factory=dict)
     other_calls: Counter[str] = field(default_factory=Counter)
     """By the kind of primitive."""
     other_milliseconds: float = 0.0
@@ -61,7 +61,7 @@ class Log:
             self.other_calls[info.primitive] += 1
             self.other_milliseconds += milliseconds
             return
-        usage = self.problems.setdefault(problem, Usage())
+        usage = self.problems.setdefault(problem, CallTotals())
         usage.calls += 1
         usage.milliseconds += milliseconds
         self.assumptions.update(assumptions)
@@ -92,10 +92,12 @@ def _require_one_encoding(line: str) -> None:
 
 
 @functools.lru_cache(4096)  # a log repeats a few problems many times
-def _problem_of(info: Info, *, is_v1: bool) -> tuple[Logged | None, tuple[str, ...]]:
+def _problem_of(info: Info, *, is_v1: bool) -> tuple[LoggedProblem | None, tuple[str, ...]]:
     """None for a primitive that is only counted."""
-    info, assumptions = (info, ()) if is_v1 else older_logs.respelled(info)
-    return Logged(info.engine.partition(":")[0], case_of(info)) if info.primitive in DRIVERS else None, assumptions
+    info, assumptions = (info, ()) if is_v1 else older_logs.upgraded(info)
+    return LoggedProblem(
+        info.engine.partition(":")[0], case_of(info)
+    ) if info.primitive in DRIVERS else None, assumptions
 
 
 def _split(text: str, *, is_v1: bool) -> tuple[Info, float]:

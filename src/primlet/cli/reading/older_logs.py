@@ -1,4 +1,4 @@
-"""The `exec` lines of oneDNN's versions before 3, respelled as version 3 would print them."""
+"""The `exec` lines of oneDNN's versions before 3, upgraded to the form of version 3."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ REPLAYED_KINDS = (*_SOFTMAX_KINDS, "eltwise")
 """The primitives that are replayed, under each name that they have had."""
 
 
-class Respelled(NamedTuple):
+class UpgradedLine(NamedTuple):
     info: Info
     assumptions: tuple[str, ...] = ()
     """What stands in for the parts of the problem that its version did not log."""
@@ -36,10 +36,10 @@ def with_every_field(values: list[str]) -> list[str]:
     return values
 
 
-def respelled(info: Info) -> Respelled:
+def upgraded(info: Info) -> UpgradedLine:
     """Lines of version 3, and of other primitives than softmax and eltwise, keep their meaning."""
     if info.primitive not in REPLAYED_KINDS:
-        return Respelled(info)
+        return UpgradedLine(info)
     if info.memory_descriptors.startswith("data_undef") and not info.problem_desc:
         raise InvalidArgumentError("oneDNN 2.2 logs no shape for a gradient from dst; record it with another version")
     assumptions: list[str] = []
@@ -47,7 +47,7 @@ def respelled(info: Info) -> Respelled:
         info = _from_version_0(info, assumptions)
     info = info._replace(attributes=_attributes(info.attributes))
     info = _eltwise(info, assumptions) if info.primitive == "eltwise" else _softmax(info, assumptions)
-    return Respelled(info, tuple(assumptions))
+    return UpgradedLine(info, tuple(assumptions))
 
 
 def _from_version_0(info: Info, assumptions: list[str]) -> Info:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import primlet as pl
+from primlet.bench.host_memory import require_host_memory
 from primlet.cli.case import USE_DST, Case
 from primlet.cli.running.descriptors import primitive_class
-from primlet.cli.running.engines import require_host_memory
 from primlet.core.post_ops import tensors_of
 from primlet.core.pre_ops import pre_op_tensors
 
@@ -20,7 +20,7 @@ _PATTERN_LENGTH = 4099
 _FEWEST_RUNS, _MOST_RUNS = 3, 10_000
 
 
-class Timing(NamedTuple):
+class Latency(NamedTuple):
     """Of one call and the wait for it, in milliseconds."""
 
     fastest: float
@@ -54,7 +54,7 @@ class Workload:
         self._primitive(*self.inputs, self.output, **self._options)
         self._engine.wait()
 
-    def timed(self, budget_ms: float) -> Timing:
+    def timed(self, budget_ms: float) -> Latency:
         """Run again and again on ordinary data. benchdnn's own is mostly extremes, which few programs meet."""
         pattern = np.random.default_rng(0).uniform(0.05, 1.0, _PATTERN_LENGTH)
         chain = [memory for memories in self.chain.values() for memory in memories]
@@ -70,7 +70,7 @@ class Workload:
             started = time.perf_counter()
             self.run()
             times.append(1000 * (time.perf_counter() - started))
-        return Timing(min(times), statistics.median(times))
+        return Latency(min(times), statistics.median(times))
 
     def _options_for(self, case: Case) -> dict[str, Any]:
         options: dict[str, Any] = {f"{scale.argument}_scale": scale.value for scale in case.scales}

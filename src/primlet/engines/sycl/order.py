@@ -16,7 +16,7 @@ from dpctl.utils import SequentialOrderManager
 from dpctl.utils._order_manager import _SequentialOrderManager
 
 
-class Order(_SequentialOrderManager):  # type: ignore[misc]
+class OrderManager(_SequentialOrderManager):  # type: ignore[misc]
     """It needs no lock: threads that launch at once each leave their own event, and remove only those they follow."""
 
     _latest: set[dpctl.SyclEvent]
@@ -61,12 +61,12 @@ class Order(_SequentialOrderManager):  # type: ignore[misc]
         super().wait()
 
 
-def order_of(queue: dpctl.SyclQueue) -> Order:
+def order_of(queue: dpctl.SyclQueue) -> OrderManager:
     """The manager changes class in place, because dpnp may be holding it on another thread."""
-    manager: Order = SequentialOrderManager[queue]
-    if type(manager) is not Order:
+    manager: OrderManager = SequentialOrderManager[queue]
+    if type(manager) is not OrderManager:
         manager.__dict__.setdefault("_latest", set())
-        manager.__class__ = Order
+        manager.__class__ = OrderManager
     return manager
 
 

@@ -1,46 +1,32 @@
-"""Contenders, the check that each one's result goes through, and their times."""
+"""What every clock does with its contenders: check their results, give them turns, and keep their times."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import random
+import statistics
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-import primlet as pl
-from primlet.bench.case import Case
-from primlet.core.data_types import DataType
-from primlet.engines.engine import runtime_of
+from primlet.bench.benchmark import Benchmark
 
 COPY = "copy"
 OURS = "primlet"
 
 
-class Contender(NamedTuple):
-    run: Callable[[], Any]
-    """Starts the work."""
-    result: Callable[[], Any] | None = None
-    """The output of the last run, in NumPy."""
-    wait: Callable[[], Any] = lambda: None
-
-
-def sycl_queue(engine: pl.Engine) -> Any:
-    """The dpctl queue behind a `sycl` engine."""
-    return runtime_of(engine).place
-
-
 class WrongResultError(RuntimeError):
-    def __init__(self, contender: str, case: Case) -> None:
+    def __init__(self, contender: str, case: Benchmark) -> None:
         super().__init__(f"{contender} is wrong for {case}")
         self.contender = contender
 
 
-def check(case: Case, name: str, inputs: list[Any], result: Any) -> None:
+def check(case: Benchmark, name: str, inputs: list[Any], result: Any) -> None:
     """Compare samples with float64. This catches a wrong kernel; the tests hold ours to the strict bounds."""
     expected, magnitude = case.expected(*(np.asarray(array, np.float64) for array in inputs))
-    dtype = DataType.of(case.tensors[-1].dtype)
+    dtype = case.tensors[-1].dtype
     info = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else None  # type: ignore[no-untyped-call]
     relative, absolute = (float(info.eps), float(info.smallest_subnormal)) if info else (0.0, 0.51)
     absolute = max(absolute, 2.0**-120)  # where the accuracy bound ends
@@ -50,16 +36,25 @@ def check(case: Case, name: str, inputs: list[Any], result: Any) -> None:
         raise WrongResultError(name, case)
 
 
+def medians_of_turns(names: Collection[str], turn: Callable[[str], float], rounds: int) -> dict[str, float]:
+    """Each one's median seconds, over rounds in which all take a turn in shuffled order."""
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for round_number in range(rounds):
+        for name in random.Random(round_number).sample(list(names), len(names)):
+            samples[name].append(turn(name))
+    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
 @dataclass(frozen=True)
 class Timing:
-    case: Case
+    case: Benchmark
     impl_name: str
     seconds: dict[str, float]
     """By contender."""
 
     def bandwidth(self, name: str) -> float:
         """GB/s. The copy reads and writes one tensor, whatever the case moves."""
-        return (2 * self.case.tensors[0].nbytes if name == COPY else self.case.bytes_moved) / self.seconds[name] / 1e9
+        return (2 * self.case.tensors[0].size if name == COPY else self.case.bytes_moved) / self.seconds[name] / 1e9
 
     @property
     def peers(self) -> list[str]:

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import primlet as pl
 from primlet.cli.case import Tensor
+from primlet.cli.reading.jobs import read_jobs
 from primlet.cli.reading.options import FILTERS, GLOBALS, LISTS
-from primlet.cli.reading.plan import plan_of
 from primlet.cli.reading.skips import skip_reason
 
 
 def jobs(words):
-    return plan_of(words.split()).jobs
+    return read_jobs(words.split()).jobs
 
 
 def commands(words):
@@ -171,7 +171,7 @@ _VALUES = st.lists(st.sampled_from(_PIECES.split()) | st.text(max_size=2), max_s
 @given(st.sampled_from(list(LISTS)), st.builds("--{}={}".format, st.sampled_from(_NAMES), _VALUES) | _VALUES)
 def test_any_word_is_read_or_raises_our_error(driver, word):
     try:
-        found = plan_of([f"--{driver}", word, "2x3"]).jobs
+        found = read_jobs([f"--{driver}", word, "2x3"]).jobs
     except pl.InvalidArgumentError:
         return
     assert all(job.case.kind == driver for job in found)

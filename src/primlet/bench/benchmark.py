@@ -1,16 +1,14 @@
-"""What the clocks need to know of an operation."""
+"""A benchmark: one problem, with how primlet and each peer solve it."""
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from math import prod
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import primlet as pl
-from primlet.core.data_types import DataType
+from primlet.core.arrays.host import HostArray
 
 Normal = Callable[[tuple[int, ...]], Any]
 """Draws f32 from the standard normal distribution, in a given shape."""
@@ -19,24 +17,13 @@ Run = Callable[..., Any]
 """Takes (*inputs, output). A peer's returns the result, which is in the output wherever the peer allows that."""
 
 
-class Tensor(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: str
-    order: tuple[int, ...] = ()
-    """The dimensions from outermost to innermost in memory, if it is not row-major. Only outputs have one."""
-
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * DataType.of(self.dtype).size
-
-    @property
-    def torch_type(self) -> Any:
-        import torch
-
-        return getattr(torch, DataType.of(self.dtype).numpy.name)
+class Expected(NamedTuple):
+    values: HostArray
+    magnitudes: HostArray
+    """What each one's error is relative to."""
 
 
-class Case(ABC):
+class Benchmark(ABC):
     """One problem, named by its `str`. A peer's method raises NotImplementedError if the peer cannot solve it."""
 
     compiles_for_host = True
@@ -46,7 +33,7 @@ class Case(ABC):
 
     @property
     @abstractmethod
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[pl.MemoryDesc]:
         """The inputs, and then the output. The copy that it is compared with is of the first."""
 
     @abstractmethod
@@ -54,12 +41,12 @@ class Case(ABC):
         """primlet's call for arrays like `operands`, and its implementation's name."""
 
     @abstractmethod
-    def expected(self, *inputs: Any) -> tuple[Any, Any]:
-        """From samples of the inputs in float64, the result and the magnitudes that its errors are relative to."""
+    def expected(self, *inputs: Any) -> Expected:
+        """From samples of the inputs in float64."""
 
     def random_inputs(self, library: ModuleType, normal: Normal) -> list[Any]:
         """Arrays of `library`, which is NumPy or torch. The clock converts them to the tensors' types."""
-        return [4 * normal(each.shape) for each in self.tensors[:-1]]
+        return [4 * normal(each.dims) for each in self.tensors[:-1]]
 
     def sample(self, array: Any) -> Any:
         """The part of an operand that is checked."""
@@ -68,12 +55,12 @@ class Case(ABC):
     @property
     def elements(self) -> int:
         """Of the first input."""
-        return prod(self.tensors[0].shape)
+        return self.tensors[0].element_count
 
     @property
     def bytes_moved(self) -> int:
         """Each operand counted once."""
-        return sum(each.nbytes for each in self.tensors)
+        return sum(each.size for each in self.tensors)
 
     def in_torch(self) -> Run:
         raise NotImplementedError
@@ -101,15 +88,6 @@ class Case(ABC):
         raise NotImplementedError
 
 
-def one_liner(function: Callable[..., Any], operands: list[Any], *arguments: Any, **options: Any) -> tuple[Run, str]:
-    """`Case.ours` for a function that takes the inputs, then `arguments` and `options`, and writes to `out`."""
-
-    def call(through: Callable[..., Any], *tensors: Any) -> Any:
-        return through(*tensors[:-1], *arguments, out=tensors[-1], **options)
-
-    return functools.partial(call, function), call(functools.partial(pl.explain, function), *operands).impl_name
-
-
 def compiled_in_torch(function: Callable[..., Any]) -> Callable[..., Any]:
     import torch
 
@@ -117,5 +95,7 @@ def compiled_in_torch(function: Callable[..., Any]) -> Callable[..., Any]:
     return torch.compile(function, dynamic=False)
 
 
-def spelled(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
+def torch_type(desc: pl.MemoryDesc) -> Any:
+    import torch
+
+    return getattr(torch, desc.dtype.numpy_name)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from primlet.cli.case import Case, Tensor
 from primlet.cli.reading import fields
-from primlet.cli.reading.batch import DRIVERS, Splicer, Word
+from primlet.cli.reading.batch import DRIVERS, BatchExpander, Word
 from primlet.cli.reading.files import located, quoted
 from primlet.cli.reading.options import FILTERS, GLOBALS, LISTS, Option
 from primlet.cli.reading.skips import skip_reason
@@ -39,7 +39,7 @@ class Job:
     skip_reason: str | None
 
 
-class Plan(NamedTuple):
+class JobList(NamedTuple):
     jobs: list[Job]
     process_count: int
 
@@ -50,14 +50,14 @@ class _Choice(NamedTuple):
     value: Any
 
 
-def plan_of(arguments: Iterable[str]) -> Plan:
+def read_jobs(arguments: Iterable[str]) -> JobList:
     reader = _Reader()
-    for word in Splicer().spliced(map(Word, arguments)):
+    for word in BatchExpander().expanded(map(Word, arguments)):
         with located(word.place):
             reader.read(word.text)
     if not reader.has_problem:
         raise InvalidArgumentError("no problem is named; give a driver and a shape, as in: --softmax 96x1000")
-    return Plan(reader.jobs, reader.globals["jobs"][0].value)
+    return JobList(reader.jobs, reader.globals["jobs"][0].value)
 
 
 class _Reader:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import primlet as pl
 from primlet.cli.checking.check import check, host_bytes_for
-from primlet.cli.reading.plan import Job
+from primlet.cli.reading.jobs import Job
 from primlet.cli.running.descriptors import accepting, is_wanted
 from primlet.cli.running.workload import Workload
 from primlet.pd.dispatch import same_direction
