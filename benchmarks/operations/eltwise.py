@@ -11,10 +11,11 @@ import primlet as pl
 from benchmarks.operations.calls import function_call
 from primlet.bench.benchmark import Benchmark, Expected, Normal, Run
 from primlet.bench.peers import onednn
+from primlet.cli.case import USE_DST
+from primlet.cli.checking.activations import SLOPES_FROM_RESULT
 from primlet.verbose.formats import format_dims
-from tests.support.functions import EVERY_ELTWISE, SLOPES_FROM_RESULT
+from tests.support.functions import EVERY_ELTWISE
 
-_FROM_RESULT = "_use_dst_for_bwd"
 _FOR_POSITIVE_NUMBERS = ("log", "sqrt", "pow")
 
 
@@ -31,7 +32,7 @@ class Eltwise(Benchmark):
 
     def __str__(self) -> str:
         parameters = [f"{each:.3g}" for each in (self.alpha, self.beta) if each is not None]
-        name = self.function.replace(_FROM_RESULT, " from dst")
+        name = self.function.replace(USE_DST, " from dst")
         return " ".join([name, *parameters, *["backward"] * self.backward, self.dtype, format_dims(self.shape)])
 
     @property
@@ -46,7 +47,7 @@ class Eltwise(Benchmark):
 
     def expected(self, *inputs: Any) -> Expected:
         """Peers lose relative accuracy in the tails, so those get some slack."""
-        name, arguments = self.function.removesuffix(_FROM_RESULT), (inputs[0], self.alpha or 0, self.beta or 0)
+        name, arguments = self.function.removesuffix(USE_DST), (inputs[0], self.alpha or 0, self.beta or 0)
         if not self.backward:
             result = EVERY_ELTWISE[name].value(*arguments)
             return Expected(result, abs(result) + 0.1)
@@ -104,9 +105,9 @@ class Eltwise(Benchmark):
         return {
             "relu": into(aten.threshold_backward, 0),
             "elu": lambda x, dy, dx: aten.elu_backward(dy, alpha, 1, 1, False, x, grad_input=dx),
-            f"tanh{_FROM_RESULT}": into(aten.tanh_backward),
-            f"logistic{_FROM_RESULT}": into(aten.sigmoid_backward),
-            f"exp{_FROM_RESULT}": lambda y, dy, dx: torch.mul(dy, y, out=dx),
+            f"tanh{USE_DST}": into(aten.tanh_backward),
+            f"logistic{USE_DST}": into(aten.sigmoid_backward),
+            f"exp{USE_DST}": lambda y, dy, dx: torch.mul(dy, y, out=dx),
             "log": lambda x, dy, dx: torch.div(dy, x, out=dx),
             "clip_v2": into(aten.hardtanh_backward, alpha, beta),
             "soft_relu": into(aten.softplus_backward, alpha, 20),

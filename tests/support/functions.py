@@ -1,10 +1,14 @@
-"""The eltwise and binary functions as textbooks give them. Nothing here comes from primlet's formulas."""
+"""benchdnn's textbook functions, with what the tests add: typical parameters, and how errors are measured."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+
+from primlet.cli.case import ELTWISE_ALGS
+from primlet.cli.checking.activations import ACTIVATIONS, vanishing
+from primlet.cli.checking.reference import BINARY_FUNCTIONS
 
 WELL_CONDITIONED = 8
 """A function is within this many ulp wherever its condition number is no larger."""
@@ -51,35 +55,6 @@ def _affine(s, alpha, beta, result):
     return abs(alpha * s) + abs(beta)
 
 
-def _only(where, s, slope=1):
-    return [np.where(where, slope, np.zeros_like(s))]
-
-
-def _vanishing(large, small):
-    """A product whose second factor falls faster than the first grows."""
-    return np.where(small == 0, 0, large * small)
-
-
-def _logistic(s):
-    return 1 / (1 + np.exp(-s))
-
-
-def _bell(s):
-    return _logistic(s) * _logistic(-s)
-
-
-def _softplus(s):
-    return np.maximum(s, 0) + np.log1p(np.exp(-abs(s)))
-
-
-def _pi(s):
-    return np.arccos(s.dtype.type(-1))
-
-
-def _gelu_cubic(s, factor=1):
-    return 2 * np.sqrt(2 / _pi(s)) * (s + factor * s.dtype.type("0.044715") * s * s * s)
-
-
 def _normal_cdf(s):
     """SciPy's is in float64 only, and loses about s^2 ulp. Its scaled erfc loses none."""
     tail = np.exp(-s * s / 2) * special.erfcx((abs(s) / np.sqrt(s.dtype.type(2))).astype(np.float64)) / 2
@@ -87,114 +62,41 @@ def _normal_cdf(s):
 
 
 def _gelu_erf_slope(s, alpha, beta):
-    return [_normal_cdf(s), _vanishing(s, np.exp(-s * s / 2) / np.sqrt(2 * _pi(s)))]
+    return [_normal_cdf(s), vanishing(s, np.exp(-s * s / 2) / np.sqrt(2 * np.arccos(s.dtype.type(-1))))]
 
 
-def _gelu_tanh_slope(s, alpha, beta):
-    return [_logistic(_gelu_cubic(s)), _vanishing(_gelu_cubic(s, 3), _bell(_gelu_cubic(s)))]
-
-
-def _mish_slope(s, alpha, beta):
-    return [np.tanh(_softplus(s)), _vanishing(s, _logistic(s) / np.cosh(_softplus(s)) ** 2)]
-
-
-def _hardswish_slope(s, alpha, beta):
-    v = alpha * s + beta
-    return [np.where(v <= 0, 0, np.where(v >= 1, share, term)) for share, term in ((0, 2 * alpha * s), (1, beta))]
-
-
-def _power(s, alpha, beta):
-    return alpha * np.power(s, np.full_like(s, beta))
-
-
-def _power_slope(s, alpha, beta):
-    return _only(beta != 0, s, _power(s, alpha * beta, beta - 1))
-
-
-ELTWISE = {
-    "relu": Function(
-        lambda s, a, b: np.where(s <= 0, a * s if a else 0, s),
-        lambda s, a, b: [np.where(s > 0 if a else ~(s <= 0), np.ones_like(s), a)],
-        parameters=(0.25,),
-    ),
-    "elu": Function(
-        lambda s, a, b: np.where(s > 0, s, a * np.expm1(s)),
-        lambda s, a, b: [np.where(s > 0, 1, a * np.exp(s))],
-        parameters=(1.5,),
-    ),
-    "tanh": Function(lambda s, a, b: np.tanh(s), lambda s, a, b: [np.cosh(s) ** -2]),
-    "logistic": Function(lambda s, a, b: _logistic(s), lambda s, a, b: [_bell(s)]),
-    "exp": Function(lambda s, a, b: np.exp(s), lambda s, a, b: [np.exp(s)]),
-    "log": Function(lambda s, a, b: np.log(s), lambda s, a, b: [1 / s]),
-    "sqrt": Function(lambda s, a, b: np.sqrt(s), lambda s, a, b: [0.5 / np.sqrt(s)]),
-    "abs": Function(lambda s, a, b: abs(s), lambda s, a, b: _only(abs(s) > 0, s, np.sign(s)), _exact),
-    "square": Function(lambda s, a, b: s * s, lambda s, a, b: [2 * s]),
-    "round": Function(lambda s, a, b: np.rint(s), None, _exact),
-    "linear": Function(lambda s, a, b: a * s + b, lambda s, a, b: _only(True, s, a), _affine, (1.5, -0.25)),
-    "clip": Function(
-        lambda s, a, b: np.clip(s, a, b), lambda s, a, b: _only((a < s) & (s <= b), s), _exact, (-0.25, 1.25)
-    ),
-    "clip_v2": Function(
-        lambda s, a, b: np.clip(s, a, b), lambda s, a, b: _only((a < s) & (s < b), s), _exact, (-1.5, 0.875)
-    ),
-    "pow": Function(_power, _power_slope, parameters=(0.75, 1.5)),
-    "soft_relu": Function(lambda s, a, b: _softplus(a * s) / a, lambda s, a, b: [_logistic(a * s)], _gated, (2.0,)),
-    "swish": Function(
-        lambda s, a, b: _vanishing(s, _logistic(a * s)),
-        lambda s, a, b: [_logistic(a * s), _vanishing(a * s, _bell(a * s))],
-        _gated,
-        (1.25,),
-    ),
-    "mish": Function(lambda s, a, b: _vanishing(s, np.tanh(_softplus(s))), _mish_slope, _gated),
-    "gelu_erf": Function(lambda s, a, b: _vanishing(s, _normal_cdf(s)), _gelu_erf_slope, _gated),
-    "gelu_tanh": Function(lambda s, a, b: _vanishing(s, _logistic(_gelu_cubic(s))), _gelu_tanh_slope, _gated),
-    "hardsigmoid": Function(
-        lambda s, a, b: np.clip(a * s + b, 0, 1),
-        lambda s, a, b: _only((a * s + b > 0) & (a * s + b < 1), s, a),
-        _affine,
-        (0.25, 0.5),
-    ),
-    "hardswish": Function(
-        lambda s, a, b: _vanishing(s, np.clip(a * s + b, 0, 1)),
-        _hardswish_slope,
-        lambda s, a, b, r: np.where(np.isinf(s), 0, abs(s) * _affine(s, a, b, r)),
-        (0.25, 0.5),
-    ),
+_TEST_SETTINGS = {
+    "relu": {"parameters": (0.25,)},
+    "elu": {"parameters": (1.5,)},
+    "abs": {"terms": _exact},
+    "round": {"terms": _exact, "slope": None},
+    "linear": {"terms": _affine, "parameters": (1.5, -0.25)},
+    "clip": {"terms": _exact, "parameters": (-0.25, 1.25)},
+    "clip_v2": {"terms": _exact, "parameters": (-1.5, 0.875)},
+    "pow": {"parameters": (0.75, 1.5)},
+    "soft_relu": {"terms": _gated, "parameters": (2.0,)},
+    "swish": {"terms": _gated, "parameters": (1.25,)},
+    "mish": {"terms": _gated},
+    # The package does not depend on SciPy, and the standard library's erfc cannot judge an f64 kernel's tail.
+    "gelu_erf": {"terms": _gated, "value": lambda s, a, b: vanishing(s, _normal_cdf(s)), "slope": _gelu_erf_slope},
+    "gelu_tanh": {"terms": _gated},
+    "hardsigmoid": {"terms": _affine, "parameters": (0.25, 0.5)},
+    "hardswish": {
+        "terms": lambda s, a, b, r: np.where(np.isinf(s), 0, abs(s) * _affine(s, a, b, r)),
+        "parameters": (0.25, 0.5),
+    },
+    "threshold": {"terms": _exact, "parameters": (0.5, -3.0)},
+    "threshold_strict": {"terms": _exact, "parameters": (0.5, -3.0)},
+    "powi": {"parameters": (3,)},
 }
+
+EVERY_ELTWISE = {name: Function(*each)._replace(**_TEST_SETTINGS.get(name, {})) for name, each in ACTIVATIONS.items()}
+ELTWISE = {name: each for name, each in EVERY_ELTWISE.items() if name in ELTWISE_ALGS}
 """The functions that oneDNN has."""
 
-EVERY_ELTWISE = ELTWISE | {
-    "threshold": Function(
-        lambda s, a, b: np.where(s <= a, b, s), lambda s, a, b: _only(~(s <= a), s), _exact, (0.5, -3.0)
-    ),
-    "threshold_strict": Function(
-        lambda s, a, b: np.where(s > a, s, b), lambda s, a, b: _only(s > a, s), _exact, (0.5, -3.0)
-    ),
-    "powi": Function(
-        lambda s, a, b: s ** int(a), lambda s, a, b: _only(a != 0, s, a * s ** (int(a) - 1)), parameters=(3,)
-    ),
-}
-
-SLOPES_FROM_RESULT = {
-    **{name: ELTWISE[name].slope for name in ("relu", "clip_v2")},
-    "elu": lambda d, a, b: [np.where(d > 0, 1, d + a)],
-    "tanh": lambda d, a, b: [(1 - d) * (1 + d)],
-    "logistic": lambda d, a, b: [d * (1 - d)],
-    "exp": lambda d, a, b: [d],
-    "sqrt": lambda d, a, b: [0.5 / d],
-}
-"""Those of the `_use_dst_for_bwd` variants."""
-
-ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
-COMPARISONS = {
-    "ge": np.greater_equal,
-    "gt": np.greater,
-    "le": np.less_equal,
-    "lt": np.less,
-    "eq": np.equal,
-    "ne": np.not_equal,
-}
-BINARY = ARITHMETIC | COMPARISONS | {"max": np.maximum, "min": np.minimum}
+ARITHMETIC = {name: BINARY_FUNCTIONS[name] for name in ("add", "sub", "mul", "div")}
+COMPARISONS = {name: BINARY_FUNCTIONS[name] for name in ("ge", "gt", "le", "lt", "eq", "ne")}
+BINARY = ARITHMETIC | COMPARISONS | {name: BINARY_FUNCTIONS[name] for name in ("max", "min")}
 
 
 def square_and_multiply(x, n):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 import primlet as pl
-from tests.support.functions import EVERY_ELTWISE, SLOPES_FROM_RESULT
+from primlet.cli.checking.activations import SLOPES_FROM_RESULT
+from tests.support.functions import EVERY_ELTWISE
 from tests.support.guarded import NAN_BYTE, OTHER_BYTE, Tagged, guarded
 from tests.support.number_types import exactly, numpy_type
 from tests.support.oracle import ACCURATE, Interval, Oracle, assert_within

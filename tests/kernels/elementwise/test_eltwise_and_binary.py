@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import primlet as pl
+from primlet.cli.checking.activations import SLOPES_FROM_RESULT
 from tests.support.chains import eltwise, longest_chain, operand, tensor_op
-from tests.support.functions import BINARY, EVERY_ELTWISE, SLOPES_FROM_RESULT
+from tests.support.functions import BINARY, EVERY_ELTWISE
 from tests.support.maps import Binary, Eltwise, Gradient, check_map
 from tests.support.number_types import TYPES, numpy_type
 from tests.support.samples import noise

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from primlet.cli.checking.activations import SLOPES_FROM_RESULT
 from tests.support.arguments import PARAMETERS, as_given, samples, without_denormals
 from tests.support.formulas import evaluate_eltwise
-from tests.support.functions import EVERY_ELTWISE, SLOPES_FROM_RESULT
+from tests.support.functions import EVERY_ELTWISE
 from tests.support.oracle import Oracle, assert_within
 
 each_real = pytest.mark.parametrize("real", [np.float32, np.float64], ids=["f32", "f64"])

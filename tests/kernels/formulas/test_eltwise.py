@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import primlet as pl
+from primlet.cli.checking.activations import SLOPES_FROM_RESULT
 from primlet.kernels.formulas import binary, eltwise
 from tests.support.arguments import PARAMETERS, as_given, landmarks, samples, without_denormals
 from tests.support.formulas import FIXED, evaluate, evaluate_eltwise
 from tests.support.functions import (
     BINARY,
     EVERY_ELTWISE,
-    SLOPES_FROM_RESULT,
     WELL_CONDITIONED,
     square_and_multiply,
     ulp_errors,

@@ -1,102 +1,129 @@
-"""The eltwise functions and their derivatives in float64. s is the source, d the result, a alpha and b beta."""
+"""The eltwise functions as textbooks give them, for benchdnn and the tests. Nothing here comes from the kernels.
+
+s is the source, d the result, a alpha and b beta. They compute in the type of s, which may be long double.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from primlet.cli.case import USE_DST
 from primlet.cli.checking.rounding import Array
 
-Formula: TypeAlias = Callable[[Array, float, float], Any]
+Slope: TypeAlias = Callable[[Array, float, float], list[Any]]
+"""Gives the terms that add up to a derivative. Their magnitudes show how much cancels."""
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
-_GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
-def _sigmoid(s: Array) -> Any:
-    return np.exp(-np.logaddexp(0, -s))
+class Activation(NamedTuple):
+    value: Callable[[Array, float, float], Any]
+    slope: Slope
+
+
+def vanishing(large: Any, small: Any) -> Any:
+    """A product whose second factor falls faster than the first grows."""
+    return np.where(small == 0, 0, large * small)
+
+
+def _only(where: Any, s: Array, slope: Any = 1) -> list[Any]:
+    return [np.where(where, slope, np.zeros_like(s))]
+
+
+def _logistic(s: Array) -> Any:
+    return 1 / (1 + np.exp(-s))
+
+
+def _bell(s: Array) -> Any:
+    return _logistic(s) * _logistic(-s)
+
+
+def _softplus(s: Array) -> Any:
+    return np.maximum(s, 0) + np.log1p(np.exp(-abs(s)))
+
+
+def _gelu_cubic(s: Array, factor: int = 1) -> Any:
+    return 2 * np.sqrt(2 / np.arccos(s.dtype.type(-1))) * (s + factor * s.dtype.type("0.044715") * s * s * s)
 
 
 def _normal_cdf(s: Array) -> Any:
+    """For float64 only, and it loses about s^2 ulp."""
     return _erfc(-s / math.sqrt(2)) / 2
 
 
-def _gelu_gate(s: Array) -> Any:
-    """(1 + tanh t) / 2, in a form that does not cancel."""
-    return _sigmoid(2 * _GELU_SCALE * (s + _GELU_CUBIC * s**3))
+def _power(s: Array, a: float, b: float) -> Any:
+    return a * np.power(s, np.full_like(s, b))
 
 
-def _mish_gate(s: Array) -> Any:
-    return np.tanh(np.logaddexp(0, s))
+def _hardswish_slope(s: Array, a: float, b: float) -> list[Any]:
+    v = a * s + b
+    return [np.where(v <= 0, 0, np.where(v >= 1, share, term)) for share, term in ((0, 2 * a * s), (1, b))]
 
 
-def _gated(s: Array, gate: Array) -> Any:
-    """A shut gate stops an infinity too."""
-    return np.where(gate == 0, 0, s * gate)
-
-
-_FORWARD: dict[str, Formula] = {
-    "relu": lambda s, a, b: np.where(s <= 0, a * s if a else 0.0, s),
-    "elu": lambda s, a, b: np.where(s > 0, s, a * np.expm1(s)),
-    "tanh": lambda s, a, b: np.tanh(s),
-    "logistic": lambda s, a, b: _sigmoid(s),
-    "exp": lambda s, a, b: np.exp(s),
-    "sqrt": lambda s, a, b: np.sqrt(s),
-    "clip": np.clip,
-    "clip_v2": np.clip,
-    "abs": lambda s, a, b: np.abs(s),
-    "square": lambda s, a, b: s * s,
-    "linear": lambda s, a, b: a * s + b,
-    "log": lambda s, a, b: np.log(s),
-    "pow": lambda s, a, b: a * np.power(s, b),
-    "soft_relu": lambda s, a, b: np.where(a * s >= 88.72283, s, np.logaddexp(0, a * s) / a),
-    "swish": lambda s, a, b: _gated(s, _sigmoid(a * s)),
-    "mish": lambda s, a, b: _gated(s, _mish_gate(s)),
-    "gelu_erf": lambda s, a, b: _gated(s, _normal_cdf(s)),
-    "gelu_tanh": lambda s, a, b: _gated(s, _gelu_gate(s)),
-    "hardsigmoid": lambda s, a, b: np.clip(a * s + b, 0, 1),
-    "hardswish": lambda s, a, b: _gated(s, np.clip(a * s + b, 0, 1)),
-    "round": lambda s, a, b: np.rint(s),
+ACTIVATIONS = {
+    "relu": Activation(
+        lambda s, a, b: np.where(s <= 0, a * s if a else 0, s),
+        lambda s, a, b: [np.where(s > 0 if a else ~(s <= 0), np.ones_like(s), a)],
+    ),
+    "elu": Activation(
+        lambda s, a, b: np.where(s > 0, s, a * np.expm1(s)), lambda s, a, b: [np.where(s > 0, 1, a * np.exp(s))]
+    ),
+    "tanh": Activation(lambda s, a, b: np.tanh(s), lambda s, a, b: [np.cosh(s) ** -2]),
+    "logistic": Activation(lambda s, a, b: _logistic(s), lambda s, a, b: [_bell(s)]),
+    "exp": Activation(lambda s, a, b: np.exp(s), lambda s, a, b: [np.exp(s)]),
+    "log": Activation(lambda s, a, b: np.log(s), lambda s, a, b: [1 / s]),
+    "sqrt": Activation(lambda s, a, b: np.sqrt(s), lambda s, a, b: [0.5 / np.sqrt(s)]),
+    "abs": Activation(lambda s, a, b: abs(s), lambda s, a, b: _only(abs(s) > 0, s, np.sign(s))),
+    "square": Activation(lambda s, a, b: s * s, lambda s, a, b: [2 * s]),
+    "round": Activation(lambda s, a, b: np.rint(s), lambda s, a, b: [np.zeros_like(s)]),
+    "linear": Activation(lambda s, a, b: a * s + b, lambda s, a, b: _only(True, s, a)),
+    "clip": Activation(np.clip, lambda s, a, b: _only((a < s) & (s <= b), s)),
+    "clip_v2": Activation(np.clip, lambda s, a, b: _only((a < s) & (s < b), s)),
+    "pow": Activation(_power, lambda s, a, b: _only(b != 0, s, _power(s, a * b, b - 1))),
+    "soft_relu": Activation(lambda s, a, b: _softplus(a * s) / a, lambda s, a, b: [_logistic(a * s)]),
+    "swish": Activation(
+        lambda s, a, b: vanishing(s, _logistic(a * s)),
+        lambda s, a, b: [_logistic(a * s), vanishing(a * s, _bell(a * s))],
+    ),
+    "mish": Activation(
+        lambda s, a, b: vanishing(s, np.tanh(_softplus(s))),
+        lambda s, a, b: [np.tanh(_softplus(s)), vanishing(s, _logistic(s) / np.cosh(_softplus(s)) ** 2)],
+    ),
+    "gelu_erf": Activation(
+        lambda s, a, b: vanishing(s, _normal_cdf(s)),
+        lambda s, a, b: [_normal_cdf(s), vanishing(s, np.exp(-s * s / 2) / math.sqrt(2 * math.pi))],
+    ),
+    "gelu_tanh": Activation(
+        lambda s, a, b: vanishing(s, _logistic(_gelu_cubic(s))),
+        lambda s, a, b: [_logistic(_gelu_cubic(s)), vanishing(_gelu_cubic(s, 3), _bell(_gelu_cubic(s)))],
+    ),
+    "hardsigmoid": Activation(
+        lambda s, a, b: np.clip(a * s + b, 0, 1), lambda s, a, b: _only((a * s + b > 0) & (a * s + b < 1), s, a)
+    ),
+    "hardswish": Activation(lambda s, a, b: vanishing(s, np.clip(a * s + b, 0, 1)), _hardswish_slope),
+    "threshold": Activation(lambda s, a, b: np.where(s <= a, b, s), lambda s, a, b: _only(~(s <= a), s)),
+    "threshold_strict": Activation(lambda s, a, b: np.where(s > a, s, b), lambda s, a, b: _only(s > a, s)),
+    "powi": Activation(lambda s, a, b: s ** int(a), lambda s, a, b: _only(a != 0, s, a * s ** (int(a) - 1))),
 }
 
-_DERIVATIVES: dict[str, Formula] = {
-    "relu": lambda s, a, b: np.where(s > 0 if a else ~(s <= 0), 1, a),
-    "elu": lambda s, a, b: np.where(s > 0, 1, a * np.exp(s)),
-    "tanh": lambda s, a, b: np.cosh(s) ** -2,
-    "logistic": lambda s, a, b: _sigmoid(s) * _sigmoid(-s),
-    "exp": lambda s, a, b: np.exp(s),
-    "sqrt": lambda s, a, b: 0.5 / np.sqrt(s),
-    "clip": lambda s, a, b: (a < s) & (s <= b),
-    "clip_v2": lambda s, a, b: (a < s) & (s < b),
-    "abs": lambda s, a, b: np.sign(s),
-    "square": lambda s, a, b: 2 * s,
-    "linear": lambda s, a, b: np.full_like(s, a),
-    "log": lambda s, a, b: 1 / s,
-    "pow": lambda s, a, b: a * b * np.power(s, b - 1) if b else np.zeros_like(s),
-    "soft_relu": lambda s, a, b: _sigmoid(a * s),
-    "swish": lambda s, a, b: _sigmoid(a * s) * (1 + a * s * _sigmoid(-a * s)),
-    "mish": lambda s, a, b: _mish_gate(s) + s * _sigmoid(s) * (1 - _mish_gate(s) ** 2),
-    "gelu_erf": lambda s, a, b: _normal_cdf(s) + s * np.exp(-s * s / 2) / math.sqrt(2 * math.pi),
-    "gelu_tanh": lambda s, a, b: _gelu_gate(s) * (1 + 2 * _GELU_SCALE * (s + 3 * _GELU_CUBIC * s**3) * _gelu_gate(-s)),
-    "hardsigmoid": lambda s, a, b: np.where((a * s + b > 0) & (a * s + b < 1), a, 0),
-    "hardswish": lambda s, a, b: np.select([a * s + b <= 0, a * s + b >= 1], [0, 1], 2 * a * s + b),
-    "relu" + USE_DST: lambda d, a, b: np.where(d > 0 if a else ~(d <= 0), 1, a),
-    "elu" + USE_DST: lambda d, a, b: np.where(d > 0, 1, d + a),
-    "tanh" + USE_DST: lambda d, a, b: 1 - d * d,
-    "logistic" + USE_DST: lambda d, a, b: d * (1 - d),
-    "exp" + USE_DST: lambda d, a, b: d,
-    "sqrt" + USE_DST: lambda d, a, b: 0.5 / d,
-    "clip_v2" + USE_DST: lambda d, a, b: (a < d) & (d < b),
+SLOPES_FROM_RESULT: dict[str, Slope] = {
+    **{name: ACTIVATIONS[name].slope for name in ("relu", "clip_v2")},
+    "elu": lambda d, a, b: [np.where(d > 0, 1, d + a)],
+    "tanh": lambda d, a, b: [(1 - d) * (1 + d)],
+    "logistic": lambda d, a, b: [d * (1 - d)],
+    "exp": lambda d, a, b: [d],
+    "sqrt": lambda d, a, b: [0.5 / d],
 }
 
 
 def activation(alg: str, source: Array, alpha: float, beta: float) -> Array:
-    return np.asarray(_FORWARD[alg.removesuffix(USE_DST)](source, alpha, beta), np.float64)
+    return np.asarray(ACTIVATIONS[alg.removesuffix(USE_DST)].value(source, alpha, beta), np.float64)
 
 
 def derivative(alg: str, data: Array, alpha: float, beta: float) -> Array:
-    return np.asarray(_DERIVATIVES[alg](data, alpha, beta), np.float64)
+    slope = SLOPES_FROM_RESULT[alg.removesuffix(USE_DST)] if alg.endswith(USE_DST) else ACTIVATIONS[alg].slope
+    return np.asarray(sum(slope(data, alpha, beta)), np.float64)

@@ -11,7 +11,7 @@ from primlet.cli.case import Case
 from primlet.cli.checking.activations import activation, derivative
 from primlet.cli.checking.rounding import Array, rounded
 
-_BINARY: dict[str, Callable[..., Any]] = {
+BINARY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -46,8 +46,8 @@ def reference(case: Case, inputs: Sequence[Array], chain: Mapping[int, Sequence[
     if case.dropout and kept is not None:
         values = held(np.where(kept, values / (1 - case.dropout.p), 0))
     for place, step in enumerate(case.post_ops):
-        if step.name in _BINARY:
-            values = held(_BINARY[step.name](values, *chain[place]))
+        if step.name in BINARY_FUNCTIONS:
+            values = held(BINARY_FUNCTIONS[step.name](values, *chain[place]))
         else:
             values = held(activation(step.name, values, *step.numbers))
     if (scale := case.scale("dst")) is not None:

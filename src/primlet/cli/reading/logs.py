@@ -95,9 +95,8 @@ def _require_one_encoding(line: str) -> None:
 def _problem_of(info: Info, *, is_v1: bool) -> tuple[LoggedProblem | None, tuple[str, ...]]:
     """None for a primitive that is only counted."""
     info, assumptions = (info, ()) if is_v1 else older_logs.upgraded(info)
-    return LoggedProblem(
-        info.engine.partition(":")[0], case_of(info)
-    ) if info.primitive in DRIVERS else None, assumptions
+    problem = LoggedProblem(info.engine.partition(":")[0], case_of(info)) if info.primitive in DRIVERS else None
+    return problem, assumptions
 
 
 def _split(text: str, *, is_v1: bool) -> tuple[Info, float]:
