@@ -103,9 +103,6 @@ class DeviceMath(Math, Protocol):
     def exp2(self, value: Value) -> Value:
         """The device's f32 instruction: up to 3 ulp off, and denormals may flush."""
 
-    def reciprocal(self, value: Value) -> Value:
-        """1 / value, up to 2.5 ulp off. Denormals may flush."""
-
     def local_memory(self, byte_count: int) -> Pointer:
         """Memory that a work-group shares, aligned for any access."""
 
@@ -120,13 +117,13 @@ class DeviceMath(Math, Protocol):
 
 
 class ClusterMath(DeviceMath, Protocol):
-    """More, for a device whose work-groups can form a cluster. Each group has its own `board` of 2 * parts + 2 f32."""
+    """More, for a device whose work-groups can form a cluster. Each group has its own `board` of f32."""
 
-    def open_board(self, board: Slots, parts: int) -> None:
-        """Every item calls this first."""
+    def open_board(self, board: Slots, size: int) -> None:
+        """Every item calls this first. The board has room for `size` numbers, which is even, and for two more."""
 
-    def exchange(self, board: Slots, parts: int, part: Value, first: Value, second: Value) -> None:
-        """Put a sub-group's pair on every board of the cluster, and wait until all `parts` pairs are on this one."""
+    def exchange(self, board: Slots, parts: int, part: Value, numbers: Sequence[Value]) -> None:
+        """Put a sub-group's numbers on every board of the cluster, and wait until all `parts` have reached this one."""
 
 
 class PrefetchingMath(DeviceMath, Protocol):

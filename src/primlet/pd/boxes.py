@@ -16,7 +16,7 @@ from typing import NamedTuple
 from primlet.core.memory_desc import Digit, MemoryDesc
 from primlet.core.plan import Source
 from primlet.kernels.formulas.steps import is_counter
-from primlet.kernels.program import Action, Program
+from primlet.kernels.program import Map
 from primlet.pd.geometry import Dim, merged
 from primlet.pd.passes import Pass
 
@@ -50,7 +50,7 @@ def boxes_of(work: Pass) -> Iterator[Box]:
     yield from _boxes(work, [range(extent) for extent in work.dims])
     for name in work.outputs:
         desc = work.tensors[name]
-        zeros = replace(work, program=Program(Action.MAP), dims=desc.dims, tensors={name: desc}, inputs=(), numbers={})
+        zeros = replace(work, program=Map(), dims=desc.dims, tensors={name: desc}, inputs=(), numbers={})
         for dim, extent in enumerate(desc.dims):
             if extent < desc.padded_dims[dim]:
                 starts = (extent * (each == dim) for each in range(desc.rank))

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from primlet.core.data_types import DataType
 from primlet.core.once import cached_property
 from primlet.kernels.formulas.steps import Recipe, Take
-from primlet.kernels.program import Action, Program
 from primlet.pd import integers
 from primlet.pd.passes import Pass
 from primlet.pd.problem import NOTHING, Problem
@@ -43,7 +42,7 @@ class ElementwiseProblem(Problem):
 
     def _passes(self) -> Iterator[Pass]:
         inputs, output = self._named(*self.inputs), self._named(self.output)
-        yield self._pass(Program(Action.MAP), inputs, output, after=self._in_integers or self._formula + self._epilogue)
+        yield self._map(inputs, output, self._in_integers or self._formula + self._epilogue)
 
     @property
     def _whole_map(self) -> tuple[Recipe, dict[str, DataType]]:

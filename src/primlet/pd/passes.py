@@ -9,8 +9,9 @@ from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.plan import Launch, Parameter, Plan, Source
+from primlet.kernels.formulas.rows import RowFormula
 from primlet.kernels.formulas.steps import is_counter
-from primlet.kernels.program import Program
+from primlet.kernels.program import Program, RowProgram
 from primlet.pd.geometry import Geometry, fold
 
 
@@ -33,6 +34,15 @@ class Pass:
     """Whether the accuracy bound ends above the denormals, which a user's scale or post-op could bring back up."""
     is_minor: bool = False
     """Whether it handles only a few numbers for each row. One general kernel is then better than a tuned one."""
+
+    @property
+    def row_program(self) -> RowProgram:
+        assert isinstance(self.program, RowProgram)
+        return self.program
+
+    @property
+    def formula(self) -> RowFormula:
+        return self.row_program.formula
 
     @property
     def output(self) -> str:

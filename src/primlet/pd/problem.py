@@ -6,8 +6,8 @@ import enum
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from primlet.core.algorithms import PropKind
 from primlet.core.arrays.host import HostArray
@@ -25,7 +25,7 @@ from primlet.core.vector_ops import CACHE_LINE
 from primlet.kernels.formulas.dropout import dropout_parameters
 from primlet.kernels.formulas.epilogue import epilogue_of
 from primlet.kernels.formulas.steps import Recipe, Take, number_name
-from primlet.kernels.program import Action, Program
+from primlet.kernels.program import Map, Program, RowProgram
 from primlet.pd import checks
 from primlet.pd.checks import require
 from primlet.pd.passes import Pass
@@ -33,6 +33,7 @@ from primlet.verbose.formats import Info, format_attr, format_dims, format_md
 from primlet.verbose.reasons import Reason
 
 NOTHING = Recipe()
+Tensors: TypeAlias = Mapping[str, MemoryDesc]
 
 
 class Extents(enum.Enum):
@@ -277,41 +278,47 @@ class Problem(ABC):
     def _workspace_offsets(self) -> list[int]:
         return [0, *itertools.accumulate(desc.size + -desc.size % CACHE_LINE for desc in self.workspace.values())]
 
+    def _map(
+        self, inputs: Tensors, output: Tensors, steps: Recipe, *, is_copy: bool = False, is_minor: bool = False
+    ) -> Pass:
+        """A pass over the output's elements."""
+        if (first := next(iter(inputs), None)) in self.by_value and self.real.is_float:
+            steps = Recipe((Take(first),)) + steps
+        dims = next(iter(output.values())).dims
+        return self._pass(Map(steps.steps, is_copy), dims, (), inputs, steps, output, is_minor=is_minor)
+
     def _pass(
         self,
         program: Program,
-        inputs: Mapping[str, MemoryDesc],
-        output: Mapping[str, MemoryDesc],
-        axes: tuple[int, ...] = (),
+        dims: tuple[int, ...],
+        axes: tuple[int, ...],
+        inputs: Tensors,
+        used: Recipe,
+        output: Tensors,
         *,
-        before: Recipe = NOTHING,
-        after: Recipe = NOTHING,
-        is_minor: bool = False,
+        is_minor: bool,
     ) -> Pass:
-        """A reduction runs over its first input's extents, and any other pass over its output's."""
-        dims = next(iter((inputs if program.reduces else output).values())).dims
-        if program.reduces and not all(dims):  # each total is 0
-            return self._pass(Program(Action.MAP), {}, output, after=after)
-        if (first := next(iter(inputs), None)) in self.by_value and self.real.is_float:
-            after = Recipe((Take(first),)) + after
         inputs = {name: desc for name, desc in inputs.items() if name not in self.by_value}
-        used = {**before.tensors, **after.tensors, **output}
-        tensors = {**inputs, **{name: desc for name, desc in used.items() if name not in self.by_value}}
+        tensors = inputs | {
+            name: desc for name, desc in {**used.tensors, **output}.items() if name not in self.by_value
+        }
+        outputs = tuple(name for name in self.outputs if name in tensors)
+        sources = {name: source for name, source in self.sources.items() if name in tensors}
+        may_flush = isinstance(program, RowProgram) and program.formula.may_flush
+        may_flush &= not (self.attr.scales or self.attr.post_ops)
         return Pass(
-            replace(program, prologue=before.steps, epilogue=after.steps),
+            program,
             dims,
             axes,
             tensors,
             tuple(inputs),
-            tuple(name for name in self.outputs if name in tensors),
+            outputs,
             self.real,
             self.scalars,
-            {**before.numbers, **after.numbers},
-            {name: source for name, source in self.sources.items() if name in tensors},
-            may_flush=not (
-                program.is_elementwise or program.action is Action.SUM or self.attr.scales or self.attr.post_ops
-            ),
-            is_minor=is_minor,
+            used.numbers,
+            sources,
+            may_flush,
+            is_minor,
         )
 
     def _named(self, *names: str) -> dict[str, MemoryDesc]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from primlet.core.format_tags import Format
 from primlet.core.memory_desc import MemoryDesc
 from primlet.kernels.formulas import pre_ops
+from primlet.kernels.formulas.rows import RowFormula
 from primlet.kernels.formulas.steps import Recipe
+from primlet.kernels.program import OfEmptyRow, RowProgram
 from primlet.pd.checks import check_pre_ops, checked_axes, require
-from primlet.pd.problem import Extents, Problem
+from primlet.pd.passes import Pass
+from primlet.pd.problem import NOTHING, Extents, Problem, Tensors
 from primlet.verbose.reasons import Reason
 
 
@@ -38,6 +42,36 @@ class RowProblem(Problem):
     @property
     def options(self) -> dict[str, object]:
         return {"axis" if len(self.axes) == 1 else "axes": "+".join(map(str, self.axes))}
+
+    def _rows(
+        self,
+        formula: RowFormula,
+        inputs: Tensors,
+        output: Tensors,
+        *,
+        axes: tuple[int, ...] | None = None,
+        before: Recipe | Sequence[Recipe] = NOTHING,
+        after: Recipe = NOTHING,
+        element_outputs: Tensors | None = None,
+        row_outputs: Tensors | None = None,
+        is_minor: bool = False,
+    ) -> Pass:
+        """A pass over the first input's rows, by default along the problem's axes.
+
+        `before` is the prologue of all inputs, or has one for each. `after` is the main output's epilogue.
+        """
+        prologues = [before] * len(inputs) if isinstance(before, Recipe) else before
+        by_element, by_row, dims = element_outputs or {}, row_outputs or {}, next(iter(inputs.values())).dims
+        steps = tuple(each.steps for each in prologues)
+        program = RowProgram(formula, steps, after.steps, tuple(by_element), tuple(by_row))
+        if all(dims) or not (formula.reduces or by_row):
+            used = sum(prologues, NOTHING) + after + Recipe((), {**by_element, **by_row})
+            return self._pass(
+                program, dims, self.axes if axes is None else axes, inputs, used, output, is_minor=is_minor
+            )
+        *further, (name, desc) = ({**by_row, **output} if formula.reduces else by_row).items()
+        empty = Recipe((OfEmptyRow(program, name),), dict(further))
+        return self._map({}, {name: desc}, empty + after if formula.reduces else empty)
 
     @property
     def _logits(self) -> Recipe:

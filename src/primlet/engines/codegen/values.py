@@ -130,6 +130,8 @@ class TracedMath(ABC):
 
     def where(self, condition: Traced, if_true: Value, if_false: Value) -> Traced:
         chosen, other = self.unify(if_true, if_false)
+        if chosen.node is other.node:
+            return chosen
         return Traced(self, self.builder.select(condition.node, chosen.node, other.node), chosen.dtype)
 
     def when(self, condition: Traced) -> AbstractContextManager[None]:
@@ -149,9 +151,6 @@ class TracedMath(ABC):
 
     def rint(self, value: Traced) -> Traced:
         return self.float_function("rint", value)
-
-    def reciprocal(self, value: Traced) -> Traced:
-        return 1.0 / value
 
     def fma(self, left: Value, right: Value, addend: Value) -> Traced:
         return self.float_function("fma", *self.unify(left, right, addend))

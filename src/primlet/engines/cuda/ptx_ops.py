@@ -114,11 +114,10 @@ class PtxMath(DeviceTracedMath):
     def exp2(self, value: Traced) -> Traced:
         return self.instruction("ex2.approx.ftz.f32", F32, value)
 
-    def reciprocal(self, value: Traced) -> Traced:
-        return self.instruction("rcp.approx.ftz.f32", F32, value) if value.dtype is F32 else super().reciprocal(value)
-
     def quotient(self, dividend: Value, divisor: Traced) -> Value:
-        return dividend * self.reciprocal(divisor) if divisor.dtype is F32 else super().quotient(dividend, divisor)
+        if divisor.dtype is not F32:
+            return super().quotient(dividend, divisor)
+        return dividend * self.instruction("rcp.approx.ftz.f32", F32, divisor)
 
     def exp2_natively(self, value: Traced) -> Traced | None:
         return self.instruction("ex2.approx.f32", F32, value) if value.dtype is F32 else None
@@ -154,38 +153,39 @@ class PtxMath(DeviceTracedMath):
             return [self.where(self.abs(value) >= 61440.0, code + 1, code) for value, code in zip(values, codes)]
         return codes[: len(values)]
 
-    # Each warp sends its pair to every block of the cluster, and an mbarrier behind each board counts the bytes that
+    # Each warp sends its numbers to every block of the cluster, and an mbarrier behind each board counts the bytes that
     # arrive. So no block can finish while a message to it is under way.
 
-    def open_board(self, board: TracedSlots, parts: int) -> None:
+    def open_board(self, board: TracedSlots, size: int) -> None:
         text = f"""{{
             .reg .pred first;
             setp.eq.u32 first, $1, 0;
-            @first mbarrier.init.shared::cta.b64 [$0 + {8 * parts}], 1;
+            @first mbarrier.init.shared::cta.b64 [$0 + {4 * size}], 1;
             fence.mbarrier_init.release.cluster;
             barrier.cluster.arrive.relaxed.aligned;
         }}"""
         self.assembly(text, [], self.address(board.node), self.special_register("tid.x"), pure=False)
 
-    def exchange(self, board: TracedSlots, parts: int, part: Traced, first: Traced, second: Traced) -> None:
-        counter = 8 * parts
+    def exchange(self, board: TracedSlots, parts: int, part: Traced, numbers: Sequence[Traced]) -> None:
+        size, counter = 4 * len(numbers), 4 * len(numbers) * parts
+        send = "@sends st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32"
+        sends = (f"{send} [other_record + {4 * at}], ${5 + at}, [other_board + {counter}];" for at in range(size // 4))
         text = f"""{{
             .reg .pred expects, sends, complete;
-            .reg .b32 other_board, other_pair;
+            .reg .b32 other_board, other_record;
             barrier.cluster.wait.aligned;
-            setp.eq.u32 expects, $4, 0;
+            setp.eq.u32 expects, $2, 0;
             @expects mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0 + {counter}], {counter};
-            setp.lt.u32 sends, $5, $6;
-            @sends mapa.shared::cluster.u32 other_board, $0, $5;
-            @sends mad.lo.u32 other_pair, $1, 8, other_board;
-            @sends st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32
-                [other_pair], {{$2, $3}}, [other_board + {counter}];
+            setp.lt.u32 sends, $3, $4;
+            @sends mapa.shared::cluster.u32 other_board, $0, $3;
+            @sends mad.lo.u32 other_record, $1, {size}, other_board;
+            {" ".join(sends)}
         poll:
             mbarrier.try_wait.parity.shared::cta.b64 complete, [$0 + {counter}], 0;
             @!complete bra poll;
         }}"""
         registers = map(self.special_register, ("tid.x", "laneid", "cluster_nctarank"))
-        self.assembly(text, [], self.address(board.node), part, first, second, *registers, pure=False)
+        self.assembly(text, [], self.address(board.node), part, *registers, *numbers, pure=False)
 
 
 def _register_for(word: DataType) -> DataType:

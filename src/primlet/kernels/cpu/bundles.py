@@ -6,11 +6,12 @@ scheduler with instructions that only wait. There is also less to trace and to o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from primlet.core.ops import Value
 from primlet.core.vector_ops import VectorOps
+from primlet.kernels.formulas.rows import Numbers, Row
 
 _MOST_VECTORS = 4
 
@@ -30,7 +31,18 @@ def unbundle(ops: VectorOps, bundles: Sequence[Value], count: int) -> list[Value
     return [vector for each, size in zip(bundles, _sizes(count), strict=True) for vector in ops.split(each, size)]
 
 
-def bundled(ops: VectorOps, formula: Callable[..., Value], arguments: Sequence[Sequence[Value]]) -> list[Value]:
-    """`formula(ops, *each)` for each of `arguments`."""
-    bundles = zip(*(bundle(ops, column) for column in zip(*arguments)))
-    return unbundle(ops, [formula(ops, *each) for each in bundles], len(arguments))
+def bundled(
+    ops: VectorOps, formula: Callable[..., Numbers], rows: Sequence[Row], inputs: Sequence[Numbers]
+) -> list[Numbers]:
+    """`formula(row, *vectors)` for each row and its inputs."""
+    results: list[Numbers] = []
+
+    def joined(parts: Iterable[Numbers]) -> Numbers:
+        return tuple(map(ops.join, zip(*parts)))
+
+    for size in _sizes(len(rows)):
+        own = slice(len(results), len(results) + size)
+        pivot, factors = joined(row.pivot for row in rows[own]), joined(row.factors for row in rows[own])
+        wide = formula(rows[0]._replace(pivot=pivot, factors=factors), *joined(inputs[own]))
+        results += zip(*(ops.split(each, size) for each in wide))
+    return results

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
+from primlet.kernels.cpu.cursor import Cursor, extent_of
 from primlet.kernels.cpu.layout import Operand, suits_streaming
-from primlet.kernels.cpu.strip import Strip, extent_of
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import apply_steps
-from primlet.kernels.program import Action, Program
+from primlet.kernels.program import Map
 
 
 @dataclass(frozen=True)
 class Elementwise:
-    program: Program
+    program: Map
     inputs: tuple[Operand, ...]
     others: tuple[Operand, ...]
     output: Operand
@@ -39,7 +39,7 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
     program, lanes, output = constants.program, constants.lanes, constants.output
     *outer, down, along = range(constants.rank)
 
-    def stored_lines(lines: Sequence[Strip], operand: Operand) -> list[Value]:
+    def stored_lines(lines: Sequence[Cursor], operand: Operand) -> list[Value]:
         if operand.name not in constants.crossed or len(lines) == 1:
             return [line.stored(operand.name) for line in lines]
         tops = [lines[0].moved(along, lane).addresses[operand.name] for lane in range(lanes)]
@@ -47,42 +47,42 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
             ops.prefetch(top + 2 * CACHE_LINE, 2)
         return _transposed(ops, [ops.load(top, operand.dtype, len(lines)) for top in tops], len(lines))
 
-    def result(line: Strip, *stored: Value) -> Value:
-        if program.action is Action.COPY:
+    def result(line: Cursor, *stored: Value) -> Value:
+        if program.is_copy:
             return stored[0]
         known = {name: widen(ops, [each], dtype) for (name, dtype, _), each in zip(constants.inputs, stored)}
         values = next(iter(known.values()), [ops.vector([0.0] * line.lanes, ops.real)])
         return narrow(ops, apply_steps(ops, program.epilogue, values, line.call, line, known), output.dtype)[0]
 
-    def results(corner: Strip, height: int) -> list[tuple[Strip, Value]]:
+    def results(corner: Cursor, height: int) -> list[tuple[Cursor, Value]]:
         lines = [corner.moved(down, line) for line in range(height)]
         inputs = [stored_lines(lines, operand) for operand in constants.inputs]
         return [(line, result(line, *stored)) for line, *stored in zip(lines, *inputs)]
 
-    def store(done: Sequence[tuple[Strip, Value]]) -> None:
+    def store(done: Sequence[tuple[Cursor, Value]]) -> None:
         for line, stored in done:
             line.store(output.name, stored)
 
-    def store_wide(strip: Strip, done: Sequence[tuple[Strip, Value]]) -> None:
-        address = strip.addresses[output.name]
+    def store_wide(cursor: Cursor, done: Sequence[tuple[Cursor, Value]]) -> None:
+        address = cursor.addresses[output.name]
         through_caches: AbstractContextManager[None] = nullcontext()
         if constants.streams:
-            streams = suits_streaming(address, (strip.addresses[each.name] for each in constants.inputs))
+            streams = suits_streaming(address, (cursor.addresses[each.name] for each in constants.inputs))
             with ops.when(streams):
                 ops.stream(address, done[0][1])
             through_caches = ops.when(~streams)
         with through_caches:
-            strip.prefetch([output])
+            cursor.prefetch([output])
             store(done)
 
-    def run_lines(left: Strip, height: int, start: Value, stop: Value) -> None:
+    def run_lines(left: Cursor, height: int, start: Value, stop: Value) -> None:
         # The last vector steps back over the one before. It is loaded first and stored last, so this can run in place.
         last, wide = results(left.moved(along, stop - lanes, lanes), height), lanes * constants.unroll
         if constants.unroll > 1:
             with ops.loop(start, stop - wide, wide) as position:
-                strip = left.moved(along, position, wide)
-                strip.prefetch(constants.inputs)
-                store_wide(strip, results(strip, height))
+                cursor = left.moved(along, position, wide)
+                cursor.prefetch(constants.inputs)
+                store_wide(cursor, results(cursor, height))
             start = stop - 1 - (stop - 1 - start) % wide
         with ops.loop(start, stop - lanes, lanes) as position:
             store(results(left.moved(along, position, lanes), height))
@@ -94,7 +94,7 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
         return index * size, ops.where(is_last, call[extent_of(dim)], index * size + size)
 
     def kernel(call: Call) -> None:
-        first = Strip.first(ops, call, (*constants.inputs, *constants.others, output), along)
+        first = Cursor.first(ops, call, (*constants.inputs, *constants.others, output), along)
         pieces_down, pieces_along = call[f"pieces[{down}]"], call[f"pieces[{along}]"]
         with ops.loop(call["first_unit"], call["stop_unit"]) as unit:
             plane = first.moved_through(outer, unit // pieces_along // pieces_down)

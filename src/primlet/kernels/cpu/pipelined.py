@@ -1,43 +1,50 @@
-"""The schedule for long rows: one loop *scans* a unit for its totals while it *emits* the unit before.
+"""The schedule for long rows: one loop *scans* a unit for its statistics while it *emits* the unit before.
 
 So reads, arithmetic and writes overlap all the time, where separate passes would wait for each in turn.
 
-A row is cut into blocks that fit the first cache. Each block has its own peak and total in each lane, which are
-combined in order once the row is scanned. Threads can therefore share a row's blocks and get the same bits.
+A row is cut into blocks that fit the first cache. Each block has its own statistics in each lane, which are
+merged in order once the row is scanned. Threads can therefore share a row's blocks and get the same bits.
 """
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
-from primlet.core.vector_ops import Variable, VectorOps
+from primlet.core.vector_ops import VectorOps
 from primlet.kernels.cpu.bundles import bundled
-from primlet.kernels.cpu.layout import PREFETCH_BYTES
-from primlet.kernels.cpu.reduction import Combine, Sum, over_segments, tree
-from primlet.kernels.cpu.softmax import Softmax, lowest_peak, weight
+from primlet.kernels.cpu.layout import PREFETCH_BYTES, Layout
+from primlet.kernels.cpu.loops import UNROLL, Block, Turn, turns
 from primlet.kernels.cpu.spans import span_of
-from primlet.kernels.cpu.sweep import UNROLL, Block, Step, sweep
+from primlet.kernels.cpu.statistics import (
+    Accumulator,
+    Variables,
+    concluded_rows,
+    filled,
+    pivots_of_rows,
+    quick_exp,
+    tree,
+)
 from primlet.kernels.cpu.unit import Spot, Unit
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
-
-RECORDS_PER_BLOCK = 4
-"""Vectors for each group: a peak and a total, for the unit being scanned and for the one being emitted."""
+from primlet.kernels.formulas.rows import Numbers, Row, Statistic, concluded, counted_if, terms_of
+from primlet.kernels.program import RowProgram
 
 
 @dataclass(frozen=True)
 class Pipelined:
-    softmax: Softmax
+    program: RowProgram
+    layout: Layout
     has_blocks: bool
-    """If not, a row is one block, and its peak and total stay in registers."""
+    """If not, a row is one block, and its statistics stay in registers."""
     keeps: bool
     """Whether the scan leaves what the results need in scratch memory. If not, the inputs are read again."""
     stages: bool
-    """Whether the search for a block's peak leaves the widened inputs in scratch memory for the scan."""
+    """Whether the search for a block's pivot leaves the widened inputs in scratch memory for the scan."""
     compensated: bool
     """For blocks with too many terms for a plain sum."""
     reads_straight: bool
@@ -48,21 +55,23 @@ def pipelined(ops: VectorOps, constants: Pipelined) -> Callable[[Call], None]:
     return lambda call: _Pipeline(ops, constants, call).run()
 
 
-def _ahead(step: Step, distance: Value) -> list[Spot]:
-    return [Spot(group, position + distance) for group, position in step.spots]
+def _ahead(turn: Turn, distance: Value) -> list[Spot]:
+    return [Spot(group, position + distance) for group, position in turn.spots]
 
 
 class _Pipeline:
     def __init__(self, ops: VectorOps, constants: Pipelined, call: Call) -> None:
-        self.ops, self.constants, self.call, self.softmax = ops, constants, call, constants.softmax
-        self.program, self.layout, self.tiling = self.softmax.program, self.softmax.layout, self.softmax.layout.tiling
-        self.width = self.tiling.groups if self.tiling.across else UNROLL
+        self.ops, self.constants, self.call, self.bare = ops, constants, call, Row(call, quick_exp)
+        self.program, self.layout, self.tiling = constants.program, constants.layout, constants.layout.tiling
+        self.formula, self.pivot, self.statistic = (formula := self.program.formula), formula.pivot, formula.statistic
         self.first_block = call["blocks"] * call["member"] // call["members"]
         self.stop_block = call["blocks"] * (call["member"] + 1) // call["members"]
         # A row that is read again is still in a cache, unless its elements are far apart.
         self.far_inputs = self.layout.inputs if self.tiling.across and not constants.keeps else ()
-        # Those of the unit being emitted.
-        self.peaks, self.norms = self.lowest(self.tiling.groups), self.lowest(self.tiling.groups)
+        # For each group of the unit being emitted.
+        pivot, totals = (filled(ops, each, self.tiling.lanes) for each in (self.pivot, self.statistic))
+        factors = [self.filled(0.0) for _ in concluded(ops, formula, self.bare._replace(pivot=pivot), totals).factors]
+        self.emitted = [(Variables(ops, pivot), Variables(ops, factors)) for _ in range(self.tiling.groups)]
 
     def run(self) -> None:
         ops, first, stop = self.ops, self.call["first_unit"], self.call["stop_unit"]
@@ -73,26 +82,27 @@ class _Pipeline:
                 following, distance = self.next_block(number, index)
                 # The unit after the last is another thread's, whose results a prefetch would take from its cache.
                 to_scan, to_emit = self.unit(following), self.unit(ops.minimum(following, stop) - 1)
-                peaks = self.block_peaks(scanned, block, scans, to_scan, distance)
-                sums = [Sum(ops, self.tiling.lanes, compensated=self.constants.compensated) for _ in range(self.width)]
-                term_peaks, norms = self.emit_factors(number - 1, index)
-                for step in sweep(ops, self.layout, self.call, block):
-                    ahead = _ahead(step, distance)
+                rows = self.block_pivots(scanned, block, scans, to_scan, distance)
+                running, emitted_rows = self.accumulators(self.statistic), self.rows_to_emit(number - 1, index)
+                for turn in turns(ops, self.layout, self.call, block):
+                    ahead = _ahead(turn, distance)
                     with ops.when(emits):
                         to_emit.prefetch([*self.far_inputs, self.layout.output], ahead)
-                        self.emit(emitted, step, term_peaks, norms)
-                    with ops.when(scans & self.is_visible(scanned, step)):
-                        to_scan.prefetch(self.layout.inputs, ahead[self.early_prefetches(step) :])
-                        self.scan(scanned, block, step, peaks, sums)
-                totals = self.by_group(operator.add, [each.value for each in sums])
+                        self.emit(emitted, turn, emitted_rows)
+                    with ops.when(scans & self.is_visible(scanned, turn)):
+                        to_scan.prefetch(self.layout.inputs, ahead[self.early_prefetches(turn) :])
+                        self.scan(scanned, block, turn, rows, running)
+                totals = self.by_group(self.statistic, running)
                 if self.constants.has_blocks:
-                    self.record(number, index, peaks, totals)
+                    for addresses, row, own in zip(self.records(number, index), rows, totals):
+                        self.store(addresses, row.pivot + own)
                 else:
-                    self.conclude(peaks, totals)
-            if self.constants.has_blocks:
-                with ops.when(scans):
+                    self.conclude(rows, totals)
+            with ops.when(scans):
+                if self.constants.has_blocks:
                     ops.barrier()
-                    self.combine_blocks(number)
+                    self.merge_blocks(number)
+                scanned.store_rows(self.program, self.concluded_rows())
 
     def unit(self, number: Value) -> Unit:
         return Unit(self.ops, self.layout, self.call, span_of(self.ops, self.layout, self.call, number))
@@ -109,85 +119,89 @@ class _Pipeline:
                 Block(index * size, ops.minimum(index * size + size, segments), index * size + size >= segments),
             )
 
-    def is_visible(self, unit: Unit, step: Step) -> Value:
-        """Whether a step has anything before the causal diagonal. Other steps are neither read nor scanned."""
+    def is_visible(self, unit: Unit, turn: Turn) -> Value:
+        """Whether a turn has anything before the causal diagonal. Other turns are neither read nor scanned."""
         if self.tiling.across or not self.program.is_causal:
             return self.ops.vector([True], DataType.BOOLEAN)
-        return unit.count(self.layout[PAST_DIAGONAL], step.spots[0]) <= 0
+        return unit.count(self.layout[PAST_DIAGONAL], turn.spots[0]) <= 0
 
-    def early_prefetches(self, step: Step) -> int:
-        """For how many of a step's vectors the search for the peak prefetches.
+    def early_prefetches(self, turn: Turn) -> int:
+        """For how many of a turn's vectors the search for the pivot prefetches.
 
         A prologue makes that search so long that memory would idle meanwhile.
         """
-        is_slow = self.program.has_peak and self.program.prologue and not self.tiling.across
-        return len(step.spots) // 2 if is_slow else 0
+        is_slow = self.pivot.size and any(self.program.prologues) and not self.tiling.across
+        return len(turn.spots) // 2 if is_slow else 0
 
-    def block_peaks(self, unit: Unit, block: Block, scans: Value, to_scan: Unit, distance: Value) -> list[Value]:
-        ops, largest = self.ops, self.lowest(self.width)
-        if not self.program.has_peak:
-            return [self.filled(0.0)] * self.tiling.groups
+    def block_pivots(self, unit: Unit, block: Block, scans: Value, to_scan: Unit, distance: Value) -> list[Row]:
+        if not self.pivot.size:
+            return [self.bare] * self.tiling.groups
+        ops, running = self.ops, self.accumulators(self.pivot)
         with ops.when(scans):
-            for step in sweep(ops, self.layout, self.call, block):
-                with ops.when(self.is_visible(unit, step)):
-                    if early := self.early_prefetches(step):
-                        to_scan.prefetch(self.layout.inputs, _ahead(step, distance)[:early])
-                    for slot, (x,), peak in zip(step.slots, unit.load_inputs(self.program, step.spots), largest):
-                        peak.value = ops.maximum(x, peak.value)
-                        if self.constants.stages:
-                            ops.store(self.staged(block, slot), x)
-        peaks = self.by_group(ops.maximum, [peak.value for peak in largest])
-        return peaks if self.constants.has_blocks else self.over_rows(ops.maximum, peaks)
+            for turn in turns(ops, self.layout, self.call, block):
+                with ops.when(self.is_visible(unit, turn)):
+                    if early := self.early_prefetches(turn):
+                        to_scan.prefetch(self.layout.inputs, _ahead(turn, distance)[:early])
+                    inputs = unit.load_inputs(self.program, turn.spots)
+                    self.add(
+                        self.pivot, turn, [terms_of(ops, self.pivot, self.bare, *each) for each in inputs], running
+                    )
+                    for slot, vectors in zip(turn.slots, inputs) if self.constants.stages else ():
+                        self.store(self.staged(block, slot), vectors)
+        pivots = self.by_group(self.pivot, running)
+        pivots = pivots if self.constants.has_blocks else pivots_of_rows(ops, self.tiling, self.pivot, pivots)
+        return [self.bare._replace(pivot=each) for each in pivots]
 
-    def scan(self, unit: Unit, block: Block, step: Step, peaks: Sequence[Value], sums: Sequence[Sum]) -> None:
-        ops, softmax = self.ops, self.softmax
-        vectors: list[tuple[Value, ...]]
+    def scan(self, unit: Unit, block: Block, turn: Turn, rows: Sequence[Row], running: Sequence[Accumulator]) -> None:
         if self.constants.stages:
-            vectors = [(self.load(self.staged(block, slot)),) for slot in step.slots]
+            inputs = [self.load(self.staged(block, slot)) for slot in turn.slots]
         else:
-            vectors = unit.load_inputs(self.program, step.spots)
-        for spot, slot, inputs, term, total in zip(
-            step.spots, step.slots, vectors, self.terms(step, vectors, peaks), sums
-        ):
+            inputs = unit.load_inputs(self.program, turn.spots)
+        terms = self.terms(turn, rows, inputs)
+        for slot, kept in zip(turn.slots, terms if self.formula.scales_terms else inputs):
             if self.constants.keeps:
-                for address, value in zip(self.kept(slot), softmax.kept(inputs, term)):
-                    ops.store(address, value)
-            repeats = step.repeated is not None and spot is step.spots[-1]
-            total.add(ops.where(step.repeated, 0.0, term) if repeats else term)
+                self.store(self.kept(slot), kept)
+        self.add(self.statistic, turn, terms, running)
 
-    def terms(self, step: Step, vectors: Sequence[Sequence[Value]], peaks: Sequence[Value]) -> list[Value]:
-        return bundled(
-            self.ops, self.softmax.term, [(peaks[spot.group], *each) for spot, each in zip(step.spots, vectors)]
-        )
+    def terms(self, turn: Turn, rows: Sequence[Row], inputs: Sequence[Numbers]) -> list[Numbers]:
+        formula = partial(terms_of, self.ops, self.statistic)
+        return bundled(self.ops, formula, [rows[spot.group] for spot in turn.spots], inputs)
 
-    def emit_factors(self, number: Value, index: Value) -> tuple[list[Value], list[Value]]:
-        """For each group, the peak that a block's terms were measured from, and the norm for those terms."""
-        peaks, norms = [peak.value for peak in self.peaks], [norm.value for norm in self.norms]
-        if not (self.constants.has_blocks and self.softmax.scales_terms):
-            return peaks, norms
-        own = [self.load(address) for address, _ in self.records(number, index)]
-        return own, [norm * weight(self.ops, self.program, *pair) for norm, *pair in zip(norms, own, peaks)]
+    def add(self, statistic: Statistic, turn: Turn, terms: list[Numbers], running: Sequence[Accumulator]) -> None:
+        *others, last = terms
+        if turn.repeated is not None and not statistic.ignores_repeats:
+            last = counted_if(self.ops, statistic, ~turn.repeated, last)
+        for accumulator, each in zip(running, (*others, last)):
+            accumulator.add(each)
 
-    def emit(self, unit: Unit, step: Step, peaks: Sequence[Value], norms: Sequence[Value]) -> None:
-        ops, softmax, groups = self.ops, self.softmax, [spot.group for spot in step.spots]
-        blank = softmax.kept([self.filled(self.program.padding)] * len(self.layout.inputs), self.filled(0.0))
-        variables = [[ops.variable(value) for value in blank] for _ in step.spots]
-        with ops.when(self.is_visible(unit, step)):
-            for own, values in zip(variables, self.recalled(unit, step, peaks)):
-                for variable, value in zip(own, values):
-                    variable.value = value
-        kept = [[variable.value for variable in own] for own in variables]
-        results = bundled(
-            ops, softmax.result, [(peaks[group], norms[group], *each) for group, each in zip(groups, kept)]
-        )
-        unit.store(self.layout.output, step.spots, unit.finished(self.program, step.spots, results))
+    def rows_to_emit(self, number: Value, index: Value) -> list[Row]:
+        """For each group. Kept terms were measured from their block's pivot, so they need a factor to match."""
+        rows = self.concluded_rows()
+        if not (self.constants.has_blocks and self.formula.scales_terms and self.pivot.size):
+            return rows
+        own = [self.bare._replace(pivot=self.load(each[: self.pivot.size])) for each in self.records(number, index)]
+        return [
+            each._replace(factors=self.statistic.rebased(self.ops, each, row.factors, row.pivot))
+            for each, row in zip(own, rows)
+        ]
 
-    def recalled(self, unit: Unit, step: Step, peaks: Sequence[Value]) -> list[Sequence[Value]]:
+    def emit(self, unit: Unit, turn: Turn, rows: Sequence[Row]) -> None:
+        ops, program = self.ops, self.program
+        blank = [0.0] if self.formula.scales_terms else [program.padding] * len(self.layout.inputs)
+        kept = [Variables(ops, map(self.filled, blank)) for _ in turn.spots]
+        with ops.when(self.is_visible(unit, turn)):
+            for variables, values in zip(kept, self.recalled(unit, turn, rows)):
+                variables.set(values)
+        own_rows, values_kept = [rows[spot.group] for spot in turn.spots], [each.get() for each in kept]
+        results = bundled(ops, partial(program.element_results, ops), own_rows, values_kept)
+        unit.store_outputs(program, turn.spots, unit.finished(program, turn.spots, results))
+
+    def recalled(self, unit: Unit, turn: Turn, rows: Sequence[Row]) -> list[Numbers]:
         """What the results need of each vector."""
         if self.constants.keeps:
-            return [[self.load(address) for address in self.kept(slot)] for slot in step.slots]
-        inputs = unit.load_inputs(self.program, step.spots)
-        return list(map(self.softmax.kept, inputs, self.terms(step, inputs, peaks)))
+            return [self.load(self.kept(slot)) for slot in turn.slots]
+        inputs = unit.load_inputs(self.program, turn.spots)
+        return self.terms(turn, rows, inputs) if self.formula.scales_terms else inputs
 
     def next_block(self, number: Value, index: Value) -> tuple[Value, Value]:
         """What to prefetch: a unit, and how far along the axis from here. Mostly it is this thread's next block."""
@@ -198,63 +212,66 @@ class _Pipeline:
         wraps, length = index + 1 == self.stop_block, self.call["block_segments"] * self.tiling.segment
         return self.ops.where(wraps, number + 1, number), self.ops.where(wraps, self.first_block - index, 1) * length
 
-    def record(self, number: Value, index: Value, peaks: Sequence[Value], totals: Sequence[Value]) -> None:
-        for (peak_address, total_address), peak, total in zip(self.records(number, index), peaks, totals):
-            self.ops.store(peak_address, peak)
-            self.ops.store(total_address, total)
-
-    def combine_blocks(self, number: Value) -> None:
-        ops, largest = self.ops, self.lowest(self.tiling.groups)
+    def merge_blocks(self, number: Value) -> None:
+        ops, start, lanes, groups = self.ops, self.pivot.size, self.tiling.lanes, range(self.tiling.groups)
+        pivots, totals = (
+            [Accumulator(ops, each, lanes, compensated=True) for _ in groups] for each in (self.pivot, self.statistic)
+        )
         with ops.loop(0, self.call["blocks"]) as index:
-            for (address, _), peak in zip(self.records(number, index), largest):
-                peak.value = ops.maximum(self.load(address), peak.value)
-        peaks = self.over_rows(ops.maximum, [peak.value for peak in largest])
-        sums = [Sum(ops, self.tiling.lanes, compensated=True) for _ in peaks]
+            for addresses, pivot in zip(self.records(number, index), pivots):
+                pivot.add(self.load(addresses[:start]))
+        found = pivots_of_rows(ops, self.tiling, self.pivot, [pivot.get() for pivot in pivots])
         with ops.loop(0, self.call["blocks"]) as index:
-            for addresses, peak, total in zip(self.records(number, index), peaks, sums):
-                own_peak, own_total = map(self.load, addresses)
-                total.add(
-                    own_total * weight(ops, self.program, own_peak, peak) if self.softmax.is_forward else own_total
-                )
-        self.conclude(peaks, [total.value for total in sums])
+            for record, whole, total in zip(map(self.load, self.records(number, index)), found, totals):
+                own = self.bare._replace(pivot=record[:start])
+                total.add(self.statistic.rebased(ops, own, record[start:], whole) if start else record)
+        self.conclude([self.bare._replace(pivot=each) for each in found], [total.get() for total in totals])
 
-    def conclude(self, peaks: Sequence[Value], totals: Sequence[Value]) -> None:
-        for group, total in enumerate(self.over_rows(operator.add, totals)):
-            self.peaks[group].value, self.norms[group].value = peaks[group], self.softmax.norm(self.ops, total)
+    def conclude(self, rows: Sequence[Row], totals: Sequence[Numbers]) -> None:
+        for (pivot, factors), row in zip(
+            self.emitted, concluded_rows(self.ops, self.tiling, self.formula, rows, totals)
+        ):
+            pivot.set(row.pivot)
+            factors.set(row.factors)
 
-    def lowest(self, count: int) -> list[Variable]:
-        return [self.ops.variable(self.filled(lowest_peak(self.ops))) for _ in range(count)]
+    def concluded_rows(self) -> list[Row]:
+        return [self.bare._replace(pivot=pivot.get(), factors=factors.get()) for pivot, factors in self.emitted]
+
+    def accumulators(self, statistic: Statistic) -> list[Accumulator]:
+        """One for each vector of a turn."""
+        count, compensated = self.tiling.groups if self.tiling.across else UNROLL, self.constants.compensated
+        return [Accumulator(self.ops, statistic, self.tiling.lanes, compensated=compensated) for _ in range(count)]
+
+    def by_group(self, statistic: Statistic, running: Sequence[Accumulator]) -> list[Numbers]:
+        found = [accumulator.get() for accumulator in running]
+        return found if self.tiling.across else [tree(self.ops, statistic, found)]
 
     def filled(self, number: float) -> Value:
         return self.ops.vector([number] * self.tiling.lanes, self.ops.real)
 
-    def by_group(self, combine: Combine, accumulators: list[Value]) -> list[Value]:
-        return accumulators if self.tiling.across else [tree(combine, accumulators)]
-
-    def over_rows(self, combine: Combine, vectors: Sequence[Value]) -> list[Value]:
-        return over_segments(self.ops, self.tiling, combine, vectors, lambda vector: vector)
-
     # Scratch memory holds whole vectors: the blocks' records, then one staged block, then what is kept.
 
-    def load(self, address: Value) -> Value:
-        return self.ops.load(address, self.ops.real, self.tiling.lanes)
+    def load(self, addresses: Sequence[Value]) -> Numbers:
+        return tuple(self.ops.load(address, self.ops.real, self.tiling.lanes) for address in addresses)
 
-    def vector_at(self, start: Value, index: Value) -> Value:
-        return start + index * (self.tiling.lanes * self.ops.real.size)
+    def store(self, addresses: Sequence[Value], vectors: Numbers) -> None:
+        for address, vector in zip(addresses, vectors):
+            self.ops.store(address, vector)
 
-    def records(self, number: Value, index: Value) -> list[tuple[Value, Value]]:
-        """For each group, where a block's peak and total are. Odd and even units take turns."""
-        groups, start = self.tiling.groups, self.call["team_scratch"]
-        first = ((number & 1) * self.call["blocks"] + index) * (2 * groups)
-        return [
-            (self.vector_at(start, first + group), self.vector_at(start, first + groups + group))
-            for group in range(groups)
-        ]
+    def vectors_at(self, start: Value, first: Value, count: int) -> list[Value]:
+        return [start + (first + index) * (self.tiling.lanes * self.ops.real.size) for index in range(count)]
 
-    def staged(self, block: Block, slot: Value) -> Value:
-        return self.vector_at(self.call["scratch"], self.call["first_staged"] + slot - block.start * self.tiling.groups)
+    def records(self, number: Value, index: Value) -> list[list[Value]]:
+        """Where each group's record of a block is. Odd and even units take turns."""
+        groups, size = self.tiling.groups, self.formula.record_size
+        first = ((number & 1) * self.call["blocks"] + index) * groups
+        return [self.vectors_at(self.call["team_scratch"], (first + group) * size, size) for group in range(groups)]
+
+    def staged(self, block: Block, slot: Value) -> list[Value]:
+        count, place = len(self.layout.inputs), slot - block.start * self.tiling.groups
+        return self.vectors_at(self.call["scratch"], self.call["first_staged"] + place * count, count)
 
     def kept(self, slot: Value) -> list[Value]:
         count = len(self.layout.inputs)
-        first = self.call["first_kept"] + slot * count
-        return [self.vector_at(self.call["scratch"], first + index) for index in range(count)]
+        addresses = self.vectors_at(self.call["scratch"], self.call["first_kept"] + slot * count, count)
+        return addresses[:1] if self.formula.scales_terms else addresses

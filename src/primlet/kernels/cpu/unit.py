@@ -17,8 +17,9 @@ from primlet.kernels.cpu.bundles import bundle, unbundle
 from primlet.kernels.cpu.layout import Access, Layout, Operand, stride_name, suits_streaming
 from primlet.kernels.cpu.spans import Span
 from primlet.kernels.formulas.conversions import narrow, widen
+from primlet.kernels.formulas.rows import Numbers, Row
 from primlet.kernels.formulas.steps import Steps, apply_steps, is_counter
-from primlet.kernels.program import Program
+from primlet.kernels.program import RowProgram
 
 
 class Spot(NamedTuple):
@@ -43,17 +44,33 @@ class Unit:
         """Widened vectors. For a `DENSE` operand, the spots are all of one group's."""
         return self._stored(operand, spots, lambda stored: widen(self._ops, stored, operand.dtype))
 
-    def load_inputs(self, program: Program, spots: Sequence[Spot]) -> list[tuple[Value, ...]]:
-        """For each spot, a vector from each input, after the prologue."""
-        inputs = [self._after(program.prologue, spots, self.load(each, spots)) for each in self._layout.inputs]
+    def load_inputs(self, program: RowProgram, spots: Sequence[Spot]) -> list[Numbers]:
+        """For each spot, a vector from each input, after its prologue."""
+        pairs = zip(self._layout.inputs, program.prologues)
+        inputs = [self._after(steps, spots, self.load(operand, spots)) for operand, steps in pairs]
         return [
             tuple(self._padded(spot, each, program.padding) for each in vectors)
             for spot, *vectors in zip(spots, *inputs)
         ]
 
-    def finished(self, program: Program, spots: Sequence[Spot], results: Sequence[Value]) -> list[Value]:
-        """The results after the epilogue."""
-        return self._after(program.epilogue, spots, results)
+    def finished(self, program: RowProgram, spots: Sequence[Spot], results: Sequence[Numbers]) -> list[Sequence[Value]]:
+        """From each spot's results to each output's vectors. The main output's go through the epilogue."""
+        main, *further = zip(*results)
+        return [self._after(program.epilogue, spots, main), *further]
+
+    def store_outputs(self, program: RowProgram, spots: Sequence[Spot], outputs: Sequence[Sequence[Value]]) -> None:
+        for name, vectors in zip((self._layout.output.name, *program.element_outputs), outputs):
+            self.store(self._layout[name], spots, vectors)
+
+    def store_rows(self, program: RowProgram, rows: Sequence[Row]) -> None:
+        """The results of which each row has one, from each group's `Row`."""
+        ops, tiling = self._ops, self._tiling
+        for group, row in enumerate(rows):
+            for name, vector in program.row_results(ops, row).items():
+                operand = self._layout[name]
+                stride, (stored,) = self._stride(operand, across=True), narrow(ops, [vector], operand.dtype)
+                for index, each in enumerate(ops.split(stored, tiling.lanes)[:: tiling.segment]):
+                    ops.store(self._row_address(operand, Spot(group, 0), index, stride), each)
 
     def integers(self, operand: Operand, spots: Sequence[Spot], dtype: DataType) -> list[Value]:
         ops, tiling = self._ops, self._tiling

@@ -1,4 +1,4 @@
-"""The steps of cross-entropy.
+"""Cross-entropy, from the peak and the logarithm that logsumexp leaves for each row.
 
 With s_j = logsumexp(z) - z_j, class weights w, label y and C classes, a row's loss is
 (1 - smoothing) * w_y * s_y + smoothing / C * sum(w_j * s_j) + z_loss * logsumexp(z)^2.
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Math, Value
+from primlet.kernels.formulas.rows import Row, Sum, Sums
 from primlet.kernels.formulas.steps import Element, Steps
 
 ROW_START, CLASS = "#row-start", "#class"
@@ -42,6 +43,19 @@ class _Label(NamedTuple):
 
     def guarded(self, math: Math, value: Value) -> Value:
         return math.where(self.is_ignored, 0.0, math.where(self.is_in_range, value, nan))
+
+
+class _TwoSums(Sums):
+    size = 2
+
+
+class WeightedMean(Sum):
+    """Its inputs are the weighted values and the weights."""
+
+    statistic = _TwoSums()
+
+    def result(self, math: Math, row: Row, *inputs: Value) -> Value:
+        return row.factors[0] / row.factors[1]
 
 
 @dataclass(frozen=True)

@@ -107,8 +107,9 @@ def expm1(math: Math, x: Value) -> Value:
     return math.fma(power_of_two, excess, power_of_two - 1.0)
 
 
-def log(math: Math, x: Value) -> Value:
-    exponent, log_mantissa = _split_log(math, x)
+def log(math: Math, x: Value, x_less_one: Value = None) -> Value:
+    """`x_less_one` is for a caller who knows that more exactly. It is used within a factor of sqrt 2 of 1."""
+    exponent, log_mantissa = _split_log(math, x, x_less_one)
     result = math.fma(exponent, LN_2, log_mantissa)
     return math.where(x <= 0.0, math.where(x == 0.0, -inf, nan), math.where(x < inf, result, x))
 
@@ -212,7 +213,7 @@ def _nearest_power_of_two(math: Math, x: Value) -> tuple[Value, Value]:
     return biased - (real.rounder + real.bias), math.bitcast(bits, math.real)
 
 
-def _split_log(math: Math, x: Value) -> tuple[Value, Value]:
+def _split_log(math: Math, x: Value, x_less_one: Value = None) -> tuple[Value, Value]:
     """n and ln m with x = 2^n * m and m within a factor of sqrt 2 of 1, for a positive finite x."""
     real, integer = float_format(math.real), math.real.signed
     is_subnormal = x < real.smallest_normal
@@ -220,6 +221,8 @@ def _split_log(math: Math, x: Value) -> tuple[Value, Value]:
     shifted = (bits - int(np.array(0.5**0.5, math.real.numpy).view(integer.numpy))) & -(1 << real.mantissa_bits)
     exponent = math.convert(shifted, math.real) * 2.0**-real.mantissa_bits
     excess = math.bitcast(bits - shifted, math.real) - 1.0
+    if x_less_one is not None:
+        excess = math.where(shifted == 0, x_less_one, excess)
     log_mantissa = _log1p_series(math, excess, _NEAR_ATANH_TAIL[math.real])
     return math.where(is_subnormal, exponent - real.mantissa_bits, exponent), log_mantissa
 

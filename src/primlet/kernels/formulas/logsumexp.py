@@ -1,33 +1,42 @@
-"""The steps of logsumexp. Its reduction leaves each row's *total*, the sum of exp(z - peak), and that *peak*."""
+"""Logsumexp and its gradient."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf, nan
 
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas import elementary
+from primlet.kernels.formulas.rows import Row, Statistic
+from primlet.kernels.formulas.softmax import Exponentials, ExponentialsAndRest, OverExponentials
 from primlet.kernels.formulas.steps import Element
-
-PEAK = "peak"
-"""A reduction's steps can read it like an operand."""
-
-
-def distance(math: Math, z: Value, peak: Value) -> Value:
-    """z - peak, but 0 where both are infinite, so that such a row gives infinity and not NaN."""
-    return math.where(z == peak, 0.0, z - peak)
 
 
 @dataclass(frozen=True)
-class Conclude:
-    saves_peak_as: str | None = None
-    """Then the value is the logarithm alone, which a large peak would round away."""
+class Logsumexp(OverExponentials):
+    keeps_infinity: bool = True
+    peak_output: str | None = None
+    """With it the result is the logarithm alone, which a large peak would round away."""
+    reduces = True
 
-    def __call__(self, math: Math, at: Element, total: Value) -> Value:
-        if self.saves_peak_as is None:
-            return at.read(PEAK) + elementary.log(math, total)
-        at.write(self.saves_peak_as, at.read(PEAK))
-        return elementary.log(math, total)
+    @property
+    def statistic(self) -> Statistic:
+        return ExponentialsAndRest(self.keeps_infinity)
+
+    def result(self, math: Math, row: Row, *inputs: Value) -> Value:
+        logarithm = elementary.log(math, *row.factors)
+        return logarithm if self.peak_output else row.pivot[0] + logarithm
+
+    def row_outputs(self, math: Math, row: Row) -> Mapping[str, Value]:
+        return {self.peak_output: row.pivot[0]} if self.peak_output else {}
+
+
+class TotalOfExponentials(Logsumexp):
+    statistic = Exponentials(keeps_infinity=True)
+
+    def result(self, math: Math, row: Row, *inputs: Value) -> Value:
+        return row.factors[0]
 
 
 @dataclass(frozen=True)
@@ -41,10 +50,9 @@ class Weigh:
 
 @dataclass(frozen=True)
 class Normalise:
-    """From a row's total to its slope, the result's gradient over that total. It saves the peak for `ShareOut`."""
+    """From a row's total to its slope, the result's gradient over that total."""
 
     def __call__(self, math: Math, at: Element, total: Value) -> Value:
-        at.write("row peak", at.read(PEAK))
         return math.where(total == 0.0, 0.0, at.read("diff_dst") / total)  # a row of -inf has nothing to share
 
 

@@ -44,12 +44,12 @@ def hiding(pre_ops: PreOps, dims: tuple[int, ...], fill: float) -> Recipe:
 def _scaling(pre_ops: PreOps) -> Recipe:
     recipe = Recipe((Scale("scale"),) * pre_ops.scale)
     if isinstance(pre_ops.temperature, MemoryDesc):
-        return recipe + Recipe((Cool(),), {"temperature": pre_ops.temperature})
+        return recipe + Recipe((RowTemperature(),), {"temperature": pre_ops.temperature})
     return recipe + Recipe((Scale("temperature", divides=True),) * pre_ops.temperature)
 
 
 @dataclass(frozen=True)
-class Cool:
+class RowTemperature:
     """Divides by the row's own temperature."""
 
     def __call__(self, math: Math, at: Element, value: Value) -> Value:

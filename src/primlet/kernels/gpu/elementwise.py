@@ -14,14 +14,14 @@ from primlet.kernels.formulas.conversions import widen
 from primlet.kernels.formulas.steps import apply_steps
 from primlet.kernels.gpu.operands import Access, Operand, Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
-from primlet.kernels.program import Action, Program
+from primlet.kernels.program import Map
 
 
 @dataclass(frozen=True)
 class Patches:
     """The operands' rows are the patches, and their axis has two dimensions: a patch's height and its width."""
 
-    program: Program
+    program: Map
     operands: Operands
     group_size: int
     per_item: int
@@ -80,7 +80,7 @@ class _Patch:
         with math.when(self.present):
             for line in range(self.patches.height):
                 site = PackSite(math, self.call, {operand.name: self._pack(operand, line) for operand in operands})
-                if program.action is Action.COPY:
+                if program.is_copy:
                     site.addresses[operands.output.name].store(inputs[operands.inputs[0]][line])
                     continue
                 known = {name: widen(math, lines[line], dtype) for (name, dtype, _), lines in inputs.items()}

@@ -81,3 +81,7 @@ class PackSite(NamedTuple):
 
     def write(self, name: str, values: Sequence[Value]) -> None:
         self.addresses[name].store(narrow(self.math, values, self.addresses[name].operand.dtype))
+
+    def write_each(self, values: Mapping[str, Value]) -> None:
+        for name, value in values.items():
+            self.write(name, [value])

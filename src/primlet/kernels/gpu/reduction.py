@@ -1,146 +1,143 @@
-"""Combining peaks and totals: over an item's steps, over a sub-group's lanes, and over a team's sub-groups.
+"""Merging statistics: over an item's steps, over a sub-group's lanes, and over a team's sub-groups.
 
-Every item reaches every shuffle and barrier, and all members of a team end with the same bits.
+Every item reaches every shuffle and barrier, and all members of a team end with the same bits. This is traced code.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, cast
 
-from primlet.core.data_types import DataType
-from primlet.core.ops import ClusterMath, DeviceMath, GpuOps, Slots, Value
-from primlet.kernels.gpu.softmax import Softmax
-from primlet.kernels.gpu.tiling import Tiling
-
-
-class TeamReduction(NamedTuple):
-    lanes_peak: Callable[[Value], Value]
-    lanes_total: Callable[[Value], Value]
-    rescale: Callable[[Value, Value, Value], Value]
-    """(total, its peak, another peak): the total against the other peak."""
-    open_board: Callable[[], Slots]
-    merge_parts: Callable[[Slots, int, Slots, Slots], None]
-    """(board, item, peaks, totals): replaces each row's pair, which its lanes agree on, by the whole team's."""
+from primlet.core.ops import Call, ClusterMath, DeviceMath, Slots, Value
+from primlet.kernels.formulas.rows import Numbers, Statistic, Sweep, accumulated, counted_if
+from primlet.kernels.gpu.tile import RowKernel, TileRow, empty
 
 
-def team_reduction(ops: GpuOps, softmax: Softmax) -> TeamReduction:
-    tiling, real, has_peak = softmax.walk.tiling, softmax.real, softmax.program.has_peak
-    rows, teams, lanes, parts = tiling.rows_per_item, tiling.teams, tiling.lanes, tiling.parts
-    parts_per_lane, zero, lowest = -(-parts // lanes), softmax.number(0), softmax.lowest
+class Partial(NamedTuple):
+    """What a sweep finds in some stretch of a row."""
 
-    def over_lanes(combine: Callable[[DeviceMath, Value, Value], Value]) -> Callable[[Value], Value]:
-        def butterfly(math: DeviceMath, value: Value) -> Value:
-            for level in range(lanes.bit_length() - 1):
-                value = combine(math, value, math.shuffle_xor(value, tiling.member_stride << level))
-            return value
-
-        return ops.traced(butterfly, real)
-
-    def rescaled(math: DeviceMath, total: Value, peak: Value, new_peak: Value) -> Value:
-        return total * softmax.weight(math, peak, new_peak) if has_peak else total
-
-    def larger(math: DeviceMath, left: Value, right: Value) -> Value:
-        return math.maximum(left, right) if has_peak else left
-
-    lanes_peak = over_lanes(larger) if has_peak else ops.traced(lambda math, peak: peak, real)
-    lanes_total = over_lanes(lambda math, left, right: left + right)
-    maximum, rescale = ops.traced(larger, real), ops.traced(rescaled, real)
-    team_of = ops.traced(lambda math, item: tiling.team_of(item), DataType.S32)
-    lane_of = ops.traced(lambda math, item: tiling.member_of(item) % lanes, DataType.S32)
-
-    def place(math: DeviceMath, team: Value, row: Value, part: Value) -> Value:
-        return 2 * ((row * parts + part % parts) * teams + team)
-
-    place_of, where = ops.traced(place, DataType.S64), softmax.where(ops)
-    open_board, publish = _cluster_board(ops, tiling) if tiling.cluster_size > 1 else _group_board(ops, tiling, place)
-
-    @ops.function
-    def merge_parts(board: Slots, item: int, peaks: Slots, totals: Slots) -> None:
-        publish(board, item, peaks, totals)
-        team, lane = team_of(item), lane_of(item)
-        for row in range(ops.unrolled(rows)):
-            peak = lowest
-            for index in range(ops.unrolled(parts_per_lane)):
-                peak = maximum(board[place_of(team, row, index * lanes + lane)], peak)
-            peaks[row] = lanes_peak(peak)
-            total = zero
-            for index in range(ops.unrolled(parts_per_lane)):
-                pair = place_of(team, row, index * lanes + lane)
-                term = rescale(board[pair + 1], board[pair], peaks[row])
-                total += where(index * lanes + lane < parts, term, zero)
-            totals[row] = lanes_total(total)
-
-    if parts == 1:
-        nothing_to_merge = ops.traced(lambda math, board, item, peaks, totals: None)
-        return TeamReduction(lanes_peak, lanes_total, rescale, ops.private_array(1), nothing_to_merge)
-    return TeamReduction(lanes_peak, lanes_total, rescale, open_board, merge_parts)
+    pivot: Numbers
+    totals: Numbers
 
 
-Board: TypeAlias = tuple[Callable[[], Slots], Callable[[Slots, int, Slots, Slots], None]]
-"""The steps that make a board in local memory, and that put every part's peaks and totals on it for all to read."""
+class Reduction(NamedTuple):
+    """That of one sweep. Registers, local memory and scratch memory all keep a row's numbers as its record."""
+
+    math: DeviceMath
+    call: Call
+    kernel: RowKernel
+    sweep: Sweep
+
+    def indices(self, place: Value) -> list[Value]:
+        """Where this sweep's numbers are, in the record at that place of an array."""
+        pivot, statistic, start = self.sweep
+        first = place * self.kernel.formula.record_size
+        return [first + index for index in range(start - pivot.size, start + statistic.size)]
+
+    def read(self, records: Slots, place: Value) -> Partial:
+        return self.partial(records[index] for index in self.indices(place))
+
+    def write(self, records: Slots, place: Value, partial: Partial) -> None:
+        for index, number in zip(self.indices(place), partial.pivot + partial.totals):
+            records[index] = number
+
+    def partial(self, numbers: Iterable[Value]) -> Partial:
+        found = tuple(numbers)
+        return Partial(found[: self.sweep.pivot.size], found[self.sweep.pivot.size :])
+
+    def counted_if(self, condition: Value, partial: Partial) -> Partial:
+        return Partial(*(counted_if(self.math, kind, condition, each) for kind, each in zip(self.sweep[:2], partial)))
+
+    def rebased(self, partial: Partial, pivot: Numbers) -> Numbers:
+        row = self.kernel.row(self.call, partial.pivot)
+        return self.sweep.statistic.rebased(self.math, row, partial.totals, pivot) if pivot else partial.totals
+
+    def of_tiles(self, values: TileRow, given: Numbers) -> Partial:
+        """Of all lanes' values. Their pivot comes first, so nothing needs rebasing. `given` is an earlier sweep's."""
+        pivot, statistic, _ = self.sweep
+        found = self._over_lanes(pivot, [values.statistic(pivot, self.kernel.row(self.call))])
+        totals = values.statistic(statistic, self.kernel.row(self.call, given + found))
+        return Partial(found, self._over_lanes(statistic, [totals]))
+
+    def over_lanes(self, partials: Sequence[Partial]) -> Partial:
+        pivot = self._over_lanes(self.sweep.pivot, [each.pivot for each in partials])
+        return Partial(pivot, self._over_lanes(self.sweep.statistic, [self.rebased(each, pivot) for each in partials]))
+
+    def over_parts(self, board: Slots, item: Value, own: list[Partial]) -> list[Partial]:
+        """For each of the item's rows, from what its lanes agree on to the whole team's, through local memory."""
+        math, tiling = self.math, self.kernel.walk.tiling
+        if tiling.parts == 1:
+            return own
+        team, lane = tiling.team_of(item), tiling.member_of(item) % tiling.lanes
+
+        def place(row: int, part: Value) -> Value:
+            return (row * tiling.parts + part % tiling.parts) * tiling.teams + team
+
+        def part_of(row: int, part: Value) -> Partial:
+            found = self.read(board, place(row, part))
+            return self.counted_if(part < tiling.parts, found) if tiling.parts < tiling.lanes else found
+
+        if tiling.cluster_size > 1:  # it is one team with one row
+            cast("ClusterMath", math).exchange(board, tiling.parts, item // tiling.lanes, own[0].pivot + own[0].totals)
+        else:
+            with math.when(lane == 0):
+                for row, partial in enumerate(own):
+                    self.write(board, place(row, tiling.member_of(item) // tiling.lanes), partial)
+            math.barrier()
+        firsts = range(0, tiling.parts, tiling.lanes)
+        return [self.over_lanes([part_of(row, lane + first) for first in firsts]) for row in range(len(own))]
+
+    def _over_lanes(self, statistic: Statistic, parts: Sequence[Numbers]) -> Numbers:
+        math, tiling = self.math, self.kernel.walk.tiling
+        numbers = functools.reduce(functools.partial(statistic.merged, math), parts)
+        for level in range(tiling.lanes.bit_length() - 1):
+            others = tuple(math.shuffle_xor(each, tiling.member_stride << level) for each in numbers)
+            numbers = statistic.merged(math, numbers, others)
+        return numbers
 
 
-def _group_board(ops: GpuOps, tiling: Tiling, place: Callable[..., Value]) -> Board:
-    def publish(math: DeviceMath, board: Slots, item: Value, peaks: Slots, totals: Slots) -> None:
-        member = tiling.member_of(item)
-        with math.when(member % tiling.lanes == 0):
-            for row in range(tiling.rows_per_item):
-                pair = place(math, tiling.team_of(item), row, member // tiling.lanes)
-                board[pair], board[pair + 1] = peaks[row], totals[row]
-        math.barrier()
+class Running(NamedTuple):
+    """One row's statistics in a loop, whose error does not grow with the number of turns."""
 
-    return ops.local_array(2 * tiling.rows_per_group * tiling.parts), ops.traced(publish)
+    reduction: Reduction
+    records: Slots
+    carries: Slots
+    row: int
 
+    def start(self) -> None:
+        math, _, _, (pivot, statistic, _) = self.reduction
+        for slots in self.records, self.carries:
+            self.reduction.write(slots, self.row, Partial(empty(math, pivot), empty(math, statistic)))
 
-def _cluster_board(ops: GpuOps, tiling: Tiling) -> Board:
-    """The cluster is one team with one row."""
-    new_board = ops.local_array(2 * tiling.parts + 2)
-    prepare = ops.traced(lambda math, board: math.open_board(board, tiling.parts))
+    def add_tile(self, values: TileRow) -> None:
+        _, call, kernel, (pivot, statistic, start) = self.reduction
+        self._move_pivot(values.statistic(pivot, kernel.row(call)))
+        first = self.row * kernel.formula.record_size
+        self._add(values.statistic(statistic, kernel.row(call, tuple(self.records[first + i] for i in range(start)))))
 
-    @ops.function
-    def open_board() -> Slots:
-        board = new_board()
-        prepare(board)
-        return board
+    def add_partial(self, partial: Partial) -> None:
+        self._move_pivot(partial.pivot)
+        self._add(self.reduction.rebased(partial, self.reduction.read(self.records, self.row).pivot))
 
-    def publish(math: ClusterMath, board: Slots, item: Value, peaks: Slots, totals: Slots) -> None:
-        math.exchange(board, tiling.parts, item // tiling.lanes, peaks[0], totals[0])
+    def _move_pivot(self, newcomer: Numbers) -> None:
+        math, pivot, old = self.reduction.math, self.reduction.sweep.pivot, self._read(self.records).pivot
+        if (moves := pivot.moves(math, old, newcomer)) is not None:
+            with math.when(moves):
+                self._rebase(old, pivot.merged(math, old, newcomer))
+        elif newcomer:
+            self._rebase(old, pivot.merged(math, old, newcomer))
 
-    return open_board, ops.traced(publish)
+    def _rebase(self, old: Numbers, new: Numbers) -> None:
+        for slots in self.records, self.carries:
+            totals = self.reduction.rebased(Partial(old, self._read(slots).totals), new)
+            self.reduction.write(slots, self.row, Partial(new, totals))
 
+    def _add(self, more: Numbers) -> None:
+        (math, _, _, sweep), (pivot, totals) = self.reduction, self._read(self.records)
+        after = accumulated(math, sweep.statistic, totals, self._read(self.carries).totals, more)
+        for slots, numbers in zip((self.records, self.carries), after):
+            self.reduction.write(slots, self.row, Partial(pivot, numbers))
 
-class RunningSum(NamedTuple):
-    """Steps on an item's (peaks, totals, carries), whose error does not grow with the number of terms."""
-
-    start: Callable[[Slots, Slots, Slots], None]
-    raise_peak: Callable[[Slots, Slots, Slots, int, Value], None]
-    add: Callable[[Slots, Slots, int, Value], None]
-
-
-def running_sum(ops: GpuOps, softmax: Softmax) -> RunningSum:
-    rows, has_peak = softmax.walk.tiling.rows_per_item, softmax.program.has_peak
-    zero, where = softmax.number(0), softmax.where(ops)
-    first_peak = softmax.lowest if has_peak else zero
-
-    @ops.function
-    def start(peaks: Slots, totals: Slots, carries: Slots) -> None:
-        for row in range(ops.unrolled(rows)):
-            peaks[row], totals[row], carries[row] = first_peak, zero, zero
-
-    def raise_peak(math: DeviceMath, peaks: Slots, totals: Slots, carries: Slots, row: Value, candidate: Value) -> None:
-        if has_peak:
-            # The peak may lag by 1. Each rescaling then shrinks the past e-fold, so its errors cannot pile up.
-            with math.when(candidate - peaks[row] > 1.0):
-                factor = softmax.weight(math, peaks[row], candidate)
-                peaks[row], totals[row], carries[row] = candidate, totals[row] * factor, carries[row] * factor
-
-    @ops.function
-    def add(totals: Slots, carries: Slots, row: int, term: Value) -> None:
-        """Kahan's compensated sum."""
-        corrected = term - carries[row]
-        total = totals[row] + corrected
-        carry = (total - totals[row]) - corrected
-        totals[row], carries[row] = total, where(carry - carry == zero, carry, zero)  # keep an infinite total
-
-    return RunningSum(start, ops.traced(raise_peak), add)
+    def _read(self, slots: Slots) -> Partial:
+        return self.reduction.read(slots, self.row)

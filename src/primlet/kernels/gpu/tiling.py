@@ -1,6 +1,6 @@
 """How a work-group's items share out rows. This is the compile-time shape of every GPU kernel.
 
-A *row* is what one softmax runs over. A *team* is the items that share a row, and each is a *member* of it.
+A *row* is what one reduction runs over. A *team* is the items that share a row, and each is a *member* of it.
 A *pack* is the elements of one memory access. A *tile* is what an item holds in registers during one *step*.
 """
 

@@ -14,14 +14,14 @@ from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, PrefetchingMath, Slots, Value
 from primlet.core.vector_ops import CACHE_LINE
 from primlet.kernels.formulas.epilogue import AddOld
-from primlet.kernels.formulas.logsumexp import PEAK
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
+from primlet.kernels.formulas.rows import Row
 from primlet.kernels.formulas.steps import apply_steps
 from primlet.kernels.gpu.operands import Access, Operand, Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
 from primlet.kernels.gpu.stage import Stage
 from primlet.kernels.gpu.tiling import Tiling
-from primlet.kernels.program import Program
+from primlet.kernels.program import RowProgram
 
 
 class Pack(NamedTuple):
@@ -40,11 +40,14 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True)
 class Walk:
-    """A tile holds the inputs one after another, and each input's rows one after another."""
+    """A tile holds each input, a mask of the elements that exist, and each further output, all row by row.
+
+    The main results take the first input's place.
+    """
 
     tiling: Tiling
     operands: Operands
-    program: Program
+    program: RowProgram
     is_uncached: bool = False
     """Whether to hint that whole packs of the inputs and the output should stay out of the first cache."""
 
@@ -53,8 +56,17 @@ class Walk:
         return self.tiling.rows_per_item * self.tiling.slots
 
     @property
-    def tile_size(self) -> int:
+    def mask_start(self) -> int:
         return len(self.operands.inputs) * self.input_size
+
+    @property
+    def tile_size(self) -> int:
+        return self.mask_start + (self.program.needs_mask + len(self.program.element_outputs)) * self.input_size
+
+    @property
+    def output_starts(self) -> list[int]:
+        first = self.mask_start + self.program.needs_mask * self.input_size
+        return [0, *range(first, self.tile_size, self.input_size)]
 
     def step_count(self, math: DeviceMath, call: Call) -> Value:
         return (call["length"] + (self.tiling.step_length - 1)) // self.tiling.step_length
@@ -71,8 +83,8 @@ class Walk:
                     math.prefetch(rows.advanced(distance, DataType.U8))
 
     def load(self, math: DeviceMath, tile: Slots, call: Call, group: Value, item: Value, step: Value) -> None:
-        """Load the inputs, through the prologue. The slots beyond a row's end get its padding."""
-        prologue, padding = self.program.prologue, self.program.padding
+        """Load the inputs, through their prologues. The slots beyond a row's end get its padding."""
+        prologues, padding = self.program.prologues, self.program.padding
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         if self.tiling.staged:
             stage.fill(self.operands.inputs)
@@ -84,12 +96,16 @@ class Walk:
         if not self.tiling.staged:
             math.issue_loads(len(loaded))  # all are under way before the first is waited for
         for index, pack, site, take in loaded:
-            values = apply_steps(math, prologue, take(), call, site._replace(present=pack.present))
+            values = apply_steps(math, prologues[index], take(), call, site._replace(present=pack.present))
             for slot, value in zip(pack.slots, values, strict=True):
-                tile[index * self.input_size + slot] = math.where(pack.present, value, padding) if prologue else value
+                tile[index * self.input_size + slot] = (
+                    math.where(pack.present, value, padding) if prologues[index] else value
+                )
+                if self.program.needs_mask:
+                    tile[self.mask_start + slot] = math.where(pack.present, 1.0, 0.0)
 
     def store(self, math: DeviceMath, tile: Slots, call: Call, group: Value, item: Value, step: Value) -> None:
-        """Store the first input's slots, through the epilogue."""
+        """Store the main results, through the epilogue, and the further ones."""
         epilogue, output = self.program.epilogue, self.operands.output
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         if self.tiling.staged:
@@ -97,21 +113,30 @@ class Walk:
         for pack, site in self._sites(stage, self._runs(math, call, group, item, step)):
             with math.when(pack.present):
                 site.write(output.name, apply_steps(math, epilogue, [tile[slot] for slot in pack.slots], call, site))
+                self._store_further(tile, pack, site)
         if self.tiling.staged:
             stage.drain(output)
 
-    def store_rows(self, math: DeviceMath, peaks: Slots, totals: Slots, call: Call, group: Value, item: Value) -> None:
-        """Store one result for each row, from its total and peak, through the epilogue."""
+    def store_rows(self, math: DeviceMath, rows: Sequence[Row], call: Call, group: Value, item: Value) -> None:
+        """Store the results of which each row has one."""
+        if not (self.program.reduces or self.program.row_outputs):
+            return
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         is_first_member = self.tiling.member_of(item) == 0
         runs = [
             Run(row, 0, 0, [Pack([index], is_first_member & (row < call["rows"]))])
             for index, row in enumerate(self._rows(math, group, item))
         ]
-        epilogue, output = self.program.epilogue, self.operands.output.name
+        program, steps, output = self.program, self.program.epilogue, self.operands.output.name
         for ((index,), present), site in self._sites(stage, runs):
             with math.when(present):
-                site.write(output, apply_steps(math, epilogue, [totals[index]], call, site, {PEAK: [peaks[index]]}))
+                if program.reduces:
+                    site.write(output, apply_steps(math, steps, [program.row_result(math, rows[index])], call, site))
+                site.write_each(program.row_results(math, rows[index]))
+
+    def _store_further(self, tile: Slots, pack: Pack, site: PackSite) -> None:
+        for name, start in zip(self.program.element_outputs, self.output_starts[1:]):
+            site.write(name, [tile[start + slot] for slot in pack.slots])
 
     def _is_needed(self, pack: Pack, site: PackSite) -> Value:
         """Whether a pack is present, and not wholly beyond the causal diagonal."""

@@ -93,8 +93,8 @@ class Block:
     def write(self, name: str, values: Sequence[HostArray]) -> None:
         self.store(name, *narrow(self.math, values, self.operands[name].desc.dtype))
 
-    def after(self, steps: Steps, values: HostArray, **known: list[HostArray]) -> HostArray:
-        return np.asarray(apply_steps(self.math, steps, [values], self.call, self, known)[0])
+    def after(self, steps: Steps, values: HostArray) -> HostArray:
+        return np.asarray(apply_steps(self.math, steps, [values], self.call, self)[0])
 
 
 def blocks_by_rows(math: Math, layouts: Layouts, call: Call) -> Iterator[list[Block]]:

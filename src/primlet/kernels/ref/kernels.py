@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.arrays.host import HostArray
 from primlet.core.ops import Call, Math
-from primlet.kernels.formulas.logsumexp import PEAK, distance
-from primlet.kernels.formulas.softmax import softmax_gradient
-from primlet.kernels.program import Action, Program
+from primlet.kernels.formulas.rows import Numbers, Row, Statistic, Sums, concluded, terms_of
+from primlet.kernels.program import Map, Program, RowProgram
 from primlet.kernels.ref.blocks import Block, Layouts, blocks_by_rows
 
 
@@ -23,77 +21,64 @@ class Reference:
     output: str
     layouts: Layouts
 
-    def values(self, block: Block, index: int = 0) -> HostArray:
-        return block.after(self.program.prologue, *block.read(self.inputs[index]))
-
-    def finish(self, block: Block, results: HostArray, **known: list[HostArray]) -> None:
-        block.write(self.output, [block.after(self.program.epilogue, results, **known)])
+    def finish(self, block: Block, results: HostArray) -> None:
+        block.write(self.output, [block.after(self.program.epilogue, results)])
 
 
 def reference(math: Math, constants: Reference) -> Callable[[Call], None]:
     def kernel(call: Call) -> None:
         for blocks in blocks_by_rows(math, constants.layouts, call):
-            _ACTIONS[constants.program.action](constants, blocks)
+            if isinstance(constants.program, Map):
+                _map(constants, constants.program, blocks)
+            else:
+                _rows(constants, constants.program, blocks)
 
     return kernel
 
 
-def _copy(constants: Reference, blocks: list[Block]) -> None:
+def _map(constants: Reference, program: Map, blocks: list[Block]) -> None:
     for block in blocks:
-        block.store(constants.output, block.stored(constants.inputs[0]))
+        if program.is_copy:
+            block.store(constants.output, block.stored(constants.inputs[0]))
+        else:
+            zeros = np.zeros((len(block.rows), len(block.positions)), block.math.real.numpy)
+            constants.finish(block, block.read(constants.inputs[0])[0] if constants.inputs else zeros)
 
 
-def _map(constants: Reference, blocks: list[Block]) -> None:
+def _rows(constants: Reference, program: RowProgram, blocks: list[Block]) -> None:
+    formula, math, first = program.formula, blocks[0].math, replace(blocks[0], positions=range(1))
+
+    def inputs(block: Block) -> list[HostArray]:
+        return [block.after(steps, *block.read(name)) for name, steps in zip(constants.inputs, program.prologues)]
+
+    def reduced(statistic: Statistic, row: Row) -> Numbers:
+        parts = [_along_rows(math, statistic, terms_of(math, statistic, row, *inputs(block))) for block in blocks]
+        return _along_rows(math, statistic, tuple(map(np.hstack, zip(*parts))))
+
+    row = Row(first.call, lambda _, x: np.exp(x))
+    row = row._replace(pivot=reduced(formula.pivot, row)) if formula.pivot.size else row
+    row = concluded(math, formula, row, reduced(formula.statistic, row))
+    for name, result in program.row_results(math, row).items():
+        first.write(name, [result])
+    if formula.reduces:
+        constants.finish(first, program.row_result(math, row))
+        return
     for block in blocks:
-        zeros = np.zeros((len(block.rows), len(block.positions)), block.math.real.numpy)
-        constants.finish(block, constants.values(block) if constants.inputs else zeros)
+        kept = terms_of(math, formula.statistic, row, *inputs(block)) if formula.scales_terms else inputs(block)
+        main, *further = program.element_results(math, row, *kept)
+        constants.finish(block, main)
+        for name, result in zip(program.element_outputs, further):
+            block.write(name, [result])
 
 
-def _sum(constants: Reference, blocks: list[Block]) -> None:
-    constants.finish(replace(blocks[0], positions=range(1)), _row_sums(map(constants.values, blocks)))
-
-
-def _logsumexp(constants: Reference, blocks: list[Block]) -> None:
-    peak, math = _peak(constants, blocks), blocks[0].math
-    subtract = distance if constants.program.keeps_infinity else lambda math, z, peak: z - peak
-    total = _row_sums(np.exp(subtract(math, constants.values(block), peak)) for block in blocks)
-    constants.finish(replace(blocks[0], positions=range(1)), total, **{PEAK: [peak]})
-
-
-def _softmax(constants: Reference, blocks: list[Block]) -> None:
-    alg = constants.program.alg
-    peak = 0 if alg is SoftmaxAlg.FAST else _peak(constants, blocks)
-    total = _row_sums(np.exp(constants.values(block) - peak) for block in blocks)
-    if alg is SoftmaxAlg.INF_AS_ZERO:
-        total[total == 0] = np.inf
-    for block in blocks:
-        shifted = constants.values(block) - peak
-        constants.finish(block, shifted - np.log(total) if alg is SoftmaxAlg.LOG else np.exp(shifted) / total)
-
-
-def _softmax_backward(constants: Reference, blocks: list[Block]) -> None:
-    is_log, values = constants.program.alg is SoftmaxAlg.LOG, constants.values
-    total = _row_sums(values(block, 1) if is_log else values(block, 0) * values(block, 1) for block in blocks)
-    for block in blocks:
-        constants.finish(block, softmax_gradient(block.math, values(block, 0), values(block, 1), total, is_log=is_log))
-
-
-def _peak(constants: Reference, blocks: list[Block]) -> HostArray:
-    peak = np.max([constants.values(block).max(axis=1, keepdims=True) for block in blocks], axis=0)
-    return np.asarray(np.maximum(peak, np.finfo(peak.dtype).min))  # so that a row of -inf sums to 0
-
-
-def _row_sums(blocks: Iterator[HostArray]) -> HostArray:
-    """Sums run along a contiguous last axis, where NumPy adds pairwise."""
-    partial = np.stack([terms.sum(axis=1, dtype=np.float64).astype(terms.dtype) for terms in blocks], axis=1)
-    return np.asarray(partial.sum(axis=1, keepdims=True, dtype=np.float64), partial.dtype)
-
-
-_ACTIONS = {
-    Action.COPY: _copy,
-    Action.MAP: _map,
-    Action.SUM: _sum,
-    Action.LOGSUMEXP: _logsumexp,
-    Action.SOFTMAX: _softmax,
-    Action.SOFTMAX_BACKWARD: _softmax_backward,
-}
+def _along_rows(math: Math, statistic: Statistic, parts: Numbers) -> Numbers:
+    """From matrices to columns. Sums run along a contiguous last axis, where NumPy adds pairwise."""
+    if isinstance(statistic, Sums):
+        return tuple(each.sum(axis=1, keepdims=True, dtype=np.float64).astype(each.dtype) for each in parts)
+    count = parts[0].shape[1]
+    room = (0, 0), (0, (1 << count.bit_length()) - count)
+    parts = tuple(np.pad(each, room, constant_values=empty) for each, empty in zip(parts, statistic.empty(math)))
+    while parts[0].shape[1] > 1:
+        right, left = zip(*(np.hsplit(each, 2) for each in parts))
+        parts = statistic.merged(math, left, right)
+    return parts

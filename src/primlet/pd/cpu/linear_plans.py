@@ -7,11 +7,12 @@ from math import prod
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.plan import Plan
+from primlet.kernels.cpu.cursor import extent_of, stride_of
 from primlet.kernels.cpu.elementwise import Elementwise, elementwise
 from primlet.kernels.cpu.layout import Access, Operand
 from primlet.kernels.cpu.reducing import Reducing, reducing
-from primlet.kernels.cpu.strip import extent_of, stride_of
 from primlet.kernels.formulas.steps import is_counter
+from primlet.kernels.program import Map
 from primlet.pd.boxes import Box
 from primlet.pd.cpu.row_plans import jit_plan
 from primlet.pd.cpu.streaming import streams_box
@@ -22,7 +23,7 @@ from primlet.pd.passes import Pass
 _UNIT_ELEMENTS = 8192
 _LEAST_TRANSPOSED_SIDE = 64
 """A unit then uses every cache line that it touches in full, in both directions."""
-_MAPS_PER_SOFTMAX = 2
+_MAPS_PER_ROW_PASS = 2
 """In time per vector, which is what decides whether threads pay."""
 _UNROLL, _MOST_LIGHT_STEPS = 4, 3
 """Each vector has its own copy of the steps, so with more of them a turn has fewer vectors."""
@@ -42,6 +43,7 @@ def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
     unroll = 1 if gathers or work.is_minor or lanes < most_lanes else _UNROLL if is_light else 2
     count = len(work.inputs)
     streams = unroll > 1 and not crossed and streams_box(box, operands[-1], lanes * unroll)
+    assert isinstance(work.program, Map)
     constants = Elementwise(
         work.program,
         operands[:count],
@@ -62,7 +64,7 @@ def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
         pieces = max(1, dims[index].extent // size)
         arguments |= {f"piece[{index}]": size, f"pieces[{index}]": pieces}
         units *= pieces
-    threads = most_threads(prod(dim.extent for dim in dims) // most_lanes // _MAPS_PER_SOFTMAX)
+    threads = most_threads(prod(dim.extent for dim in dims) // most_lanes // _MAPS_PER_ROW_PASS)
     return jit_plan(work, elementwise, constants, arguments, units, most_threads=threads)
 
 
@@ -76,7 +78,7 @@ def reducing_plan(work: Pass, device: DeviceInfo) -> Plan:
     is_packed = operands[0].access is Access.PACKED and not work.is_minor
     lanes = min(most_lanes * (_UNROLL if across and is_packed else 1), power_of_two_below(along.extent))
     unroll = (_UNROLL if across else 2 * _UNROLL) if is_packed else 1
-    constants = Reducing(work.program, operands, len(batch), len(axis), lanes, across, unroll)
+    constants = Reducing(work.row_program, operands, len(batch), len(axis), lanes, across, unroll)
 
     units_per_line = divide_up(line.extent, lanes if across else 1)
     arguments = {"units_per_line": units_per_line, "lines": work.geometry.length // run.extent}

@@ -9,10 +9,9 @@ from typing import Any
 from primlet.core.data_types import DataType
 from primlet.core.plan import KernelSpec, Launch, Parameter, Plan
 from primlet.kernels.cpu.layout import PREFETCH_BYTES, Access, Layout, Operand, extent_name, stride_name
-from primlet.kernels.cpu.pipelined import RECORDS_PER_BLOCK, Pipelined, pipelined
+from primlet.kernels.cpu.loops import TAIL, UNROLL
+from primlet.kernels.cpu.pipelined import Pipelined, pipelined
 from primlet.kernels.cpu.resident import Resident, resident
-from primlet.kernels.cpu.softmax import Softmax
-from primlet.kernels.cpu.sweep import TAIL, UNROLL
 from primlet.kernels.formulas.steps import is_counter
 from primlet.pd.cpu.streaming import has_aligned_runs, streams_rows
 from primlet.pd.cpu.tilings import TEAM_VECTORS, SizeClass, Tiler, most_threads
@@ -51,7 +50,6 @@ def jit_plan(
 def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     work, geometry, (tiling, vectors) = tiler.work, tiler.geometry, size_class
     layout = _layout(tiler, size_class)
-    softmax = Softmax(work.program, layout)
     *outer, line = geometry.batch
     units_per_line = divide_up(line.extent, tiling.rows * tiling.groups)
     indices = _geometry_arguments(tiler) | {"units_per_line": units_per_line}
@@ -62,9 +60,9 @@ def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     if vectors:
         row_bytes = abs(line.strides[work.inputs[0]]) * layout.inputs[0].dtype.size
         indices["rows_ahead"] = divide_up(PREFETCH_BYTES, row_bytes or 1)
-        constants, scratch_vectors = Resident(softmax, vectors), 0
+        constants, scratch_vectors = Resident(work.row_program, layout, vectors), 0
     else:
-        constants, scratch_vectors = _pipeline(tiler, softmax, indices)
+        constants, scratch_vectors = _pipeline(tiler, layout, indices)
 
     row_vectors = divide_up(geometry.length, tiling.segment) * tiling.groups
     units = units_per_line * prod(dim.extent for dim in outer)
@@ -97,27 +95,30 @@ def _geometry_arguments(tiler: Tiler) -> dict[str, int]:
     return arguments | ({"unpadded": tiler.blocking.unpadded} if tiler.blocking else {})
 
 
-def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tuple[Pipelined, int]:
+def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[Pipelined, int]:
     """The constants, and the vectors of scratch memory. It adds the kernel's own `arguments`."""
-    tiling, inputs = softmax.layout.tiling, softmax.layout.inputs
+    tiling, inputs, program, formula = layout.tiling, layout.inputs, tiler.work.row_program, tiler.work.formula
     tail, turn = (0, 1) if tiling.across else (TAIL, UNROLL)
     segments = divide_up(tiler.geometry.length, tiling.segment) - tail
     turns = divide_up(segments, turn)
-    block_turns = divide_up(turns, min(divide_up(turns, _BLOCK_TURNS), _MOST_BLOCKS))
+    most_blocks = _MOST_BLOCKS if len(formula.sweeps) == 1 else 1  # blocks with their own pivots need rebasing
+    block_turns = divide_up(turns, min(divide_up(turns, _BLOCK_TURNS), most_blocks))
     block_segments, blocks, is_vast = block_turns * turn, divide_up(turns, block_turns), block_turns > _BLOCK_TURNS
 
     # A second read is as cheap as scratch memory only if it is packed, and not a stride that maps to few cache sets.
     is_packed = not tiling.across and all(operand.access is Access.PACKED for operand in inputs)
-    rereads_cheaply = is_packed and not (softmax.is_forward and softmax.program.prologue)
+    rereads_cheaply = is_packed and not (formula.exponentiates and any(program.prologues))
     kept = (segments + tail) * tiling.groups * len(inputs)
     fits = kept * tiling.lanes * tiler.work.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
-    keeps = fits and (softmax.scales_terms or not rereads_cheaply)
-    stages = softmax.program.has_peak and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
+    keeps = fits and (formula.scales_terms or not rereads_cheaply)
+    stages = formula.pivot.size > 0 and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
     has_gaps = any(tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length for operand in inputs)
-    reads_straight = not softmax.is_forward and rereads_cheaply and (blocks > 1 or not has_gaps)
+    reads_straight = (
+        not (formula.exponentiates or formula.pivot.size) and rereads_cheaply and (blocks > 1 or not has_gaps)
+    )
 
-    first_staged = blocks * RECORDS_PER_BLOCK * tiling.groups
-    first_kept = first_staged + stages * (block_segments + tail) * tiling.groups
+    first_staged = 2 * blocks * tiling.groups * formula.record_size  # for the unit being scanned, and the one before
+    first_kept = first_staged + stages * (block_segments + tail) * tiling.groups * len(inputs)
     arguments.update(
         segments=segments,
         block_segments=block_segments,
@@ -125,4 +126,4 @@ def _pipeline(tiler: Tiler, softmax: Softmax, arguments: dict[str, int]) -> tupl
         first_staged=first_staged,
         first_kept=first_kept,
     )
-    return Pipelined(softmax, blocks > 1, keeps, stages, is_vast, reads_straight), first_kept + keeps * kept
+    return Pipelined(program, layout, blocks > 1, keeps, stages, is_vast, reads_straight), first_kept + keeps * kept

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from primlet.core.format_tags import Block
 from primlet.core.once import cached_property
 from primlet.core.plan import KernelSpec, Launch, Plan
+from primlet.kernels.program import Map
 from primlet.kernels.ref.blocks import Layouts
 from primlet.kernels.ref.kernels import Reference, reference
 from primlet.pd.boxes import boxes_of
@@ -52,7 +53,7 @@ class _RowJit(_Jit):
     def row_plan(self) -> Plan: ...
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
-        is_linear = work.program.reduces or work.program.is_elementwise
+        is_linear = work.program.reduces or isinstance(work.program, Map)
         yield from super().plans_for(work, aligned=aligned) if is_linear else [self.row_plan()]
 
     @cached_property

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from primlet.core.device_info import DeviceInfo
 from primlet.kernels.cpu.layout import Access, Tiling
+from primlet.kernels.cpu.loops import TAIL
 from primlet.kernels.cpu.resident import LEAST_GROUPS
-from primlet.kernels.cpu.sweep import TAIL
 from primlet.kernels.formulas.dropout import Drop
 from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_below
 from primlet.pd.passes import Pass
@@ -82,7 +82,7 @@ class Tiler:
 
         widest = self._longest_run(length)
         looped = SizeClass(Tiling(widest, 1, 1), None)
-        is_plain = not self.work.program.exponentiates and self.work.tensors[first].dtype is self.work.real
+        is_plain = not self.work.formula.exponentiates and self.work.tensors[first].dtype is self.work.real
         if length > (_MOST_PLAIN_VECTORS * lanes if is_plain else _LONGEST_RESIDENT_ROW):
             return looped
         least = min(widest, _LEAST_SEGMENT_BYTES // self.work.real.size)
@@ -157,15 +157,12 @@ class Tiler:
             self.access(name, SizeClass(tiling, None)) is Access.STRIDED and not self._is_dense(name)
             for name in self.work.operands
         )
-        program = self.work.program
-        steps = sum(
-            _STEPS_IN_A_DRAW if isinstance(each, Drop) else 1 for each in (*program.prologue, *program.epilogue)
-        )
+        steps = sum(_STEPS_IN_A_DRAW if isinstance(each, Drop) else 1 for each in self.work.program.steps)
         return max(LEAST_GROUPS * TAIL, vectors * 4 // (4 + steps + 4 * gathers))
 
     def _instructions_per_row(self, size_class: SizeClass) -> float:
         """Short segments waste fewer lanes and reduce in fewer rounds, but each needs an insert and an extract."""
         tiling, vectors = size_class
-        arithmetic, reductions = (11, 2) if self.work.program.exponentiates else (4, 1)
+        arithmetic, reductions = (11, 2) if self.work.formula.exponentiates else (4, 1)
         moves = (tiling.rows - 1) * len(self.work.streams)
         return ((vectors or 0) * (arithmetic + moves) + reductions * (tiling.segment.bit_length() + 1)) / tiling.rows

@@ -9,6 +9,7 @@ from primlet.core.data_types import DataType
 from primlet.core.plan import KernelSpec, Launch, Plan
 from primlet.kernels.gpu.elementwise import Patches, elementwise
 from primlet.kernels.gpu.operands import Access
+from primlet.kernels.program import Map
 from primlet.pd.boxes import Box
 from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_below
 from primlet.pd.gpu.plans import alignment, geometry_arguments, operands_of
@@ -53,6 +54,7 @@ def elementwise_plan(box: Box, tuning: Tuning, *, aligned: bool, is_general: boo
     operands = operands_of(work, geometry, accesses, "axis")
     per_item = 1 if is_general else min(_MOST_PATCHES_PER_ITEM, power_of_two_below(values // (width * height)))
     crossed, has_tail = crossed if height > 1 else (), len(box.dims) == 1 and width > 1
+    assert isinstance(work.program, Map)
     patches = Patches(work.program, operands, _GROUP_SIZE, per_item, width, height, crossed, has_tail)
     parameters = (*operands.parameters(), *work.number_parameters)
     kernel = KernelSpec(elementwise, patches, work.real, parameters, _GROUP_SIZE, tuning.sub_group_size)

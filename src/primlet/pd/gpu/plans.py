@@ -10,7 +10,7 @@ from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES, KernelSpec, Launch, Plan
 from primlet.kernels.gpu import schedules
 from primlet.kernels.gpu.operands import Access, Operand, Operands, Side, extent_name, stride_name
-from primlet.kernels.gpu.softmax import Softmax
+from primlet.kernels.gpu.tile import RowKernel
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.gpu.walk import Walk
 from primlet.pd.geometry import Dim, Geometry, divide_up
@@ -42,7 +42,7 @@ def _launches(tiler: Tiler, tiling: Tiling) -> Plan:
         for name in work.tensors
     ]
     operands = operands_of(work, geometry, accesses, "batch" if tiling.across else "axis")
-    constants = Softmax(work.real, Walk(tiling, operands, work.program), tiler.tuning.hardware_exp)
+    constants = RowKernel(work.real, Walk(tiling, operands, work.row_program), tiler.tuning.hardware_exp)
     parameters, arguments = (*operands.parameters(), *work.number_parameters), geometry_arguments(geometry)
 
     groups = divide_up(geometry.rows, tiling.rows_per_group)
@@ -54,14 +54,14 @@ def _launches(tiler: Tiler, tiling: Tiling) -> Plan:
     steps_per_piece = max(divide_up(steps, most_pieces), _MOST_MINOR_STEPS * work.is_minor)
     pieces, scratch_bytes = divide_up(steps, steps_per_piece), 0
 
-    whole = schedules.reducing if reduces else schedules.streaming if tiling.loops else schedules.resident
+    whole = schedules.streaming if reduces or tiling.loops else schedules.resident
     builders: dict[Callable[..., Any], int] = {whole: groups}
     if pieces > 1:
-        second = {schedules.split_reduce: groups} if reduces else {schedules.split_emit: groups * pieces}
-        builders = {schedules.split_scan: groups * pieces, **second}
+        scans = (schedules.split_scan, schedules.split_rescan)[: len(work.formula.sweeps)]
+        builders = {**dict.fromkeys(scans, groups * pieces), schedules.split_emit: groups * (1 if reduces else pieces)}
         parameters += schedules.SPLIT_PARAMETERS
         arguments |= {"pieces": pieces, "steps_per_piece": steps_per_piece}
-        scratch_bytes = groups * pieces * tiling.rows_per_group * 2 * work.real.size
+        scratch_bytes = groups * pieces * tiling.rows_per_group * work.formula.record_size * work.real.size
 
     sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(

@@ -8,6 +8,7 @@ from typing import ClassVar
 from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES, Plan
 from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.program import Map
 from primlet.pd.boxes import boxes_of
 from primlet.pd.gpu.elementwise import elementwise_plan
 from primlet.pd.gpu.plans import row_plan
@@ -45,7 +46,7 @@ class GpuStrategy(Strategy):
         if work.real is DataType.F64 and not self.device.has_f64:  # the checks allow that only where f32 will do
             work = work.computed_in(DataType.F32)
         tuning = tuning_for(self.device, work)
-        if work.program.is_elementwise:
+        if isinstance(work.program, Map):
             for box in boxes_of(work):
                 starts_aligned = not any(offset % MAX_ACCESS_BYTES for _, offset in box.work.sources.values())
                 is_general = work.is_minor or not self.is_tuned

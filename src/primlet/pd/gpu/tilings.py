@@ -23,8 +23,7 @@ _REF_ROW_FOR_ONE_ITEM = 64
 
 def is_heavy(program: Program) -> bool:
     """Each step is repeated for every value of a tile, so such programs get half the tile."""
-    steps = (*program.prologue, *program.epilogue)
-    return len(steps) > _MOST_LIGHT_STEPS or any(isinstance(step, Drop) for step in steps)
+    return len(program.steps) > _MOST_LIGHT_STEPS or any(isinstance(step, Drop) for step in program.steps)
 
 
 def size_class(count: int) -> int:
@@ -106,7 +105,8 @@ class Tiler:
         if team_size * most_teams <= tuning.max_group_size:
             packs = size_class(divide_up(geometry.length, team_size))
         else:
-            largest = tuning.max_column_group_size * (1 if self.work.program.exponentiates else 2)
+            is_light = self.work.formula.record_size == 1 and not self.work.formula.exponentiates
+            largest = tuning.max_column_group_size * (2 if is_light else 1)
             team_size = min(tuning.max_group_size, largest) // most_teams
             packs = max(1, values // 2)
         group_size = max(tuning.group_size, team_size * most_teams)
@@ -130,7 +130,10 @@ class Tiler:
 
     @property
     def _clusters(self) -> Clusters | None:
-        return self.tuning.clusters if self.work.real is DataType.F32 and not self.work.program.reduces else None
+        """A cluster exchanges f32 numbers, once."""
+        work = self.work
+        is_suited = work.real is DataType.F32 and not work.formula.reduces and len(work.formula.sweeps) == 1
+        return self.tuning.clusters if is_suited else None
 
     @property
     def _is_staged(self) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError
+from primlet.kernels.program import Map
 from primlet.pd.passes import Pass
 
 
@@ -46,7 +47,7 @@ class Tuning:
     reducing_group_size: int = 256
     """The same with one result for a row. Nothing is read twice, so small groups lose no cache hits."""
     max_column_group_size: int = 1024
-    """For a loop down a column, where merging takes registers for each sub-group. Without peaks, twice this fits."""
+    """For a loop down a column, where merging takes registers for each sub-group. One plain sum allows twice this."""
     hardware_exp: bool = True
     rows_per_item: int = 2
     """The most short rows that an item holds. More of them keep more loads in flight."""
@@ -144,7 +145,7 @@ def tuning_for(device: DeviceInfo, work: Pass) -> Tuning:
 def _xe_table(device: DeviceInfo, work: Pass) -> Tuning:
     # The generations that still offer 8 lanes have 4 KiB of registers for a sub-group, and later ones 8 KiB.
     table, bare = (_XE_SMALL_REGISTERS, _XE_SMALL_REGISTERS_BARE) if 8 in device.sub_group_sizes else (_XE, _XE_BARE)
-    if work.program.prologue or work.program.epilogue or work.program.is_elementwise:
+    if work.program.steps or isinstance(work.program, Map):
         return table
     # Longer rows of f32 would need so many addresses at once that the compiler waited for each load in turn.
     is_narrow = all(work.tensors[name].dtype.size <= 2 for name in work.inputs)

@@ -17,12 +17,13 @@ from primlet.core.plan import Source
 from primlet.core.pre_ops import PreOps
 from primlet.kernels.formulas import cross_entropy as steps
 from primlet.kernels.formulas.epilogue import Activate, Combine
-from primlet.kernels.formulas.logsumexp import Conclude
+from primlet.kernels.formulas.logsumexp import Logsumexp
+from primlet.kernels.formulas.rows import Sum
+from primlet.kernels.formulas.softmax import Softmax
 from primlet.kernels.formulas.steps import Recipe, counter
-from primlet.kernels.program import Action, Program
 from primlet.pd.checks import require
 from primlet.pd.passes import Pass
-from primlet.pd.problem import NOTHING, Extents, IndexRange, Operand
+from primlet.pd.problem import NOTHING, Extents, IndexRange, Operand, Tensors
 from primlet.pd.rows import RowProblem
 from primlet.pd.validation import GRADIENT_TYPES, Checks, Fault, Kernels, Validation, expect
 from primlet.verbose.reasons import Reason
@@ -30,7 +31,6 @@ from primlet.verbose.reasons import Reason
 _KIND = "cross_entropy"
 REDUCTIONS = ("none", "mean", "sum")
 _MOST_CLASSES = 2**31 - 1
-_MAP, _SUM = Program(Action.MAP), Program(Action.SUM)
 
 
 class CrossEntropyForward(Validation):
@@ -145,66 +145,70 @@ class CrossEntropyProblem(RowProblem):
         _, is_smoothed, has_z_loss = self._terms
         names = ["row peak", "log total"] * (self.is_forward or has_z_loss)
         if self.is_forward:
-            names += ["total surprise"] * is_smoothed
-        else:
-            names += ["slope", "label pull"] + ["class pull"] * is_smoothed
-        return dict.fromkeys(names, self._number_per_row) | dict.fromkeys(
-            ("divisor", "weight sum"), self._one(self.real)
-        )
+            return dict.fromkeys(names + ["total surprise"] * is_smoothed, self._number_per_row)
+        names += ["slope", "label pull"] + ["class pull"] * is_smoothed
+        sums = dict.fromkeys(("divisor", "weight sum"), self._one(self.real))
+        return dict.fromkeys(names, self._number_per_row) | sums
 
     @cached_property
     def sources(self) -> dict[str, Source]:
-        return super().sources | {"all logits": Source("src"), "all weights": Source("weight")}
+        aliases = {"all logits": "src", "all weights": "weight", "labels again": "labels"}
+        return super().sources | {alias: Source(name) for alias, name in aliases.items()}
 
     def _passes(self) -> Iterator[Pass]:
-        src, mean = self._named("src"), NOTHING
         if "log total" in self.workspace:
-            conclude = Recipe((Conclude(saves_peak_as="row peak"),), self._named("row peak"))
-            program, output = Program(Action.LOGSUMEXP), self._named("log total")
-            yield self._pass(program, src, output, self.axes, before=self._logits, after=conclude)
-        if self.loss.reduction == "mean":
-            weights = self._with_labels(Recipe((steps.LabelWeight(self._terms),)))
-            yield self._sum_over_rows(weights, self._named("divisor"))
-            mean = Recipe((Combine("div", ("divisor",)),), self._named("divisor"))
-        yield from self._forward_passes(mean) if self.is_forward else self._backward_passes(mean)
+            formula, peak = Logsumexp(keeps_infinity=False, peak_output="row peak"), self._named("row peak")
+            yield self._rows(
+                formula, self._named("src"), self._named("log total"), before=self._logits, row_outputs=peak
+            )
+        yield from self._forward_passes() if self.is_forward else self._backward_passes()
 
-    def _forward_passes(self, mean: Recipe) -> Iterator[Pass]:
+    def _forward_passes(self) -> Iterator[Pass]:
         src, logits, row_numbers = self.tensors["src"], self._logits, self._named("row peak", "log total")
         if self._terms.is_smoothed:
             terms = logits + Recipe((steps.Surprise(),), row_numbers)
             terms += Recipe((Combine("mul", ("weight",)),) * self._terms.is_weighted, self._class_weights)
-            yield self._pass(_SUM, {"src": src}, self._named("total surprise"), self.axes, before=terms)
+            yield self._rows(Sum(), {"src": src}, self._named("total surprise"), before=terms)
             row_numbers |= self._named("total surprise")
         picked = {"all logits": self._one(src.dtype), steps.ROW_START: counter(self._number_per_row.dims, src.strides)}
         step, stride = steps.RowLoss(self._terms, logits.steps), {"class stride": src.strides[self.axes[0]]}
         losses = self._with_labels(Recipe((step,), {**picked, **logits.tensors, **row_numbers}, stride))
         if self.loss.reduction == "none":
-            yield self._pass(_MAP, {}, self._per_row("dst"), after=losses, is_minor=True)
+            yield self._map({}, self._per_row("dst"), losses, is_minor=True)
         else:
-            yield self._sum_over_rows(losses, {"dst": self._one(self.tensors["dst"].dtype)}, after=mean)
+            sums = [losses, self._label_weights] if self.loss.reduction == "mean" else [losses]
+            yield self._over_labels(sums, {"dst": self._one(self.tensors["dst"].dtype)})
 
-    def _backward_passes(self, mean: Recipe) -> Iterator[Pass]:
+    def _backward_passes(self) -> Iterator[Pass]:
         terms, used = self._terms, {name: desc for name, desc in self.workspace.items() if name.endswith("pull")}
-        factors = dict(used) | (self._named("row peak", "log total") if terms.has_z_loss else {})
+        factors, mean = dict(used) | (self._named("row peak", "log total") if terms.has_z_loss else {}), NOTHING
+        if self.loss.reduction == "mean":
+            yield self._over_labels([self._label_weights], self._named("divisor"))
+            mean = Recipe((Combine("div", ("divisor",)),), self._named("divisor"))
         if terms.is_smoothed and terms.is_weighted:
-            yield self._pass(_SUM, self._class_weights, self._named("weight sum"), self.axes, is_minor=True)
+            yield self._rows(Sum(), self._class_weights, self._named("weight sum"), is_minor=True)
             factors |= self._named("weight sum")
             used |= self._class_weights
         d_loss = self._per_row("diff_dst") if "diff_dst" in self.tensors else {}
         start = NOTHING if d_loss else Recipe((Activate("linear", (0.0, 1.0)),))
         row_steps = start + self._epilogue + mean + self._with_labels(Recipe((steps.RowFactors(terms),), factors))
-        yield self._pass(_MAP, d_loss, self._named("slope"), after=row_steps, is_minor=True)
+        yield self._map(d_loss, self._named("slope"), row_steps, is_minor=True)
 
         used |= self._named("slope") | self._per_row("labels") | {steps.CLASS: self._along_classes(DataType.U8, 1)}
         after = Recipe((steps.LogitGradient(terms),), used) + self._gradient
         if self.attr.pre_ops.softcap or "temperature" in self.tensors:
             after += Recipe((steps.ZeroIgnored(),), {}, {"ignore_index": self.loss.ignore_index})
-        src, diff_src = self._named("src"), self._named("diff_src")
-        yield self._pass(Program(Action.SOFTMAX), src, diff_src, self.axes, before=self._logits, after=after)
+        yield self._rows(Softmax(), self._named("src"), self._named("diff_src"), before=self._logits, after=after)
 
-    def _sum_over_rows(self, terms: Recipe, output: dict[str, MemoryDesc], after: Recipe = NOTHING) -> Pass:
-        every_axis, labels = tuple(range(len(self.dims))), self._per_row("labels")
-        return self._pass(_SUM, labels, output, every_axis, before=terms, after=after, is_minor=True)
+    def _over_labels(self, terms: list[Recipe], output: Tensors) -> Pass:
+        """The sum of one term for each label, or the quotient of two such sums."""
+        inputs = dict.fromkeys(("labels", "labels again")[: len(terms)], self._per_row("labels")["labels"])
+        formula, every_axis = steps.WeightedMean() if terms[1:] else Sum(), tuple(range(len(self.dims)))
+        return self._rows(formula, inputs, output, axes=every_axis, before=terms, is_minor=True)
+
+    @property
+    def _label_weights(self) -> Recipe:
+        return self._with_labels(Recipe((steps.LabelWeight(self._terms),)))
 
     def _with_labels(self, recipe: Recipe) -> Recipe:
         """Adds what a step needs to read a row's label and its weight."""

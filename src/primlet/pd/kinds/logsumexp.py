@@ -5,22 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.attr import AttrMask
 from primlet.core.memory_desc import MemoryDesc
-from primlet.kernels.formulas.epilogue import Activate
-from primlet.kernels.formulas.logsumexp import Conclude, Normalise, ShareOut, Weigh
+from primlet.kernels.formulas.logsumexp import Logsumexp, Normalise, ShareOut, TotalOfExponentials, Weigh
+from primlet.kernels.formulas.softmax import Softmax
 from primlet.kernels.formulas.steps import Recipe
-from primlet.kernels.program import Action, Program
 from primlet.pd.geometry import fold
 from primlet.pd.passes import Pass
 from primlet.pd.problem import Extents, Operand
 from primlet.pd.rows import RowProblem
 from primlet.pd.validation import FLOAT_TYPES, GRADIENT_TYPES, Checks, Kernels, Validation, expect
 from primlet.verbose.reasons import Reason
-
-_REDUCE = Program(Action.LOGSUMEXP, keeps_infinity=True)
-_SOFTMAX = Program(Action.SOFTMAX, alg=SoftmaxAlg.INF_AS_ZERO, keeps_infinity=True)
 
 
 class LogsumexpForward(Validation):
@@ -94,24 +89,24 @@ class LogsumexpProblem(RowProblem):
     @property
     def workspace(self) -> Mapping[str, MemoryDesc]:
         has_two_passes = not (self.is_forward or self.is_shard or self.is_softmax)
-        return dict.fromkeys(("row peak", "slope") * has_two_passes, self._number_per_row)
+        return dict.fromkeys(("peak", "slope") * has_two_passes, self._number_per_row)
 
     def _passes(self) -> Iterator[Pass]:
         src = self._named("src")
         if self.is_forward:
-            conclude = Recipe((Conclude() if all(self.dims) else Activate("log", ()),))
-            if "peak_dst" in self.tensors:
-                conclude = Recipe((Conclude(saves_peak_as="peak_dst"),), self._per_row("peak_dst"))
-            yield self._pass(_REDUCE, src, self._per_row("dst"), self.axes, before=self._logits, after=conclude)
+            peak = self._per_row("peak_dst") if "peak_dst" in self.tensors else {}
+            formula = Logsumexp(peak_output=next(iter(peak), None))
+            yield self._rows(formula, src, self._per_row("dst"), before=self._logits, row_outputs=peak)
         elif self.is_shard:
             yield self._sharing(self._per_row("dst") | self._per_row("diff_dst"))
         elif self.is_softmax:  # the totals are found again, since beside a large peak `dst` has rounded them away
-            after = self._weighing + self._gradient
-            yield self._pass(_SOFTMAX, src, self._named("diff_src"), self.axes, before=self._logits, after=after)
+            softmax, after = Softmax(inf_as_zero=True, keeps_infinity=True), self._weighing + self._gradient
+            yield self._rows(softmax, src, self._named("diff_src"), before=self._logits, after=after)
         elif all(self.dims):
-            normalise = Recipe((Normalise(),), self._named("row peak") | self._per_row("diff_dst"))
-            yield self._pass(_REDUCE, src, self._named("slope"), self.axes, before=self._logits, after=normalise)
-            yield self._sharing(self._named("row peak", "slope"))
+            total, after = TotalOfExponentials(peak_output="peak"), Recipe((Normalise(),), self._per_row("diff_dst"))
+            peak, slope = self._named("peak"), self._named("slope")
+            yield self._rows(total, src, slope, before=self._logits, after=after, row_outputs=peak)
+            yield self._sharing(peak | slope)
 
     @property
     def _weighing(self) -> Recipe:
@@ -119,4 +114,4 @@ class LogsumexpProblem(RowProblem):
 
     def _sharing(self, peak_and_slope: dict[str, MemoryDesc]) -> Pass:
         steps = self._logits + Recipe((ShareOut(*peak_and_slope),), peak_and_slope) + self._gradient
-        return self._pass(Program(Action.MAP), self._named("src"), self._named("diff_src"), after=steps)
+        return self._map(self._named("src"), self._named("diff_src"), steps)

@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from primlet.core.attr import AttrMask
 from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
-from primlet.kernels.program import Action, Program
 from primlet.pd.checks import check_concrete
 from primlet.pd.elementwise import ElementwiseProblem
 from primlet.pd.passes import Pass
-from primlet.pd.problem import Operand
+from primlet.pd.problem import NOTHING, Operand
 from primlet.pd.validation import Checks, Kernels, Validation
 from primlet.verbose.formats import Info
 
@@ -63,4 +62,4 @@ class ReorderProblem(ElementwiseProblem):
             yield from super()._passes()
             return
         src, dst = ({name: desc.with_dtype(desc.dtype.unsigned)} for name, desc in self.tensors.items())
-        yield self._pass(Program(Action.COPY), src, dst)
+        yield self._map(src, dst, NOTHING, is_copy=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.arguments import is_one_of
@@ -13,9 +13,9 @@ from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import chain_tensors
 from primlet.kernels.formulas.epilogue import Combine
 from primlet.kernels.formulas.pre_ops import hiding
-from primlet.kernels.formulas.softmax import LogitGradient
+from primlet.kernels.formulas.rows import Sum
+from primlet.kernels.formulas.softmax import FastSoftmax, LogitGradient, LogSoftmax, Softmax, SoftmaxGradient
 from primlet.kernels.formulas.steps import Recipe, Save
-from primlet.kernels.program import Action, Program
 from primlet.pd.checks import check_extents, require
 from primlet.pd.passes import Pass
 from primlet.pd.problem import NOTHING, Extents, Operand
@@ -36,6 +36,12 @@ from primlet.verbose.reasons import Reason
 MAX_GPU_EXTENT = 2**31 - 1
 BACKWARD_ATTRIBUTES = AttrMask.SCALES | AttrMask.POST_OPS | AttrMask.PRE_OPS
 FORWARD_ATTRIBUTES = BACKWARD_ATTRIBUTES | AttrMask.DROPOUT
+_FORMULAS = {
+    SoftmaxAlg.ACCURATE: Softmax(),
+    SoftmaxAlg.INF_AS_ZERO: Softmax(inf_as_zero=True),
+    SoftmaxAlg.FAST: FastSoftmax(),
+    SoftmaxAlg.LOG: LogSoftmax(),
+}
 
 
 class GpuSoftmaxForward(Validation):
@@ -162,28 +168,27 @@ class SoftmaxProblem(RowProblem):
         return {"total": self._number_per_row} if self._bias_axes else {}
 
     def _passes(self) -> Iterator[Pass]:
-        if not self.is_forward:
+        if self.is_forward:
+            src, dst = self._named("src"), self._named("dst")
+            yield self._rows(_FORMULAS[self.alg], src, dst, before=self._logits, after=self._epilogue)
+        else:
             yield from self._backward_passes()
-            return
-        program, (src, dst) = Program(Action.SOFTMAX, alg=self.alg), map(self._named, ("src", "dst"))
-        work = self._pass(program, src, dst, self.axes, before=self._logits, after=self._epilogue)
-        yield replace(work, may_flush=False) if self.alg is SoftmaxAlg.FAST else work
 
     def _backward_passes(self) -> Iterator[Pass]:
-        is_log, hidden = self.alg is SoftmaxAlg.LOG, hiding(self.resolved_attr.pre_ops, self.dims, 0.0)
-        before, after = NOTHING if is_log else hidden, self._gradient + self._epilogue  # a log-softmax sums all of dy
+        formula, hidden = (
+            SoftmaxGradient(self.alg is SoftmaxAlg.LOG),
+            hiding(self.resolved_attr.pre_ops, self.dims, 0.0),
+        )
+        before = NOTHING if formula.is_log else hidden  # a log-softmax sums all of dy
+        after, dy = self._gradient + self._epilogue, self._named("diff_dst")
         if self._bias_axes:  # first, since the gradient may overwrite dy
-            dy, product = self._named("diff_dst"), Recipe((Combine("mul", ("dst",)),), self._named("dst")) + hidden
-            yield self._pass(
-                Program(Action.SUM), dy, self._named("total"), self.axes, before=NOTHING if is_log else product
-            )
-            terms = Recipe((LogitGradient(is_log),), self._named("dst", "total")) + hidden
-            yield self._pass(Program(Action.SUM), dy, self._named("diff_bias"), self._bias_axes, before=terms)
+            product = Recipe((Combine("mul", ("dst",)),), self._named("dst")) + hidden
+            yield self._rows(Sum(), dy, self._named("total"), before=NOTHING if formula.is_log else product)
+            terms = Recipe((LogitGradient(formula),), self._named("dst", "total")) + hidden
+            yield self._rows(Sum(), dy, self._named("diff_bias"), axes=self._bias_axes, before=terms)
         elif "diff_bias" in self.tensors:
             after = hidden + Recipe((Save("diff_bias"),), self._named("diff_bias")) + after
-        program = Program(Action.SOFTMAX_BACKWARD, alg=SoftmaxAlg.LOG if is_log else SoftmaxAlg.ACCURATE)
-        inputs, output = self._named("dst", "diff_dst"), self._named("diff_src")
-        yield self._pass(program, inputs, output, self.axes, before=before, after=after)
+        yield self._rows(formula, self._named("dst") | dy, self._named("diff_src"), before=before, after=after)
 
     @property
     def _bias_axes(self) -> tuple[int, ...]:

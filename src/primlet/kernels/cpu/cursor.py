@@ -23,7 +23,7 @@ def stride_of(operand: str, dim: int) -> str:
 
 
 @dataclass(frozen=True)
-class Strip:
+class Cursor:
     """A `Site` with one value: `lanes` elements along the dimension `dim`, in which each operand has its `access`."""
 
     ops: VectorOps
@@ -34,25 +34,25 @@ class Strip:
     lanes: int = 1
 
     @staticmethod
-    def first(ops: VectorOps, call: Call, operands: Iterable[Operand], dim: int) -> Strip:
+    def first(ops: VectorOps, call: Call, operands: Iterable[Operand], dim: int) -> Cursor:
         by_name = {operand.name: operand for operand in operands}
-        return Strip(ops, call, by_name, dim, {name: call[name] for name in by_name})
+        return Cursor(ops, call, by_name, dim, {name: call[name] for name in by_name})
 
     def stride(self, name: str, dim: int) -> Value:
         operand = self.operands[name]
         fixed = {Access.PACKED: operand.dtype.size, Access.UNIFORM: 0}.get(operand.access) if dim == self.dim else None
         return self.call[stride_of(name, dim)] if fixed is None else fixed
 
-    def moved(self, dim: int, count: Value, lanes: int | None = None) -> Strip:
+    def moved(self, dim: int, count: Value, lanes: int | None = None) -> Cursor:
         addresses = {name: address + count * self.stride(name, dim) for name, address in self.addresses.items()}
         return replace(self, addresses=addresses, lanes=lanes or self.lanes)
 
-    def moved_through(self, dims: Sequence[int], index: Value) -> Strip:
+    def moved_through(self, dims: Sequence[int], index: Value) -> Cursor:
         """To the place that has this number in the row-major order of `dims`."""
-        strip = self
+        cursor = self
         for dim in reversed(dims[1:]):
-            strip, index = strip.moved(dim, index % self.call[extent_of(dim)]), index // self.call[extent_of(dim)]
-        return strip.moved(dims[0], index) if dims else strip
+            cursor, index = cursor.moved(dim, index % self.call[extent_of(dim)]), index // self.call[extent_of(dim)]
+        return cursor.moved(dims[0], index) if dims else cursor
 
     def stored(self, name: str, dtype: DataType | None = None) -> Value:
         ops, operand, address = self.ops, self.operands[name], self.addresses[name]
