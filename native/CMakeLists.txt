@@ -2,7 +2,8 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP COMPONENTS C)
 
-python_add_library(_launcher MODULE module.c cpu_features.c job.c cuda_job.c repeat.c view.c team.c scratch.c)
+python_add_library(_launcher MODULE module.c call_cache.c key.c view.c launch.c job.c cuda_job.c team.c scratch.c
+                   cpu_features.c)
 set_target_properties(_launcher PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden SUFFIX .abi3.so)
 target_compile_definitions(_launcher PRIVATE Py_LIMITED_API=0x030B0000)
 target_compile_options(_launcher PRIVATE -Wall -Wextra)

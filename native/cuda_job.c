@@ -1,7 +1,5 @@
 #include "cuda_job.h"
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <string.h>
 
 /* CUlaunchConfig, from cuda.h. */
@@ -25,9 +23,8 @@ typedef struct {
 
 /* The driver reads as many bytes as the parameter has, and every CUDA host puts the low ones first. */
 typedef union {
-    uint64_t integer;
+    Argument wide;
     float f32;
-    double f64;
 } Slot;
 
 typedef struct {
@@ -38,26 +35,6 @@ typedef struct {
     void *context;
     Launch launches[];
 } CudaJob;
-
-static bool read_given(const CudaJob *job, PyObject *addresses, PyObject *scalars, Slot *slots) {
-    const uint16_t *places = (const uint16_t *)PyBytes_AsString(job->given_places);
-    const char *types = PyBytes_AsString(job->given_types);
-    Py_ssize_t address_count = PySequence_Size(addresses);
-    for (Py_ssize_t index = 0; types[index] != '\0' && !PyErr_Occurred(); index++) {
-        PyObject *item = index < address_count ? PySequence_GetItem(addresses, index)
-                                               : PySequence_GetItem(scalars, index - address_count);
-        if (item == NULL) break;
-        Slot *slot = &slots[places[index]];
-        if (types[index] == 'f')
-            slot->f32 = (float)PyFloat_AsDouble(item);
-        else if (types[index] == 'd')
-            slot->f64 = PyFloat_AsDouble(item);
-        else
-            slot->integer = PyLong_AsUnsignedLongLongMask(item);
-        Py_DECREF(item);
-    }
-    return !PyErr_Occurred();
-}
 
 /* 1 if a launch can go out from the thread's current context, 0 if not, or -1 with an exception. */
 static int is_in_context(const CudaJob *job) {
@@ -84,22 +61,43 @@ static int launch_all(const CudaJob *job, bool is_switched, void *stream, void *
     return status;
 }
 
-static PyObject *cuda_job_submit(PyObject *self, PyObject *const *given, Py_ssize_t given_count) {
+int cuda_job_run(PyObject *self, PyObject *stream_handle, const Argument *given) {
     const CudaJob *job = (CudaJob *)self;
-    if (given_count != 3) return PyErr_Format(PyExc_TypeError, "submit takes a stream, addresses and scalars");
+    const uint16_t *places = (const uint16_t *)PyBytes_AsString(job->given_places);
+    const char *types = PyBytes_AsString(job->given_types);
     size_t count = PyBytes_Size(job->slots) / sizeof(Slot);
     Slot slots[count];
-    void *arguments[count], *stream = PyLong_AsVoidPtr(given[0]);
+    void *arguments[count], *stream = PyLong_AsVoidPtr(stream_handle);
     memcpy(slots, PyBytes_AsString(job->slots), sizeof slots);
-    if (PyErr_Occurred() || !read_given(job, given[1], given[2], slots)) return NULL;
+    for (size_t index = 0; types[index] != '\0'; index++)
+        slots[places[index]] = types[index] == 'f' ? (Slot){.f32 = given[index].number} : (Slot){given[index]};
     for (size_t place = 0; place < count; place++) arguments[place] = &slots[place];
-    int is_inside = is_in_context(job);
-    if (is_inside < 0) return NULL;
+    int is_inside = PyErr_Occurred() ? -1 : is_in_context(job);
+    if (is_inside < 0) return -1;
 
     PyThreadState *state = PyEval_SaveThread(); /* a launch waits when the stream's queue is full */
     int status = launch_all(job, !is_inside, stream, arguments);
     PyEval_RestoreThread(state);
-    return PyLong_FromLong(status);
+    return status;
+}
+
+static PyObject *cuda_job_submit(PyObject *self, PyObject *const *arguments, Py_ssize_t argument_count) {
+    if (argument_count != 3) return PyErr_Format(PyExc_TypeError, "submit takes a stream, addresses and scalars");
+    const char *types = PyBytes_AsString(((CudaJob *)self)->given_types);
+    Py_ssize_t address_count = PySequence_Size(arguments[1]);
+    Argument given[strlen(types) + 1];
+    for (Py_ssize_t index = 0; types[index] != '\0' && !PyErr_Occurred(); index++) {
+        PyObject *item = index < address_count ? PySequence_GetItem(arguments[1], index)
+                                               : PySequence_GetItem(arguments[2], index - address_count);
+        if (item == NULL) break;
+        if (types[index] == 'f' || types[index] == 'd')
+            given[index].number = PyFloat_AsDouble(item);
+        else
+            given[index].index = PyLong_AsUnsignedLongLongMask(item);
+        Py_DECREF(item);
+    }
+    int status = PyErr_Occurred() ? -1 : cuda_job_run(self, arguments[0], given);
+    return status < 0 ? NULL : PyLong_FromLong(status);
 }
 
 static int read_address(PyObject *integer, void *address) {

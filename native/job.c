@@ -31,17 +31,13 @@ static bool read_arguments(PyObject *sequence, Py_ssize_t count, bool are_addres
     return true;
 }
 
-bool job_read_scalars(const Job *job, PyObject *scalars, Argument *given) {
-    return read_arguments(scalars, job->scalar_count, false, given + job->operand_count);
-}
-
 static PyObject *job_call(PyObject *self, PyObject *positional, PyObject *Py_UNUSED(keywords)) {
     const Job *job = (Job *)self;
     PyObject *arrays, *addresses, *scalars;
     Argument given[MOST_OPERANDS + MOST_SCALARS];
     bool has_run = PyArg_UnpackTuple(positional, "Job", 3, 3, &arrays, &addresses, &scalars) &&
                    read_arguments(addresses, job->operand_count, true, given) &&
-                   job_read_scalars(job, scalars, given) && job_run(job, given);
+                   read_arguments(scalars, job->scalar_count, false, given + job->operand_count) && job_run(job, given);
     return has_run ? Py_NewRef(Py_None) : NULL;
 }
 

@@ -22,6 +22,3 @@ bool job_check(PyObject *object);
 
 /* Runs without the GIL. `given` holds the operands' addresses, then the scalars. False means an exception is set. */
 bool job_run(const Job *job, const Argument *given);
-
-/* Puts a sequence of numbers in its place in `given`. An int stays an integer. */
-bool job_read_scalars(const Job *job, PyObject *scalars, Argument *given);

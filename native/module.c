@@ -1,8 +1,8 @@
 /* The extension module primlet.engines._launcher. _launcher.pyi describes what it exports. */
+#include "call_cache.h"
 #include "cpu_features.h"
 #include "cuda_job.h"
 #include "job.h"
-#include "repeat.h"
 
 #include <unistd.h>
 
@@ -54,7 +54,8 @@ PyMODINIT_FUNC PyInit__launcher(void) {
     if (!team_initialise()) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
     if (module == NULL) return NULL;
-    if (!add_type(module, &job_spec) || !add_type(module, &cuda_job_spec) || !add_type(module, &repeat_spec) ||
+    if (!add_type(module, &job_spec) || !add_type(module, &cuda_job_spec) ||
+        PyModule_AddFunctions(module, call_cache_functions) < 0 ||
         PyModule_AddObjectRef(module, "HAS_OPENMP", HAS_OPENMP) < 0)
         Py_CLEAR(module);
     return module;

@@ -1,6 +1,6 @@
 #include "view.h"
 
-#include <string.h>
+#include "record.h"
 
 /* From dlpack.h, version 1. */
 typedef struct {
@@ -27,12 +27,10 @@ static bool read_buffer(PyObject *array, View *view) {
     /* Asking for no format lets NumPy export the types that have none, such as bfloat16. */
     if (PyObject_GetBuffer(array, &buffer, PyBUF_STRIDES) < 0) return false;
     view->address = buffer.buf;
-    view->rank = buffer.ndim;
-    view->traits = buffer.readonly;
-    for (int dim = 0; dim < buffer.ndim && dim < MOST_RANK; dim++) {
-        view->shape[dim] = buffer.shape[dim];
-        view->strides[dim] = buffer.strides[dim];
-    }
+    view->layout.rank = buffer.ndim;
+    view->layout.traits = buffer.readonly;
+    for (int dim = 0; dim < buffer.ndim && dim < MOST_RANK; dim++)
+        view->layout.dims[dim] = (Dimension){buffer.shape[dim], buffer.strides[dim]};
     PyBuffer_Release(&buffer);
     return true;
 }
@@ -51,16 +49,16 @@ static int64_t number(PyObject *answer) {
 }
 
 static bool is_plain(PyObject *torch, PyObject *array) {
-    int64_t is_tracked = number(PyObject_GetAttr(array, PyTuple_GetItem(torch, REQUIRES_GRAD)));
-    if (is_tracked == 1) is_tracked = number(PyObject_CallNoArgs(PyTuple_GetItem(torch, IS_GRAD_ENABLED)));
-    return is_tracked == 0 && number(PyObject_CallFunctionObjArgs(PyTuple_GetItem(torch, IS_NEG), array, NULL)) == 0;
+    int64_t is_tracked = number(PyObject_GetAttr(array, field(torch, REQUIRES_GRAD)));
+    if (is_tracked == 1) is_tracked = number(PyObject_CallNoArgs(field(torch, IS_GRAD_ENABLED)));
+    return is_tracked == 0 && number(PyObject_CallFunctionObjArgs(field(torch, IS_NEG), array, NULL)) == 0;
 }
 
 /* Python's way to the storage makes an object for it, which costs a tenth of a small call. */
 static bool fits_storage(PyObject *torch, PyObject *array, const DLTensor *tensor) {
-    TorchGetter size = (TorchGetter)PyLong_AsSize_t(PyTuple_GetItem(torch, STORAGE_SIZE));
-    TorchGetter offset = (TorchGetter)PyLong_AsSize_t(PyTuple_GetItem(torch, STORAGE_OFFSET));
-    void *handle = (char *)array + PyLong_AsSize_t(PyTuple_GetItem(torch, HANDLE_OFFSET));
+    TorchGetter size = (TorchGetter)PyLong_AsSize_t(field(torch, STORAGE_SIZE));
+    TorchGetter offset = (TorchGetter)PyLong_AsSize_t(field(torch, STORAGE_OFFSET));
+    void *handle = (char *)array + PyLong_AsSize_t(field(torch, HANDLE_OFFSET));
     int64_t held, skipped;
     if (size(handle, &held) != 0 || offset(handle, &skipped) != 0) return false;
     int64_t reach = 1, element_bytes = tensor->dtype.bits / 8; /* torch has no negative strides */
@@ -70,17 +68,15 @@ static bool fits_storage(PyObject *torch, PyObject *array, const DLTensor *tenso
 }
 
 static bool read_torch(PyObject *torch, PyObject *array, bool is_new, View *view) {
-    const DLPackExchangeAPI *api = PyCapsule_GetPointer(PyTuple_GetItem(torch, EXCHANGE_API), "dlpack_exchange_api");
+    const DLPackExchangeAPI *api = PyCapsule_GetPointer(field(torch, EXCHANGE_API), "dlpack_exchange_api");
     DLTensor tensor;
     if (api == NULL || api->major != 1 || api->tensor_from_object == NULL) return false;
     if (api->tensor_from_object(array, &tensor) != 0 || (tensor.ndim > 0 && tensor.strides == NULL)) return false;
     view->address = tensor.data + tensor.byte_offset;
-    view->rank = tensor.ndim;
-    view->traits = (int64_t)tensor.device_id << 40 | (int64_t)tensor.device_type << 32 | tensor.dtype.whole;
-    for (int dim = 0; dim < tensor.ndim && dim < MOST_RANK; dim++) {
-        view->shape[dim] = tensor.shape[dim];
-        view->strides[dim] = tensor.strides[dim];
-    }
+    view->layout.rank = tensor.ndim;
+    view->layout.traits = (int64_t)tensor.device_id << 40 | (int64_t)tensor.device_type << 32 | tensor.dtype.whole;
+    for (int dim = 0; dim < tensor.ndim && dim < MOST_RANK; dim++)
+        view->layout.dims[dim] = (Dimension){tensor.shape[dim], tensor.strides[dim]};
     return is_new ? view->address != NULL : fits_storage(torch, array, &tensor) && is_plain(torch, array);
 }
 
@@ -88,7 +84,7 @@ static bool read_address(PyObject *function, PyObject *array, View *view) {
     PyObject *address = PyObject_CallFunctionObjArgs(function, array, NULL);
     if (address == NULL) return false;
     view->address = PyLong_AsVoidPtr(address);
-    view->rank = view->traits = 0;
+    view->layout.rank = view->layout.traits = 0;
     Py_DECREF(address);
     return !PyErr_Occurred();
 }
@@ -97,15 +93,9 @@ static bool read_any(PyObject *source, PyObject *array, bool is_new, View *view)
     bool is_read = source == Py_None       ? read_buffer(array, view)
                    : PyTuple_Check(source) ? read_torch(source, array, is_new, view)
                                            : read_address(source, array, view);
-    return is_read && view->rank <= MOST_RANK;
+    return is_read && view->layout.rank <= MOST_RANK;
 }
 
 bool view_read(PyObject *source, PyObject *array, View *view) { return read_any(source, array, false, view); }
 
 bool view_read_new(PyObject *source, PyObject *array, View *view) { return read_any(source, array, true, view); }
-
-bool view_same_layout(const View *left, const View *right) {
-    size_t bytes = left->rank * sizeof(int64_t);
-    return left->rank == right->rank && left->traits == right->traits && !memcmp(left->shape, right->shape, bytes) &&
-           !memcmp(left->strides, right->strides, bytes);
-}

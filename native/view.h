@@ -9,10 +9,16 @@
 enum { MOST_RANK = 12 };
 
 typedef struct {
+    int64_t extent, stride;
+} Dimension;
+
+typedef struct {
     char *address;
-    int64_t rank;
-    int64_t traits; /* whatever else the protocol tells of the array: its type, its device, whether it is read-only */
-    int64_t shape[MOST_RANK], strides[MOST_RANK];
+    struct {
+        int64_t rank;
+        int64_t traits; /* whatever else the protocol tells: the array's type, its device, whether it is read-only */
+        Dimension dims[MOST_RANK];
+    } layout;
 } View;
 
 /* `source` is a `SignatureReader`'s, of primlet/core/arrays/kind.py. After false, an exception may be set. */
@@ -21,4 +27,7 @@ bool view_read(PyObject *source, PyObject *array, View *view);
 /* The same for an array that was just allocated, which needs fewer checks. */
 bool view_read_new(PyObject *source, PyObject *array, View *view);
 
-bool view_same_layout(const View *left, const View *right);
+/* How much of the layout is filled in. */
+static inline size_t view_layout_bytes(const View *view) {
+    return sizeof view->layout - (MOST_RANK - view->layout.rank) * sizeof(Dimension);
+}

@@ -7,10 +7,10 @@ from primlet.core.attr import Attr, AttrMask
 from primlet.core.device_info import DeviceInfo
 from primlet.core.dropout import Dropout
 from primlet.core.errors import EngineError, Error, InvalidArgumentError, Rejection, UnimplementedError
+from primlet.core.fused_options import PreOps
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import once as _once
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp
-from primlet.core.pre_ops import PreOps
 from primlet.engines.cpu.threads import get_num_threads, set_num_threads
 from primlet.engines.engine import Engine, list_engines
 from primlet.engines.memory import Memory

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from primlet.compat import _front, baracuda, miopen
+from primlet.compat import baracuda, miopen
+from primlet.primitives.call_cache import call_cache
 from tests.support import oracle
 from tests.support.optional import import_peer
 from tests.support.samples import noise
@@ -21,7 +22,7 @@ def dispatch():
     """It counts the dispatches, from an empty cache."""
     capacity = pl.get_primitive_cache_capacity()
     pl.set_primitive_cache_capacity(capacity)
-    with mock.patch.object(_front.PrimitiveDesc, "_first", wraps=_front.PrimitiveDesc._first) as spy:
+    with mock.patch.object(pl.PrimitiveDesc, "_first", wraps=pl.PrimitiveDesc._first) as spy:
         yield spy
     pl.set_primitive_cache_capacity(capacity)
 
@@ -47,7 +48,7 @@ def test_the_primitive_caches_capacity_bounds_the_translations(dispatch, capacit
     for beta in range(1, 6):
         miopen.softmax_forward(2, X, beta, y := np.ones_like(X))
         oracle.assert_softmax(y, X, axis=1, src_scale=2, post_ops=[pl.SumOp(beta)], old=np.ones_like(X))
-        assert max(len(_front._bindings), len(_front._recent)) <= capacity
+        assert max(len(call_cache._bindings), len(call_cache._entries)) <= capacity
 
 
 def test_torch_tensors_and_memory_objects_are_taken_and_tracked_tensors_refused():

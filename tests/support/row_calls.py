@@ -3,7 +3,7 @@
 import numpy as np
 
 import primlet as pl
-from primlet.primitives.shortcuts import DryRun
+from primlet.primitives.signatures import request_of
 from tests.support import oracle, row_oracle
 from tests.support.guarded import NAN_BYTE, OTHER_BYTE, Guarded
 from tests.support.number_types import numpy_type
@@ -17,8 +17,8 @@ ATTENTION = ("scale", "mask", "causal")
 
 def descriptor_of(engine, impl, function, *arguments, **options):
     """The pd that a call would get. Nothing runs, so the engine may be a described one."""
-    _, problem, _ = function(*arguments, engine=DryRun(engine), **options).adopted().posed()
-    return pl.PrimitiveDesc._first(engine, problem, impl)
+    request = request_of(function, *arguments, engine=engine, **options)
+    return pl.PrimitiveDesc._first(engine, request.operation.resolve(request).problem, impl)
 
 
 def check_call(engine, impl, function, *arguments, dtype=None, out=None, in_place=None, **options):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, TypeVar
 
-from primlet.compat._front import Call, Operand, run
+from primlet.compat._front import Front, Operand
 from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.arguments import real_number
 from primlet.core.attr import Attr
@@ -15,7 +15,7 @@ from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError,
 from primlet.core.post_ops import SumOp
 from primlet.pd.kinds.softmax import SoftmaxProblem
 from primlet.pd.problem import Problem
-from primlet.primitives.checks import checked_scale
+from primlet.primitives.scalars import checked_number
 
 _Member = TypeVar("_Member", bound=IntEnum)
 
@@ -48,24 +48,26 @@ class BlendedSoftmax:
         unimplemented: type[UnimplementedError],
     ) -> None:
         self._check, self._invalid, self._unimplemented = check, invalid, unimplemented
-        self._calls = {len(names): Call(names, self._translate) for names in (("x", "y"), ("y", "dy", "dx"))}
+        directions = {"x": "src", "y": "dst"}, {"y": "dst", "dy": "diff_dst", "dx": "diff_src"}
+        parameters = "algorithm", "mode", "alpha", "is_scaled", "beta"
+        self._fronts = {len(tensors): Front(tensors, parameters, self._translate) for tensors in directions}
 
     def run(
         self, algorithm: Any, mode: Any, alpha: Any, beta: Any, arrays: tuple[Any, ...], engine: Any, stream: Any
     ) -> None:
         """`arrays` are (x, y), or (y, dy, dx)."""
-        call = self._calls[len(arrays)]
+        front = self._fronts[len(arrays)]
         try:
             for array in arrays:
                 if array is None:
-                    missing = next(name for name, each in zip(call.names, arrays) if each is None)
+                    missing = next(name for name, each in zip(front.tensors, arrays) if each is None)
                     raise InvalidArgumentError(f"{missing} is None but must be an array or a Memory")
             if type(alpha) is not float:
                 alpha = real_number("alpha", alpha)
             if type(beta) is not float:
                 beta = real_number("beta", beta)
             is_scaled = alpha != 1.0
-            run((call, (algorithm, mode, is_scaled, beta), engine, stream), arrays, alpha if is_scaled else None)
+            front.run(*arrays, algorithm, mode, alpha if is_scaled else None, is_scaled, beta, engine, stream)
         except (InvalidArgumentError, UnimplementedError) as error:
             raise self._as_upstream(error) from None
 
@@ -76,7 +78,7 @@ class BlendedSoftmax:
         self._check(operands)
         *inputs, output = (operand.desc for operand in operands)
         real = DataType.F64 if output.dtype is DataType.F64 else DataType.F32
-        beta = float(real.numpy.type(checked_scale("beta", beta, real)))  # what rounds to 0 must not read the output
+        beta = float(real.numpy.type(checked_number("beta", beta, real)))  # what rounds to 0 must not read the output
         attr = Attr(scales=["src"] * is_scaled, post_ops=[SumOp(beta)] if beta else [])
         axis = 1 if mode is SoftmaxMode.CHANNEL else tuple(range(1, output.rank))
         if len(inputs) == 1:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
-from primlet.compat._front import FLOAT_TYPES, I32_LIMIT, Call, Operand, is_row_major, run
+from primlet.compat._front import FLOAT_TYPES, I32_LIMIT, Front, Operand, is_row_major
 from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.attr import Attr
 from primlet.core.errors import EngineError, InvalidArgumentError, UnimplementedError, shown
@@ -21,11 +21,10 @@ class TVMError(InvalidArgumentError, RuntimeError):
     """A failed check. As in TVM, it is a `RuntimeError`."""
 
 
-def _translate(operands: Sequence[Operand], alg: SoftmaxAlg, axis: Any, axis_type: type) -> Problem:
-    """`axis_type` is an option because as a key 1.0 equals 1."""
+def _translate(operands: Sequence[Operand], alg: SoftmaxAlg, axis: Any) -> Problem:
     x, y = operands
     rank = len(x.shape)
-    if not issubclass(axis_type, numbers.Integral) or not -rank <= axis < rank:
+    if not isinstance(axis, numbers.Integral) or not -rank <= int(axis) < rank:
         raise TVMError(
             f"axis is {shown(axis)} but must be an integer from {-rank} to {rank - 1}, as x has shape {x.shape}"
         )
@@ -43,12 +42,13 @@ def _translate(operands: Sequence[Operand], alg: SoftmaxAlg, axis: Any, axis_typ
     return SoftmaxProblem.forward({"src": x.desc, "dst": y.desc}, Attr(), axes=axis, alg=alg)
 
 
-_CALL, _ACCURATE, _LOG = Call(("x", "y"), _translate), SoftmaxAlg.ACCURATE, SoftmaxAlg.LOG
+_FRONT = Front({"x": "src", "y": "dst"}, ("alg", "axis"), _translate)
+_ACCURATE, _LOG = SoftmaxAlg.ACCURATE, SoftmaxAlg.LOG
 
 
 def _run(alg: SoftmaxAlg, x: Any, y: Any, axis: int, engine: Any, stream: Any) -> None:
     try:
-        run((_CALL, (alg, axis, type(axis)), engine, stream), (x, y))
+        _FRONT.run(x, y, alg, axis, engine, stream)
     except InvalidArgumentError as error:
         raise TVMError(str(error)) from None
 

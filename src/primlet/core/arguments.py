@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping
-from math import copysign
 from typing import Any
+
+import numpy as np
 
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError, shown
 
 _FLOAT_NAMES = tuple(dtype.numpy_name for dtype in DataType if dtype.is_float)  # bf16 and f8 are not `Real`
-_PLAIN_TYPES = frozenset({int, str, type(None)})
-"""The usual types of options, in which equal values are the same value."""
 
 
 class _LongInteger(float):
@@ -30,7 +29,7 @@ class _LongInteger(float):
 
 def real_number(name: str, value: Any) -> float:
     """`value` as a float, if it is a Python or NumPy number."""
-    if type(value) is float or (type(value) is int and abs(value) < 2**53):  # on the path of a repeated call
+    if type(value) is float or (type(value) is int and abs(value) < 2**53):  # the checks below are slow
         return float(value)
     if not isinstance(value, numbers.Real) and type(value).__name__ not in _FLOAT_NAMES:
         raise InvalidArgumentError(f"{name} is {shown(value)} but must be a real number")
@@ -55,11 +54,7 @@ def is_one_of(value: object, names: Iterable[str]) -> bool:
     return isinstance(value, str) and value in names
 
 
-def exactly(value: Any) -> object:
-    """What tells an option from others that equal it, as 1.0 equals 1 and -0.0 equals 0.0."""
-    kind = type(value)
-    if kind in _PLAIN_TYPES:
-        return kind
-    if kind is tuple:
-        return tuple(map(exactly, value))
-    return kind, (isinstance(value, float) or kind.__name__ in _FLOAT_NAMES) and copysign(1, value)
+def checked_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.bool_):
+        raise InvalidArgumentError(f"{name} is {shown(value)} but must be True or False")
+    return bool(value)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from primlet.core.arguments import is_one_of, listed
-from primlet.core.dropout import DROPOUT_MASK
+from primlet.core.data_types import DataType
+from primlet.core.dropout import DROPOUT_MASK, DROPOUT_NUMBERS
 from primlet.core.errors import InvalidArgumentError, a_type, shown
+from primlet.core.fused_options import FLAGS, FUSED_OPTIONS, PRE_OPS, PreOps, domain_of, pre_op_tensors
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.plan import Parameter
 from primlet.core.post_ops import PostOp, chain_tensors, checked_chain, with_tensors
-from primlet.core.pre_ops import PreOps, pre_op_tensors
 
 FIXED_ACCUMULATION_MODES = ("f32", "s32", "f16")
 
@@ -101,6 +103,25 @@ class Attr:
         return self.mask in allowed
 
 
+def attr_of(given: Collection[str], descs: Mapping[str, MemoryDesc], chain: Iterable[PostOp]) -> Attr:
+    """For a call that was `given` these names, among them fused options. `descs` describes those that are arrays."""
+    pre_ops: dict[str, Any] = {name: descs.get(name, True) for name in PRE_OPS if name in given}
+    scales = [name for name in given if name in FUSED_OPTIONS and FUSED_OPTIONS[name].group == "scales"]
+    return Attr(
+        scales=[name.removesuffix("_scale") for name in scales],
+        post_ops=with_tensors(chain, descs),
+        pre_ops=PreOps(**pre_ops),
+        dropout=descs.get(DROPOUT_MASK, DROPOUT_NUMBERS[0] in given),
+    )
+
+
+def attr_scalars(attr: Attr, real: DataType) -> list[Parameter]:
+    """The numbers that the attributes add to a call, in its order."""
+    names = [name for name, value in vars(attr.pre_ops).items() if value is True and name not in FLAGS]
+    names += [*(f"{name}_scale" for name in attr.scales), *DROPOUT_NUMBERS * bool(attr.dropout)]
+    return [Parameter(name, DataType.S64 if domain_of(name).integers else real) for name in names]
+
+
 def attr_tensors(attr: Attr) -> dict[str, MemoryDesc]:
     """The operands that the attributes add to a call, in its order."""
     mask = {DROPOUT_MASK: attr.dropout} if isinstance(attr.dropout, MemoryDesc) else {}
@@ -110,5 +131,5 @@ def attr_tensors(attr: Attr) -> dict[str, MemoryDesc]:
 def with_layouts(attr: Attr, tensors: Mapping[str, MemoryDesc]) -> Attr:
     """The same attributes over other descriptors, which are named as by `attr_tensors`."""
     pre_ops: dict[str, Any] = {name: tensors[name] for name in pre_op_tensors(attr.pre_ops)}
-    post_ops, dropout = with_tensors(attr.post_ops, dict(tensors)), tensors.get(DROPOUT_MASK, attr.dropout)
+    post_ops, dropout = with_tensors(attr.post_ops, tensors), tensors.get(DROPOUT_MASK, attr.dropout)
     return replace(attr, post_ops=post_ops, pre_ops=replace(attr.pre_ops, **pre_ops), dropout=dropout)

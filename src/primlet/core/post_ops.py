@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -115,7 +115,7 @@ def chain_tensors(chain: Iterable[PostOp]) -> dict[str, Any]:
     }
 
 
-def with_tensors(chain: Iterable[PostOp], tensors: dict[str, Any]) -> tuple[PostOp, ...]:
+def with_tensors(chain: Iterable[PostOp], tensors: Mapping[str, Any]) -> tuple[PostOp, ...]:
     """The same chain over other tensors, which are named as by `chain_tensors`."""
     return tuple(
         replace(op, **{role: tensors[parameter_name(place, role)] for role in tensors_of(op)})

@@ -1,6 +1,6 @@
 """The C launcher, built from native/. It trusts its caller to have checked that the operands fit the kernel."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 HAS_OPENMP: bool
@@ -55,26 +55,13 @@ class CudaJob:
     def submit(self, stream: int, addresses: Sequence[int], scalars: Sequence[float], /) -> int:
         """The CUresult of the first step that fails, or 0."""
 
-class Repeat:
-    """A launcher for arrays like the `examples`. It raises BufferError if it cannot read their layouts.
+def cached_function(
+    form: tuple[Any, ...], entries: dict[Hashable, Any], is_bypassed: Callable[[], bool], miss: Callable[..., Any], /
+) -> Callable[..., Any]:
+    """It runs the entry for its arguments, or passes them to `miss`. primitives/call_cache.py has the records."""
 
-    Each operand's description is a `SignatureReader`'s two fields; its alignment; the distances from the output's
-    address between which their spans meet; and whether it may be the output itself.
-    """
+def key_of(form: tuple[Any, ...], /, *arguments: Any) -> tuple[Any, ...] | None:
+    """Such a function's key, and then the arrays and run-time numbers among the arguments. None if they have no key."""
 
-    def __init__(
-        self,
-        launcher: Callable[..., Any],
-        descriptions: tuple[tuple[Any, ...], ...],
-        examples: tuple[Any, ...],
-        allocate: Callable[[], Any] | None,
-        note_write: Callable[[Any], None] | None,
-        is_watched: Callable[[], bool] | None,
-        /,
-    ) -> None: ...
-    @staticmethod
-    def layout_of(source: Any, array: Any, /) -> bytes | None:
-        """What a `SignatureReader`'s source tells of an array but its address, as a key. None if it declines."""
-
-    def run(self, scalars: Sequence[float], /, *arrays: Any) -> Any:
-        """The output, or None if an array differs, is misaligned or may overlap it, or if `is_watched`."""
+def layout_of(source: Any, array: Any, /) -> bytes | None:
+    """What a `SignatureReader`'s source tells of an array besides its address. None if it declines the array."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from primlet.core.arrays.host import HostArray
 from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.device_info import DeviceInfo
 from primlet.core.plan import Plan
+from primlet.engines import _launcher
 from primlet.verbose.sinks import printer
 
 MOST_KERNELS = 1024
@@ -19,6 +20,18 @@ MOST_KERNELS = 1024
 Launcher: TypeAlias = Callable[[Sequence[Any], Sequence[int], Sequence[float]], float | None]
 """Takes the arrays, their addresses and the scalars, each in the plan's order. Arrays beyond the plan's operands take
 part only in the ordering of work."""
+
+
+class StreamLauncher(NamedTuple):
+    """A `Launcher` that only submits to the current stream. native/launch.c reads its fields, and skips its call."""
+
+    current_stream: Callable[[], int]
+    submit: Callable[[int, Sequence[int], Sequence[float]], None]
+    job: _launcher.CudaJob | None
+    """If `submit` does no more than run it."""
+
+    def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
+        self.submit(self.current_stream(), addresses, scalars)
 
 
 class Executable(Protocol):

@@ -15,9 +15,9 @@ from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, shown
+from primlet.core.fused_options import PreOps, pre_op_tensors
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, EltwiseOp, SumOp, chain_tensors
-from primlet.core.pre_ops import PreOps, pre_op_tensors
 from primlet.kernels.formulas.binary import BINARY
 from primlet.kernels.formulas.eltwise import ELTWISE
 from primlet.verbose import events

@@ -11,18 +11,16 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from primlet.core.algorithms import PropKind
 from primlet.core.arrays.host import HostArray
-from primlet.core.attr import Attr, attr_tensors, with_layouts
+from primlet.core.attr import Attr, attr_scalars, attr_tensors, with_layouts
 from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
-from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.format_tags import LETTERS
+from primlet.core.fused_options import FUSED_OUTPUTS
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.plan import WORKSPACE, Parameter, Source
-from primlet.core.pre_ops import pre_op_scalars
 from primlet.core.vector_ops import CACHE_LINE
-from primlet.kernels.formulas.dropout import dropout_parameters
 from primlet.kernels.formulas.epilogue import epilogue_of
 from primlet.kernels.formulas.steps import Recipe, Take, number_name
 from primlet.kernels.program import Map, Program, RowProgram
@@ -57,6 +55,8 @@ class Operand(NamedTuple):
     is_optional: bool = False
     may_be_output: bool = False
     """Whether the main output may be this very input, so that the call runs in place."""
+    may_be_unused: bool = False
+    """Whether a primitive that was made without it may still be given it, since it could not change the result."""
 
 
 class IndexRange(NamedTuple):
@@ -176,7 +176,7 @@ class Problem(ABC):
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         """With the main one last."""
-        return tuple(name for name in self.tensors if name == DROPOUT_MASK or self._is_own_output(name))
+        return tuple(name for name in self.tensors if name in FUSED_OUTPUTS or self._is_own_output(name))
 
     @property
     def in_place_inputs(self) -> tuple[str, ...]:
@@ -215,10 +215,9 @@ class Problem(ABC):
     @cached_property
     def scalars(self) -> tuple[Parameter, ...]:
         """The numbers that come with each call."""
-        names = (*self.numbers, *pre_op_scalars(self.attr.pre_ops), *(f"{name}_scale" for name in self.attr.scales))
         return (
-            *(Parameter(name, self.real) for name in names),
-            *dropout_parameters(self.real) * bool(self.attr.dropout),
+            *(Parameter(name, self.real) for name in self.numbers),
+            *attr_scalars(self.attr, self.real),
             *(Parameter(number_name(name), self.real) for name in self.by_value),
         )
 

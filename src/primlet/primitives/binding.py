@@ -4,21 +4,42 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from primlet.core.arrays.kind import HOST
+import numpy as np
+
+from primlet.core.arrays.kind import HOST, ArrayInfo
 from primlet.core.arrays.registry import describe
 from primlet.core.errors import EngineError
-from primlet.core.plan import MAX_ACCESS_BYTES
+from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import SumOp
 from primlet.engines.memory import Memory, copy_into, host_values
-from primlet.engines.runtime import Launcher
+from primlet.primitives.allocation import allocator
 from primlet.primitives.checks import check_arrays, check_overlap, overlap_windows
-from primlet.primitives.compiled import Compiled
-from primlet.primitives.repeats import Repeat, repeat_of
+from primlet.primitives.compiled import Compiled, Variant
+from primlet.primitives.direct_launch import Allocation, BoundPass, DirectLaunch, IndexCheck
 from primlet.verbose import events
 from primlet.verbose.settings import Flag
 from primlet.verbose.sinks import wants
+
+_HOST_ARRAY = np.empty(0)
+
+
+class _Passes(NamedTuple):
+    """A variant's, bound to arrays. The workspace comes after the operands."""
+
+    passes: tuple[BoundPass, ...]
+    workspace: Allocation | None
+
+    def launch(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
+        if self.workspace:
+            arrays = [*arrays, self.workspace.allocate_checked()]
+            addresses = [*addresses, self.workspace.address(arrays[-1])]
+        times = [
+            launch([arrays[each] for each in seen], [addresses[place] + offset for place, offset in operands], scalars)
+            for launch, operands, seen in self.passes
+        ]
+        return None if None in times else sum(filter(None, times))
 
 
 class Binding:
@@ -27,79 +48,92 @@ class Binding:
     def __init__(
         self, compiled: Compiled, arrays: Sequence[Any], stream: Any, allocate: Callable[[], Any] | None = None
     ) -> None:
-        """`stream` is in the engine's own form. With `allocate`, the binding's `repeat` makes its own output."""
-        infos = [describe(array) for array in arrays]
-        check_arrays(compiled.problem, compiled.runtime, infos)
-        self._compiled, self._infos, self._stream = compiled, infos, stream
-        self._is_timed = wants(Flag.PROFILE_EXEC, compiled.problem.kind)
-        self._address_of = [info.kind.address for info in infos]
-        problem, names = compiled.problem, list(compiled.problem.operands)
-        self._outputs = [names.index(name) for name in problem.outputs]
-        self._writers = [(place, note) for place in self._outputs if (note := infos[place].kind.writer(arrays[place]))]
-        self._overlap_windows = overlap_windows(problem, compiled.runtime, infos)
-        checked = names.index(problem.index_range.operand) if problem.index_range else None
-        self._checked = checked if checked is not None and infos[checked].place == HOST else None  # or it would wait
-        self._staged = [not (info.addressable and compiled.runtime.reaches(info.place)) for info in infos]
-        self._launch_aligned: Launcher
-        self._launch_anywhere: Launcher
-        self._launch_unaligned: Launcher | None = None
-        self.repeat: Repeat | None = None
-        if compiled.aligned is None:
-            self._launch_aligned = self._launch_anywhere = lambda arrays, addresses, scalars: 0.0
-        elif any(self._staged):
-            self._launch_aligned = self._launch_anywhere = self._launch_staged
-        else:
-            self._launch_aligned = compiled.aligned.executable.bind(arrays, infos, stream, self._is_timed)
-            self._launch_anywhere = self._launch_by_alignment
-            if not self._is_timed and len(self._outputs) == 1 and self._checked is None:
-                self.repeat = repeat_of(compiled, self._launch_aligned, arrays, self._overlap_windows, allocate)
+        """`stream` is in the engine's own form. With `allocate`, which made the last array, a call may lack that."""
+        problem, runtime, infos = compiled.problem, compiled.runtime, [describe(array) for array in arrays]
+        check_arrays(problem, runtime, infos)
+        self.problem, self._compiled, self._infos, self._stream = problem, compiled, infos, stream
+        self._is_timed, self._allocate, names = wants(Flag.PROFILE_EXEC, problem.kind), allocate, list(problem.operands)
+        self.given = names[:-1] if allocate else names
+        """The operands that a caller brings."""
+        self._gives_scalar = bool(allocate) and type(arrays[-1]) is np.ndarray and not arrays[-1].shape  # as in NumPy
+        self._outputs = [place for place, name in enumerate(names) if name in problem.outputs]
+        writers = ((place, infos[place].kind.writer(arrays[place])) for place in self._outputs)
+        self._writers = tuple((place, note) for place, note in writers if note and place < len(self.given))
+        self._windows = overlap_windows(problem, runtime, infos[: len(self.given)])
+        self._indices = IndexCheck.of(problem, infos)
+        self._staged = [not (info.addressable and runtime.reaches(info.place)) for info in infos]
+        self._unaligned: _Passes | None = None
+        self.direct: DirectLaunch | None = None
+        if not any(self._staged):
+            self._aligned = self._bind(compiled.aligned, arrays, infos)
+            made = Allocation.of(allocate, arrays[-1]) if allocate else None, self._aligned.workspace
+            checks = compiled.aligned.alignments, self._windows, self._indices
+            ending = self._writers, len(names) - 1, self._gives_scalar
+            self.direct = DirectLaunch(*checks, tuple(filter(None, made)), self._aligned.passes, *ending)
 
-    def run(self, arrays: Sequence[Any], scalars: Sequence[float]) -> None:
-        addresses, low_bits = [], 0
-        for address_of, array in zip(self._address_of, arrays):
-            addresses.append(address := address_of(array))
-            low_bits |= address
-        for window in self._overlap_windows:
+    def run(self, arrays: Sequence[Any], scalars: Sequence[float]) -> Any:
+        """Returns the main output."""
+        if self._allocate and len(arrays) == len(self.given):
+            arrays = [*arrays, self._allocate()]
+        addresses = [info.kind.address(array) for info, array in zip(self._infos, arrays)]
+        for window in self._windows:
             if window.lowest < addresses[window.place] - addresses[window.output_place] < window.highest:
-                check_overlap(self._compiled.problem, window, addresses)
-        if self._checked is not None and (indices := self._compiled.problem.index_range):
-            indices.check(host_values(arrays[self._checked]))
+                check_overlap(self.problem, window, addresses)
+        if self._indices and (index_range := self.problem.index_range):
+            index_range.check(host_values(arrays[self._indices.place]))
         started = self._is_timed and time.time()
-        launch = self._launch_anywhere if low_bits % MAX_ACCESS_BYTES else self._launch_aligned
         try:
-            milliseconds = launch(arrays, addresses, scalars)
+            milliseconds = (self._launch if self.direct else self._launch_staged)(arrays, addresses, scalars)
         except EngineError as error:
-            events.error(self._compiled.problem.kind, str(error))
+            events.error(self.problem.kind, str(error))
             raise
         for place, note_write in self._writers:
             note_write(arrays[place])
         if started and milliseconds is not None:
             events.executed(self._compiled.info, milliseconds, started)
+        return arrays[-1][()] if self._gives_scalar else arrays[-1]
 
-    def _launch_by_alignment(
-        self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]
-    ) -> float | None:
+    def _bind(self, variant: Variant, arrays: Sequence[Any], infos: Sequence[ArrayInfo]) -> _Passes:
+        """On a device the workspace comes from the allocator of the caller's arrays, which knows their streams."""
+        workspace = None
+        if variant.steps and (size := self.problem.workspace_bytes):
+            like = _HOST_ARRAY if infos[0].place == HOST else arrays[0]
+            allocate = allocator(like, (size,), MemoryDesc((size,), "u8"), self._stream)
+            arrays = [*arrays, allocate()]
+            infos, workspace = [*infos, describe(arrays[-1])], Allocation.of(allocate, arrays[-1])
+        passes = []
+        for executable, operands in variant.steps:
+            # Each launch sees the other arrays after its own, so that every one finds the same streams.
+            own = [place for place, _ in operands]
+            seen = (*own, *(place for place in range(len(arrays)) if place not in own))
+            seen_arrays, seen_infos = [arrays[place] for place in seen], [infos[place] for place in seen]
+            passes.append(
+                BoundPass(executable.bind(seen_arrays, seen_infos, self._stream, self._is_timed), operands, seen)
+            )
+        return _Passes(tuple(passes), workspace)
+
+    def _launch(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
         variant = self._compiled.variant_for(addresses)
         if variant is self._compiled.aligned:
-            return self._launch_aligned(arrays, addresses, scalars)
-        if self._launch_unaligned is None:
-            self._launch_unaligned = variant.executable.bind(arrays, self._infos, self._stream, self._is_timed)
-        return self._launch_unaligned(arrays, addresses, scalars)
+            return self._aligned.launch(arrays, addresses, scalars)
+        self._unaligned = self._unaligned or self._bind(variant, arrays, self._infos)
+        return self._unaligned.launch(arrays, addresses, scalars)
 
     def _launch_staged(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
         """Copy the arrays that kernels cannot reach to the engine, and the outputs back."""
-        problem, runtime = self._compiled.problem, self._compiled.runtime
-        reads_output = any(isinstance(op, SumOp) for op in problem.attr.post_ops)
+        if not self.problem.passes:
+            return 0.0
+        reads_output = any(isinstance(op, SumOp) for op in self.problem.attr.post_ops)
         operands = list(arrays)
         for place, (array, info) in enumerate(zip(arrays, self._infos, strict=True)):
             if self._staged[place]:
-                operands[place] = Memory(info.desc, runtime)
+                operands[place] = Memory(info.desc, self._compiled.runtime)
                 if place not in self._outputs or reads_output:
                     operands[place].copy_from(array)
         infos = [describe(operand) for operand in operands]
         addresses = [info.kind.address(operand) for info, operand in zip(infos, operands, strict=True)]
-        launch = self._compiled.variant_for(addresses).executable.bind(operands, infos, self._stream, self._is_timed)
-        milliseconds = launch(operands, addresses, scalars)
+        passes = self._bind(self._compiled.variant_for(addresses), operands, infos)
+        milliseconds = passes.launch(operands, addresses, scalars)
         for place in self._outputs:
             if self._staged[place]:
                 copy_into(arrays[place], operands[place])

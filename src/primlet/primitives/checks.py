@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from primlet.core.arguments import real_number
 from primlet.core.arrays.host import HostArray
 from primlet.core.arrays.kind import HOST, ArrayInfo
-from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Runtime
-from primlet.kernels.formulas.floats import float_format
 from primlet.pd.problem import Problem
 from primlet.verbose import events
 from primlet.verbose.reasons import Reason
@@ -49,18 +45,6 @@ def check_arrays(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInfo])
             raise bad_argument(Reason.PARAMETER.format(name), "the output is read-only; pass a writable array")
 
 
-def checked_scale(name: str, value: Any, real: DataType) -> float:
-    number = value if type(value) is float else real_number(name, value)
-    limits = float_format(real)
-    if name in ("temperature", "softcap") and not limits.smallest_normal <= number <= limits.largest:
-        raise bad_argument(Reason.PARAMETER.format(name), f"it is {number} but must be positive and finite in {real}")
-    least = limits.smallest_normal if name == "dst_scale" else 0.0  # it divides
-    if not least <= abs(number) <= limits.largest:
-        rule = "finite" if math.isnan(number) or abs(number) > least else "a normal number, as it divides the result"
-        raise bad_argument(Reason.PARAMETER.format(name), f"it is {number} but in {real} must be {rule}")
-    return number
-
-
 def _byte_span(desc: MemoryDesc) -> range:
     return range(desc.span.start * desc.dtype.size, desc.span.stop * desc.dtype.size)
 
@@ -72,28 +56,33 @@ class Window(NamedTuple):
     output_place: int
     lowest: int
     highest: int
+    is_in_place: bool
+    """Whether the two may be the very same array."""
 
 
-def overlap_windows(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInfo]) -> list[Window]:
-    spans, windows = [_byte_span(desc) for desc in problem.operands.values()], []
-    on_engine = [runtime.reaches(info.place) for info in infos]
-    for output in map(list(problem.operands).index, problem.outputs):
-        for place, span in enumerate(spans):
-            are_both_real = infos[place].addressable and infos[output].addressable and span and spans[output]
-            if place != output and are_both_real and on_engine[place] == on_engine[output]:
-                windows.append(Window(place, output, spans[output].start - span.stop, spans[output].stop - span.start))
-    return windows
-
-
-def may_be_output(problem: Problem, name: str) -> bool:
-    return name in problem.in_place_inputs and problem.operands[name].same_layout(problem.operands[problem.output])
+def overlap_windows(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInfo]) -> tuple[Window, ...]:
+    """Among the first operands, which `infos` describes. A new output overlaps nothing."""
+    operands, windows = list(problem.operands.items())[: len(infos)], []
+    for output_place, (output_name, output) in enumerate(operands):
+        if output_name not in problem.outputs:
+            continue
+        written, output_info = _byte_span(output), infos[output_place]
+        for place, (name, desc) in enumerate(operands):
+            span, info = _byte_span(desc), infos[place]
+            are_both_real = info.addressable and output_info.addressable and span and written
+            are_together = runtime.reaches(info.place) == runtime.reaches(output_info.place)
+            if place != output_place and are_both_real and are_together:
+                may_be_same = output_name == problem.output and name in problem.in_place_inputs
+                distances = written.start - span.stop, written.stop - span.start
+                windows.append(Window(place, output_place, *distances, may_be_same and desc.same_layout(output)))
+    return tuple(windows)
 
 
 def check_overlap(problem: Problem, window: Window, addresses: Sequence[int]) -> None:
     """For operands whose spans meet. Interleaved views are fine if they share no element."""
     (name, desc), (output_name, output) = (list(problem.operands.items())[place] for place in window[:2])
     address, output_address = addresses[window.place], addresses[window.output_place]
-    if output_name == problem.output and address == output_address and may_be_output(problem, name):
+    if address == output_address and window.is_in_place:
         return
     try:
         overlaps = np.shares_memory(_outline(desc, address), _outline(output, output_address), _OVERLAP_SEARCH_LIMIT)

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import numbers
-import os
-import threading
+import sys
 import time
 import warnings
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.once import cached_property
+from primlet.core.plan import WORKSPACE
 from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Executable
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.checks import bad_argument
-from primlet.primitives.sequence import PlanSequence
 from primlet.verbose import events
+from primlet.verbose.formats import Info
 from primlet.verbose.reasons import Reason
 from primlet.verbose.settings import Flag, environment_variable
 from primlet.verbose.sinks import wants
@@ -26,8 +28,15 @@ from primlet.verbose.sinks import wants
 DEFAULT_CAPACITY = 1024
 
 
-class Variant(NamedTuple):
+class Step(NamedTuple):
     executable: Executable
+    operands: tuple[tuple[int, int], ...]
+    """For each of its own, a place among the problem's operands and the workspace, and an offset in bytes."""
+
+
+class Variant(NamedTuple):
+    steps: tuple[Step, ...]
+    """One for each pass, and so none if the outputs are empty."""
     alignments: tuple[int, ...]
 
     def takes(self, addresses: Sequence[int]) -> bool:
@@ -35,16 +44,32 @@ class Variant(NamedTuple):
 
 
 class Compiled:
-    """A descriptor says nothing of addresses, so there is a variant for aligned operands and one for any."""
+    """A descriptor says nothing of addresses, so there is a variant for aligned operands and one for any.
+
+    Each is compiled when it is first asked for. Those of one problem, implementation and engine are equal.
+    """
 
     def __init__(self, pd: PrimitiveDesc) -> None:
         self.problem, self.runtime, self._implementation = pd._problem, runtime_of(pd.engine), pd._implementation
-        self.info = self.problem.info(self.runtime.device, pd.impl_name)
-        self.aligned = self._variant(aligned=True) if self.problem.passes else None
-        """None if the outputs are empty."""
+        self._key = self.problem, pd.impl_name, self.runtime
+        self.last_use = 0
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Compiled) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @cached_property
+    def info(self) -> Info:
+        return self.problem.info(self.runtime.device, self._implementation.name)
+
+    @cached_property
+    def aligned(self) -> Variant:
+        return self._variant(aligned=True)
 
     def variant_for(self, addresses: Sequence[int]) -> Variant:
-        if self.aligned and self.aligned.takes(addresses):
+        if self.aligned.takes(addresses):
             return self.aligned
         if not self._unaligned.takes(addresses):
             detail = "on a device an array must start at a multiple of its element's size"
@@ -56,11 +81,14 @@ class Compiled:
         return self._variant(aligned=False)
 
     def _variant(self, *, aligned: bool) -> Variant:
-        plan, *others = plans = self._implementation.plans(aligned=aligned)
-        if not others and not plan.sources and plan.operands == tuple(self.problem.operands):
-            return Variant(self.runtime.compile(plan), plan.alignments)
-        sequence = PlanSequence(self.runtime, self.problem, plans)
-        return Variant(sequence, sequence.alignments)
+        names, steps = [*self.problem.operands, WORKSPACE], []
+        alignments = [1] * len(names)
+        for plan in self._implementation.plans(aligned=aligned) if self.problem.passes else ():
+            sources = [plan.sources.get(name, (name, 0)) for name in plan.operands]
+            steps.append(Step(self.runtime.compile(plan), tuple((names.index(name), at) for name, at in sources)))
+            for (place, _), alignment in zip(steps[-1].operands, plan.alignments):
+                alignments[place] = max(alignments[place], alignment)
+        return Variant(tuple(steps), tuple(alignments[:-1]))
 
 
 def _capacity_from_environment() -> int:
@@ -73,41 +101,34 @@ def _capacity_from_environment() -> int:
 
 
 class _PrimitiveCache:
-    """The least recently used entry goes first. Threads that miss together each compile, and one entry stays."""
+    """The least recently used entry goes first. Threads that miss together each compile, and one result stays."""
 
     def __init__(self) -> None:
-        self.capacity = _capacity_from_environment()
-        self.on_resize: list[Callable[[], None]] = []
-        self._entries: OrderedDict[Hashable, Compiled] = OrderedDict()
-        self._replace_lock()
-        os.register_at_fork(after_in_child=self._replace_lock)
+        self.on_change: list[Callable[[], None]] = []
+        self._uses = itertools.count(1)
+        self._alive: weakref.WeakValueDictionary[int, Compiled] = weakref.WeakValueDictionary()
+        self.resize(_capacity_from_environment(), keeps_entries=False)
 
     def compiled_for(self, pd: PrimitiveDesc) -> Compiled:
-        started, key = time.time(), (pd._problem, pd.impl_name, pd.engine)
-        with self._lock:
-            cached = self._entries.get(key)
-        compiled = cached or Compiled(pd)
-        with self._lock:
-            self._entries[key] = compiled
-            self._entries.move_to_end(key)
-            self._evict()
+        started, compiled = time.time(), self._first_equal(Compiled(pd))
+        is_hit = bool(compiled.last_use)
+        compiled.aligned  # noqa: B018  # which compiles it
+        compiled.last_use, self._alive[id(compiled)] = next(self._uses), compiled
         if wants(Flag.PROFILE_CREATE, compiled.problem.kind):
-            events.created(compiled.info, 1000 * (time.time() - started), started, cache_hit=cached is not None)
+            events.created(compiled.info, 1000 * (time.time() - started), started, cache_hit=is_hit)
         return compiled
 
-    def resize(self, capacity: int) -> None:
-        with self._lock:
-            self.capacity = capacity
-            self._evict()
-        for notify in self.on_resize:
+    def resize(self, capacity: int, *, keeps_entries: bool = True) -> None:
+        """An `lru_cache` has a fixed size and does not list its entries, so a new one gets those used last."""
+        count = self._first_equal.cache_info().currsize if keeps_entries else 0
+        alive = filter(None, (reference() for reference in self._alive.valuerefs()))
+        kept = sorted(alive, key=lambda each: -each.last_use)[:count]
+        self.capacity, size = capacity, min(capacity, sys.maxsize)
+        self._first_equal: functools._lru_cache_wrapper[Compiled] = functools.lru_cache(size)(lambda each: each)
+        for each in reversed(kept):
+            self._first_equal(each)
+        for notify in self.on_change:
             notify()
-
-    def _evict(self) -> None:
-        while len(self._entries) > self.capacity:
-            self._entries.popitem(last=False)
-
-    def _replace_lock(self) -> None:
-        self._lock = threading.Lock()
 
 
 primitive_cache = _PrimitiveCache()

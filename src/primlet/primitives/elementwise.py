@@ -15,6 +15,7 @@ from primlet.pd.kinds.eltwise import EltwiseProblem, data_name
 from primlet.pd.kinds.reorder import ReorderProblem, crossing_of
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.primitive import Primitive
+from primlet.primitives.signatures import runs_primitive
 
 
 class EltwiseForward(Primitive):
@@ -41,6 +42,7 @@ class EltwiseForward(Primitive):
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         src: Any,
@@ -51,8 +53,6 @@ class EltwiseForward(Primitive):
         stream: Any = None,
     ) -> None:
         """Run on arrays laid out as the descriptors say. `dst` may be `src`."""
-        is_unfused = dropout is None and post_op_args is None
-        self._execute([src, dst], stream, None if is_unfused else {"dropout": dropout, "post_op_args": post_op_args})
 
 
 class EltwiseBackward(Primitive):
@@ -85,6 +85,7 @@ class EltwiseBackward(Primitive):
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         data: Any,
@@ -95,9 +96,6 @@ class EltwiseBackward(Primitive):
         stream: Any = None,
     ) -> None:
         """Run as (x, dy, dx). `diff_src` may be either input."""
-        self._execute(
-            [data, diff_dst, diff_src], stream, None if post_op_args is None else {"post_op_args": post_op_args}
-        )
 
 
 class Binary(Primitive):
@@ -125,6 +123,7 @@ class Binary(Primitive):
         problem = BinaryProblem.forward({"src0": src0, "src1": src1, "src2": src2, "dst": dst}, attr, alg=alg)
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         src0: Any,
@@ -138,10 +137,6 @@ class Binary(Primitive):
         stream: Any = None,
     ) -> None:
         """Run on arrays laid out as the descriptors say. `dst` may be a source of its own type and layout."""
-        if src0_scale is src1_scale is src2 is post_op_args is None:
-            return self._execute([src0, src1, dst], stream)
-        options = {"src2": src2, "src0_scale": src0_scale, "src1_scale": src1_scale, "post_op_args": post_op_args}
-        return self._execute([src0, src1, dst], stream, options)
 
 
 class Reorder(Primitive):
@@ -170,9 +165,8 @@ class Reorder(Primitive):
         )
         return PrimitiveDesc._first(target if source.device.engine == "cpu" else source, problem, impl)
 
+    @runs_primitive
     def __call__(
         self, src: Any, dst: Any, *, src_scale: float | None = None, dst_scale: float | None = None, stream: Any = None
     ) -> None:
         """Run on arrays laid out as the descriptors say."""
-        options = None if src_scale is dst_scale is None else {"src_scale": src_scale, "dst_scale": dst_scale}
-        self._execute([src, dst], stream, options)

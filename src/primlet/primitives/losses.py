@@ -11,6 +11,7 @@ from primlet.pd.kinds.cross_entropy import CrossEntropyProblem, Loss
 from primlet.pd.kinds.logsumexp import LogsumexpProblem
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.primitive import Primitive
+from primlet.primitives.signatures import runs_primitive
 
 
 class LogsumexpForward(Primitive):
@@ -33,6 +34,7 @@ class LogsumexpForward(Primitive):
         problem = LogsumexpProblem.forward({"src": src, "dst": dst}, attr, prop_kind, axes=axis)
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         src: Any,
@@ -46,8 +48,6 @@ class LogsumexpForward(Primitive):
         stream: Any = None,
     ) -> None:
         """Run on arrays laid out as the descriptors say."""
-        options = {"scale": scale, "temperature": temperature, "softcap": softcap, "bias": bias, "mask": mask}
-        self._execute([src, dst], stream, options)
 
 
 class LogsumexpBackward(Primitive):
@@ -73,6 +73,7 @@ class LogsumexpBackward(Primitive):
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         src: Any,
@@ -88,8 +89,6 @@ class LogsumexpBackward(Primitive):
         stream: Any = None,
     ) -> None:
         """Run as (x, result, d_result, dx). `diff_src` may be `src`."""
-        options = {"scale": scale, "temperature": temperature, "softcap": softcap, "bias": bias, "mask": mask}
-        self._execute([src, dst, diff_dst, diff_src], stream, options)
 
 
 class CrossEntropyForward(Primitive):
@@ -121,6 +120,7 @@ class CrossEntropyForward(Primitive):
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         src: Any,
@@ -134,8 +134,6 @@ class CrossEntropyForward(Primitive):
         stream: Any = None,
     ) -> None:
         """Run on arrays laid out as the descriptors say."""
-        options = {"weight": weight, "scale": scale, "temperature": temperature, "softcap": softcap}
-        self._execute([src, labels, dst], stream, options)
 
 
 class CrossEntropyBackward(Primitive):
@@ -171,6 +169,7 @@ class CrossEntropyBackward(Primitive):
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         src: Any,
@@ -186,11 +185,3 @@ class CrossEntropyBackward(Primitive):
         stream: Any = None,
     ) -> None:
         """Run as (logits, labels, d_loss, d_logits). `diff_src` may be `src`."""
-        options = {
-            "weight": weight,
-            "scale": scale,
-            "temperature": temperature,
-            "softcap": softcap,
-            "src_scale": src_scale,
-        }
-        self._execute([src, labels, diff_dst, diff_src], stream, options)

@@ -12,6 +12,7 @@ from primlet.pd.checks import Axis
 from primlet.pd.kinds.softmax import SoftmaxProblem
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.primitive import Primitive
+from primlet.primitives.signatures import runs_primitive
 
 
 class SoftmaxForward(Primitive):
@@ -40,6 +41,7 @@ class SoftmaxForward(Primitive):
         problem = SoftmaxProblem.forward({"src": src, "dst": dst}, attr, prop_kind, axes=axis, alg=alg)
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         src: Any,
@@ -60,11 +62,6 @@ class SoftmaxForward(Primitive):
 
         `post_op_args` maps a place in the chain to its array, or for "select" to the pair (operand, condition).
         """
-        if scale is softcap is src_scale is dst_scale is temperature is dropout is bias is post_op_args is mask is None:
-            return self._execute([src, dst], stream)
-        options = {"scale": scale, "temperature": temperature, "softcap": softcap, "bias": bias, "mask": mask}
-        options |= {"src_scale": src_scale, "dropout": dropout, "dst_scale": dst_scale, "post_op_args": post_op_args}
-        return self._execute([src, dst], stream, options)
 
 
 class SoftmaxBackward(Primitive):
@@ -100,6 +97,7 @@ class SoftmaxBackward(Primitive):
         )
         return PrimitiveDesc._first(engine, problem, impl)
 
+    @runs_primitive
     def __call__(
         self,
         dst: Any,
@@ -119,21 +117,3 @@ class SoftmaxBackward(Primitive):
         stream: Any = None,
     ) -> None:
         """Run as (y, dy, dx), where y is the softmax before any scale or post-op. `diff_src` may be `diff_dst`."""
-        is_unfused = scale is softcap is src_scale is dst_scale is temperature is bias is mask is post_op_args is None
-        if is_unfused and src is diff_bias is None:
-            return self._execute([dst, diff_dst, diff_src], stream)
-        options = {
-            "scale": scale,
-            "temperature": temperature,
-            "softcap": softcap,
-            "bias": bias,
-            "mask": mask,
-            "src": src,
-        }
-        options |= {
-            "diff_bias": diff_bias,
-            "src_scale": src_scale,
-            "dst_scale": dst_scale,
-            "post_op_args": post_op_args,
-        }
-        return self._execute([dst, diff_dst, diff_src], stream, options)

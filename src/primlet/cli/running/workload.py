@@ -12,8 +12,8 @@ import primlet as pl
 from primlet.bench.host_memory import require_host_memory
 from primlet.cli.case import USE_DST, Case
 from primlet.cli.running.descriptors import primitive_class
+from primlet.core.fused_options import pre_op_tensors
 from primlet.core.post_ops import tensors_of
-from primlet.core.pre_ops import pre_op_tensors
 
 _PRE_OP_NUMBERS = {"scale": 0.5, "temperature": 2.0, "softcap": 30.0}
 _PATTERN_LENGTH = 4099

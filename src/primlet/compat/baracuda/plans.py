@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from primlet.compat._front import FLOAT_TYPES, I32_LIMIT, Call, Operand, run
+from primlet.compat._front import FLOAT_TYPES, I32_LIMIT, Front, Operand
 from primlet.compat.baracuda.errors import BufferTooSmall, InvalidProblem, Unsupported, as_variant
 from primlet.compat.baracuda.records import KernelSku, PrecisionGuarantee, UnaryKind, UnaryParamDescriptor
 from primlet.compat.baracuda.views import TensorView, integers, is_contiguous
@@ -89,7 +89,9 @@ def _check(operands: Sequence[Operand], selection: _Selection) -> None:
             raise Unsupported(f"{name} has strides {desc.strides}, but threshold needs row-major ones; copy it first")
 
 
-def _translate(operands: Sequence[Operand], selection: _Selection, *layouts: tuple[int, ...] | None) -> Problem:
+def _translate(
+    operands: Sequence[Operand], selection: _Selection, layouts: Sequence[tuple[int, ...] | None]
+) -> Problem:
     """`layouts` tell apart operands that look alike to a repeated call; see `_Plan._run`. Rank 0 has the empty one."""
     operands = [each._replace(shape=()) if layout == () else each for each, layout in zip(operands, layouts)]
     _check(operands, selection)
@@ -103,7 +105,7 @@ def _translate(operands: Sequence[Operand], selection: _Selection, *layouts: tup
 
 
 class _Plan:
-    _call: ClassVar[Call]
+    _front: ClassVar[Front]
 
     def __init__(self, selection: _Selection, engine: Any) -> None:
         self._selection, self._engine = selection, engine
@@ -148,7 +150,7 @@ class _Plan:
         try:
             operands = [
                 Operand(name, each._shape, each._desc) if isinstance(each, TensorView) else Operand.of(name, each)
-                for name, each in zip(self._call.names, tensors)
+                for name, each in zip(self._front.tensors, tensors)
             ]
         except Error as error:
             raise as_variant(error) from None
@@ -159,19 +161,19 @@ class _Plan:
 
     def _run(self, tensors: Sequence[Any], engine: Any, stream: Any) -> None:
         arrays: list[Any] = []
-        options: list[Any] = [self._selection]
+        layouts: list[Any] = []
         for each in tensors:
             if isinstance(each, TensorView):
                 if each._memory is None:
                     self._can_implement(tensors)  # which raises for the short buffer, or for an earlier fault
                 arrays.append(each._memory)
-                options.append(each._shape)  # the Memory of a view of rank 0 has rank 1
+                layouts.append(each._shape)  # the Memory of a view of rank 0 has rank 1
             else:
                 arrays.append(each)
                 # NumPy's buffers show the stride of an extent of 1, or of an empty array, as row-major whatever it is.
-                options.append(each.strides if isinstance(each, np.ndarray) else None)
+                layouts.append(each.strides if isinstance(each, np.ndarray) else None)
         try:
-            run((self._call, tuple(options), self._engine if engine is None else engine, stream), arrays)
+            self._front.run(*arrays, self._selection, layouts, self._engine if engine is None else engine, stream)
         except Error as error:
             raise as_variant(error) from None
 
@@ -179,7 +181,7 @@ class _Plan:
 class UnaryParamPlan(_Plan):
     """y = f(x), made by `select`. Each operand is an array or a `TensorView`, and shapes never broadcast."""
 
-    _call = Call(("x", "y"), _translate)
+    _front = Front({"x": "src", "y": "dst"}, ("selection", "layouts"), _translate)
 
     def can_implement(self, x: Any, y: Any) -> None:
         """Raise unless the operands suit the plan. It has no side effects."""
@@ -193,7 +195,7 @@ class UnaryParamPlan(_Plan):
 class UnaryParamBackwardPlan(_Plan):
     """dx = dy * f'(x), from the forward input x. Descriptors and operands are as for `UnaryParamPlan`."""
 
-    _call = Call(("x", "dy", "dx"), _translate)
+    _front = Front({"x": "src", "dy": "diff_dst", "dx": "diff_src"}, ("selection", "layouts"), _translate)
 
     def can_implement(self, dy: Any, x: Any, dx: Any) -> None:
         """Raise unless the operands suit the plan. It has no side effects."""

@@ -29,13 +29,15 @@ class ArrayInfo:
 
 
 class SignatureReader(NamedTuple):
-    """How C code tells that two arrays have one signature."""
+    """How C code tells that two arrays of one type have one signature."""
 
     source: Any
     """What gives the address and the layout: None for the buffer protocol, or a `TorchSource`. A function gives the
     address alone."""
     summarise: Callable[[Any], Any] | None
     """Gives the rest of the signature, if there is any."""
+    is_watched: Callable[[], bool] | None = None
+    """Tells when the framework is in a state, such as tracing, that only `ArrayKind.signature` can judge."""
 
 
 class ArrayKind(ABC):
@@ -49,8 +51,6 @@ class ArrayKind(ABC):
     """Whether its framework keeps the memory that a recorded graph uses."""
     can_move = False
     """Whether an array's memory can be freed or replaced while the array lives. `describe` then checks it."""
-    is_watched: Callable[[], bool] | None = None
-    """Tells when the framework is in a state, such as tracing, that only `signature` can judge."""
 
     def __init__(self, example: Any = None) -> None:  # noqa: B027
         """A kind serves one array type, and may learn what it needs from the first such array."""

@@ -14,6 +14,8 @@ class Number(NamedTuple):
     value: float
     dtype: DataType
     shape: tuple[()] = ()
+    alike: tuple[float, float] | None = None
+    """The least and the greatest of the numbers that would have been treated alike, if it is not obvious."""
 
 
 class NumberKind(ArrayKind):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from array import ArrayType
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from pkgutil import resolve_name
 from typing import Any
 
@@ -54,13 +54,9 @@ def kind_of(array: Any) -> ArrayKind:
     return KINDS[type(adopt(array))]
 
 
-def signatures_of(arrays: Sequence[Any]) -> list[Hashable]:
-    """Raises KeyError for an array that has not been adopted."""
-    signatures: list[Hashable] = []
-    for array in arrays:  # on every call's path, where a comprehension's frame would show
-        kind = KINDS[type(array)]
-        signatures += kind, kind.signature(array)
-    return signatures
+def signatures_of(arrays: Iterable[Any]) -> list[Hashable]:
+    """For arrays that have been adopted."""
+    return [(type(array), KINDS[type(array)].signature(array)) for array in arrays]
 
 
 def describe(value: Any) -> ArrayInfo:

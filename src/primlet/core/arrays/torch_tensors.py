@@ -24,7 +24,7 @@ _POINTER_BYTES = ctypes.sizeof(ctypes.c_void_p)
 
 _libc = ctypes.CDLL(None)
 _increment_version = torch._C._increment_version
-_layout_of: Callable[[Any, Any], bytes | None] = resolve_name("primlet.engines._launcher:Repeat.layout_of")
+_layout_of: Callable[[Any, Any], bytes | None] = resolve_name("primlet.engines._launcher:layout_of")
 """By name, since the C extension is installed a layer above."""
 
 
@@ -45,7 +45,6 @@ class TorchKind(ArrayKind):
     out_of_memory = (torch.OutOfMemoryError,)
     follows_graphs = can_move = True
     address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
-    is_watched = staticmethod(checks.is_watched)
 
     def __init__(self, example: torch.Tensor) -> None:
         self._source = _source(example)
@@ -59,8 +58,8 @@ class TorchKind(ArrayKind):
         return array.shape, array.stride(), array.dtype, _xpu_queue(array) if array.is_xpu else array.device
 
     def signature_reader(self, array: torch.Tensor) -> SignatureReader:
-        if self._source and not array.is_xpu:  # DLPack does not tell an XPU tensor's queue
-            return SignatureReader(self._source, None)
+        if self._source and not (array.is_xpu or torch.version.xpu):  # DLPack does not tell an XPU tensor's queue
+            return SignatureReader(self._source, None, checks.is_watched)
         return super().signature_reader(array)
 
     def check_new(self, array: torch.Tensor) -> None:

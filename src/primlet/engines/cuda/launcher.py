@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -19,7 +19,7 @@ from primlet.engines.cuda.driver import Event, entry_point, failure, is_capturin
 from primlet.engines.cuda.streams import current_streams, joined
 from primlet.engines.in_flight import InFlight
 from primlet.engines.memory import Memory
-from primlet.engines.runtime import Launcher
+from primlet.engines.runtime import Launcher, StreamLauncher
 
 _SLOT_BYTES = 8
 _ENTRY_POINTS = ("cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent", "cuLaunchKernelEx")
@@ -81,9 +81,6 @@ class CudaExecutable:
         foreign = [place for place, array in enumerate(arrays) if _is_foreign(array, infos[place])]
         submit = self._submit
 
-        def launch_plainly(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
-            submit(own_stream(), addresses, scalars)
-
         def launch_if_streams_agree(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
             chosen = own_stream()
             if any(other() != chosen for other in other_streams):
@@ -107,7 +104,10 @@ class CudaExecutable:
 
         if stream is not None or foreign or timed:
             return launch
-        return launch_if_streams_agree if other_streams else launch_plainly
+        if other_streams:
+            return launch_if_streams_agree
+        job = self._job if submit == self._submit_plainly else None
+        return cast("Launcher", StreamLauncher(own_stream, submit, job))
 
     def _submit_plainly(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
         if status := self._job.submit(stream, addresses, scalars):

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from primlet.core.data_types import DataType
-from primlet.core.dropout import DROPOUT_MASK, Dropout
+from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.ops import Math, Value
-from primlet.core.plan import Parameter
 from primlet.kernels.formulas.steps import Element, Recipe, counter
 
 _INDEX = "#row-major"
@@ -21,17 +18,6 @@ _KEY_INCREMENTS = 0x9E3779B9, 0xBB67AE85
 
 def dropout(dims: tuple[int, ...], mask: MemoryDesc | None) -> Recipe:
     return Recipe((Drop(mask is not None),), {_INDEX: counter(dims)} | ({DROPOUT_MASK: mask} if mask else {}))
-
-
-def dropout_parameters(real: DataType) -> list[Parameter]:
-    integers = [Parameter(f"dropout.{name}", DataType.S64) for name in ("seed", "offset", "threshold")]
-    return [*integers, Parameter("dropout.factor", real)]
-
-
-def dropout_arguments(values: Dropout) -> list[float]:
-    """For `dropout_parameters`. The threshold comes from p as an f32, which is what oneDNN has."""
-    seed, offset = ((each + 2**63) % 2**64 - 2**63 for each in (values.seed, values.offset))
-    return [seed, offset, int((2**32 - 1) * float(np.float32(values.p))), 1 / (1 - values.p) if values.p < 1 else 0.0]
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from math import inf, nan
 
 from primlet.core.data_types import DataType
+from primlet.core.fused_options import PreOps
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.ops import Math, Value
-from primlet.core.pre_ops import PreOps
 from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.epilogue import Combine
 from primlet.kernels.formulas.steps import Element, Recipe, Scale, Steps, counter

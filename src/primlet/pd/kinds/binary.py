@@ -34,7 +34,7 @@ class BinaryProblem(ElementwiseProblem):
     forward_operands = (
         Operand("src0", Extents.OWN, may_be_output=True),
         Operand("src1", Extents.OWN, may_be_output=True),
-        Operand("src2", Extents.OWN, is_optional=True, may_be_output=True),
+        Operand("src2", Extents.OWN, is_optional=True, may_be_output=True, may_be_unused=True),
         Operand("dst", Extents.OWN, is_output=True),
     )
     has_directions, scaled = False, ("src0", "src1")

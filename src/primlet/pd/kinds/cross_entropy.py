@@ -11,10 +11,10 @@ from primlet.core.arguments import is_one_of, real_number
 from primlet.core.attr import AttrMask
 from primlet.core.data_types import DataType
 from primlet.core.errors import UnimplementedError
+from primlet.core.fused_options import PreOps
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.plan import Source
-from primlet.core.pre_ops import PreOps
 from primlet.kernels.formulas import cross_entropy as steps
 from primlet.kernels.formulas.epilogue import Activate, Combine
 from primlet.kernels.formulas.logsumexp import Logsumexp

@@ -128,7 +128,7 @@ class SoftmaxProblem(RowProblem):
     backward_operands = (
         Operand("dst"),
         Operand("diff_dst", may_be_output=True),
-        Operand("src", is_optional=True),
+        Operand("src", is_optional=True, may_be_unused=True),
         Operand("diff_bias", Extents.OWN, is_output=True, is_optional=True),
         Operand("diff_src", is_output=True),
     )

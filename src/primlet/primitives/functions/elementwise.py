@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from primlet.core.arguments import exactly, is_one_of, real_number
+from primlet.core.arguments import is_one_of, real_number
+from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.arrays.registry import is_array
+from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import Dropout
 from primlet.core.errors import InvalidArgumentError
@@ -21,100 +23,106 @@ from primlet.pd.kinds.binary import BinaryProblem
 from primlet.pd.kinds.eltwise import EltwiseProblem, data_name
 from primlet.pd.kinds.reorder import ReorderProblem, crossing_of
 from primlet.pd.problem import Problem
-from primlet.primitives.extras import NO_EXTRAS, extras_of
-from primlet.primitives.request import Operands, Operation, Shape, float_for, with_rank
-from primlet.primitives.shortcuts import run
+from primlet.primitives.functions.operation import Descs, FunctionOperation, with_rank
+from primlet.primitives.functions.promotion import float_for
+from primlet.primitives.request import Arguments, Request, Shape
+from primlet.primitives.signatures import runs
 
 
-class _Eltwise(Operation):
-    def result_type(self, inputs: Sequence[MemoryDesc], *options: Any) -> DataType:
+class _Eltwise(FunctionOperation):
+    def request(self, arguments: Arguments) -> Request:
+        """A function such as `threshold` has its own names for alpha and beta, and requires them."""
+        given = {name: arguments.pop(name) for name in ("alg", "alpha", "beta") if name in arguments}
+        given |= {name: real_number(own, given[name]) for name in given if (own := self.spelled(name)) != name}
+        function = EltwiseOp(**self.fixed | given)
+        data = "src" if self.is_forward else data_name(function)
+        arguments = {data if name == "src" else name: value for name, value in arguments.items()}
+        return super().request(arguments | {"function": function})
+
+    def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
         dtype = inputs[0].dtype
-        return float_for(dtype) if not dtype.is_float and makes_fractions(EltwiseOp(*options)) else dtype
+        return float_for(dtype) if not dtype.is_float and makes_fractions(options["function"]) else dtype
 
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        return EltwiseProblem.forward(
-            {"src": operands.inputs[0], "dst": operands.output}, operands.attr, function=EltwiseOp(*options)
-        )
+    def problem(self, descs: Descs, attr: Attr, options: Arguments) -> Problem:
+        return super().problem(descs, attr, {"function": options["function"]})
 
 
-class _EltwiseBackward(Operation):
-    number_places = (1,)
+class _EltwiseBackward(_Eltwise):
+    number_operands = ("diff_dst",)
 
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        (data, diff_dst), function = operands.inputs, EltwiseOp(*options)
-        return EltwiseProblem.backward(
-            {data_name(function): data, "diff_dst": diff_dst, "diff_src": operands.output},
-            operands.attr,
-            function=function,
-        )
+    def inputs(self, options: Arguments) -> Sequence[str]:
+        return data_name(options["function"]), "diff_dst"
+
+    def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
+        return inputs[0].dtype
 
 
-class _Binary(Operation):
-    number_places = (0, 1)
+class _Binary(FunctionOperation):
+    number_operands, conditions = ("src0", "src1"), ("src2",)
 
-    def __init__(self, model_place: int) -> None:
-        self.model_place = model_place
+    def model(self, inputs: Sequence[str], values: Arguments) -> str:
+        """The first, unless that is a list or a number beside an array."""
+        return "src0" if is_array(values["src0"]) or not is_array(values["src1"]) else "src1"
 
-    def result_type(self, inputs: Sequence[MemoryDesc], *options: Any) -> DataType:
-        if is_one_of(options[0], ["div", "binary_div"]) and not any(desc.dtype.is_float for desc in inputs):
+    def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
+        if is_one_of(options["alg"], ["div", "binary_div"]) and not any(desc.dtype.is_float for desc in inputs):
             return DataType.F64
         try:
             return DataType.of(np.result_type(*(desc.dtype.numpy for desc in inputs)))
         except np.exceptions.DTypePromotionError:  # such as bf16 with f16, which NumPy does not relate
             return DataType.F32
 
-    def result_shape(self, shapes: Mapping[int | str, Shape], *options: Any) -> Shape:
-        sources = [shape for key, shape in shapes.items() if key in (0, 1, "src2")]
+    def result_shape(self, shapes: Mapping[str, Shape], options: Arguments) -> Shape:
+        sources = [shape for name, shape in shapes.items() if name in self.table and name != self.output]
         try:
             return np.broadcast_shapes(*sources)
         except ValueError:
             raise InvalidArgumentError(f"the shapes {' and '.join(map(str, sources))} do not broadcast") from None
 
-    def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, *options: Any) -> str | None:
+    def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, options: Arguments) -> str | None:
         return next((desc.tag for desc in inputs if desc.dims == dims and 0 not in desc.strides), None)
 
-    def aligned(self, inputs: Sequence[MemoryDesc], dims: Shape) -> list[MemoryDesc]:
+    def aligned(self, descs: Descs, dims: Shape, options: Arguments) -> Descs:
         """The primitive wants one of the two to fill each dimension, which a condition alone may do here."""
-        first, second = (with_rank(desc, len(dims)) for desc in inputs)
+        descs = {name: desc if name == self.output else with_rank(desc, len(dims)) for name, desc in descs.items()}
+        first, second = descs["src0"], descs["src1"]
         is_filled = all(extent in pair for extent, *pair in zip(dims, first.dims, second.dims))
-        return [first if is_filled else first.broadcast_to(dims) or first, second]
+        return descs if is_filled else descs | {"src0": first.broadcast_to(dims) or first}
 
-    def list_type(self, place: int, values: Any, model: DataType, *options: Any) -> DataType | None:
+    def list_type(self, name: str, value: Any, model: DataType, options: Arguments) -> DataType | None:
         """As in NumPy, a Python number yields to an array of its own kind. A comparison rounds it to that type."""
-        if model.is_integer and type(values) is int:
+        if model.is_integer and type(value) is int:
             limits = np.iinfo(model.numpy)
-            return model if limits.min <= values <= limits.max else None
-        is_compared = isinstance(options[0], str) and options[0].removeprefix("binary_") in COMPARISONS
-        return model if model.has_infinity and is_compared else super().list_type(place, values, model)
-
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        (first, second), condition = operands.inputs, operands.named.get("src2")
-        condition = condition and with_rank(condition, first.rank)
-        return BinaryProblem.forward(
-            {"src0": first, "src1": second, "src2": condition, "dst": operands.output}, operands.attr, alg=options[0]
-        )
+            return model if limits.min <= value <= limits.max else None
+        is_compared = isinstance(alg := options["alg"], str) and alg.removeprefix("binary_") in COMPARISONS
+        return model if model.has_infinity and is_compared else super().list_type(name, value, model, options)
 
 
-class _Reorder(Operation):
+class _Reorder(FunctionOperation):
     crosses_engines = True
 
-    def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, *options: Any) -> str | None:
-        return inputs[0].tag if is_one_of(options[0], ["any"]) else options[0]
+    def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, options: Arguments) -> str | None:
+        return inputs[0].tag if is_one_of(options["tag"], ["any"]) else options["tag"]
 
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        (src,), dst, (tag,) = operands.inputs, operands.output, options
-        if tag is not None and not dst.same_layout(
-            MemoryDesc(dst.dims, dst.dtype, self.result_tag([src], dst.dims, tag))
-        ):
+    def problem_options(self, options: Arguments, infos: Mapping[str, ArrayInfo]) -> Arguments:
+        source, target = (Engine(infos.get(name, infos["src"]).place).device for name in ("src", "dst"))
+        return options | {"crossing": crossing_of(source, target)}
+
+    def problem(self, descs: Descs, attr: Attr, options: Arguments) -> Problem:
+        dst, tag = descs["dst"], options["tag"]
+        asked = (
+            None if tag is None else MemoryDesc(dst.dims, dst.dtype, self.result_tag([descs["src"]], dst.dims, options))
+        )
+        if asked and not dst.same_layout(asked):
             raise InvalidArgumentError(f"out is {dst} but the tag is {tag!r}; leave out the tag, or pass such an out")
-        crossing = crossing_of(Engine(operands.places[0]).device, Engine(operands.places[-1]).device)
-        return ReorderProblem.forward({"src": src, "dst": dst}, operands.attr, crossing=crossing)
+        return super().problem(descs, attr, {"crossing": options["crossing"]})
 
 
-_ELTWISE, _ELTWISE_BACKWARD, _REORDER = _Eltwise(), _EltwiseBackward(), _Reorder()
-_BINARY, _BINARY_LIKE_SECOND = _Binary(model_place=0), _Binary(model_place=1)
+_X, _X_AND_DY = {"x": "src"}, {"x": "src", "dy": "diff_dst"}
+ELTWISE, ELTWISE_BACKWARD = _Eltwise(EltwiseProblem, _X), _EltwiseBackward(EltwiseProblem, _X_AND_DY, is_forward=False)
 
 
+@runs(ELTWISE)
 def eltwise(
     x: Any,
     alg: str,
@@ -134,10 +142,9 @@ def eltwise(
     A function that uses `alpha` or `beta` requires it, except relu. Integers take only relu, linear and clip, and give
     a float if a step can make a fraction. `out` may be `x`, and the last five options are those of `softmax`.
     """
-    settings = _ELTWISE, (alg, alpha, beta), dtype, engine, impl, stream, (exactly(alpha), exactly(beta))
-    return run(settings, (x,), out, extras_of(dropout=dropout, post_ops=post_ops))
 
 
+@runs(ELTWISE_BACKWARD)
 def eltwise_backward(
     x: Any,
     dy: Any,
@@ -155,10 +162,9 @@ def eltwise_backward(
 
     `dy` broadcasts to the shape of `x`, and `out` may be either.
     """
-    settings = _ELTWISE_BACKWARD, (alg, alpha, beta), dtype, engine, impl, stream, (exactly(alpha), exactly(beta))
-    return run(settings, (x, dy), out, NO_EXTRAS)
 
 
+@runs(_Eltwise(EltwiseProblem, _X | {"t": "alpha", "v": "beta"}, alg="threshold"))
 def threshold(
     x: Any,
     t: float,
@@ -171,10 +177,9 @@ def threshold(
     stream: Any = None,
 ) -> Any:
     """`v` where x <= `t`, and x elsewhere. As in torch, NaN passes through."""
-    t, v = real_number("t", t), real_number("v", v)
-    return eltwise(x, "threshold", alpha=t, beta=v, out=out, dtype=dtype, engine=engine, impl=impl, stream=stream)
 
 
+@runs(_EltwiseBackward(EltwiseProblem, _X_AND_DY | {"t": "alpha"}, is_forward=False, alg="threshold", beta=0.0))
 def threshold_backward(
     x: Any,
     dy: Any,
@@ -187,12 +192,9 @@ def threshold_backward(
     stream: Any = None,
 ) -> Any:
     """0 where x <= `t`, and `dy` elsewhere."""
-    t = real_number("t", t)
-    return eltwise_backward(
-        x, dy, "threshold", alpha=t, beta=0.0, out=out, dtype=dtype, engine=engine, impl=impl, stream=stream
-    )
 
 
+@runs(_Eltwise(EltwiseProblem, _X | {"n": "alpha"}, alg="powi"))
 def powi(
     x: Any,
     n: int,
@@ -204,9 +206,9 @@ def powi(
     stream: Any = None,
 ) -> Any:
     """x to the integer power `n`, by squaring and multiplying. Each `n` has a kernel of its own."""
-    return eltwise(x, "powi", alpha=real_number("n", n), out=out, dtype=dtype, engine=engine, impl=impl, stream=stream)
 
 
+@runs(_EltwiseBackward(EltwiseProblem, _X_AND_DY | {"n": "alpha"}, is_forward=False, alg="powi"))
 def powi_backward(
     x: Any,
     dy: Any,
@@ -219,11 +221,9 @@ def powi_backward(
     stream: Any = None,
 ) -> Any:
     """n * powi(x, n - 1) * dy, and exactly 0 if `n` is 0."""
-    return eltwise_backward(
-        x, dy, "powi", alpha=real_number("n", n), out=out, dtype=dtype, engine=engine, impl=impl, stream=stream
-    )
 
 
+@runs(_Binary(BinaryProblem, {"a": "src0", "b": "src1", "condition": "src2"}))
 def binary(
     a: Any,
     b: Any,
@@ -242,11 +242,9 @@ def binary(
     A comparison gives 1 or 0, and "select" takes `a` where `condition` is not 0 and `b` elsewhere. Integers are exact,
     and saturate. Their "div" gives f64, or the nearest integer if `out` or `dtype` asks for one. `out` may be an input.
     """
-    operation = _BINARY if is_array(a) or not is_array(b) else _BINARY_LIKE_SECOND
-    extras = extras_of(post_ops=post_ops, operands=None if condition is None else {"src2": condition})
-    return run((operation, (alg,), dtype, engine, impl, stream, None), (a, b), out, extras)
 
 
+@runs(_Reorder(ReorderProblem, _X))
 def reorder(
     x: Any,
     tag: str | None = None,
@@ -264,5 +262,3 @@ def reorder(
     The shape stays the same. A blocked tag gives a `Memory`. `out` may lie on another engine than `x`. With the same
     type and no scales, the copy is bit for bit.
     """
-    extras = extras_of(result_scale=result_scale, dst_scale=dst_scale)
-    return run((_REORDER, (tag,), dtype, engine, impl, stream, None), (x,), out, extras)

@@ -3,100 +3,78 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from math import inf
 from typing import Any
 
-from primlet.core.arguments import exactly, is_one_of, real_number
+from primlet.core.arguments import is_one_of, real_number
+from primlet.core.arrays.numbers import Number
+from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
-from primlet.core.memory_desc import MemoryDesc
-from primlet.kernels.formulas.floats import float_format
-from primlet.pd.checks import Axis, checked_axes
+from primlet.core.fused_options import FINITE
+from primlet.pd.checks import Axis
 from primlet.pd.kinds.cross_entropy import CrossEntropyProblem, Loss
 from primlet.pd.kinds.logsumexp import LogsumexpProblem
 from primlet.pd.problem import Problem
-from primlet.pd.rows import with_unit_axes, without_axes
-from primlet.primitives.extras import checked_flag, extras_of
-from primlet.primitives.functions.softmax import Promoting
-from primlet.primitives.request import Operands, Shape
-from primlet.primitives.shortcuts import run
+from primlet.primitives.functions.operation import Descs, FunctionOperation
+from primlet.primitives.request import Arguments, Request, Shape
+from primlet.primitives.signatures import by_keyword, runs
 
 
-class _PerRow(Promoting):
-    """Its first input is the logits, and its others have one element for each row."""
+class _LogsumexpBackward(FunctionOperation):
+    number_operands = "dst", "diff_dst"
 
-    def aligned(self, inputs: Sequence[MemoryDesc], dims: Shape) -> list[MemoryDesc]:
-        return list(inputs)
-
-
-class _Logsumexp(_PerRow):
-    def result_shape(self, shapes: Mapping[int | str, Shape], *options: Any) -> Shape:
-        axis, keepdims = options
-        axes = checked_axes("logsumexp", axis, len(shapes[0]) or 1)
-        return (with_unit_axes if keepdims else without_axes)(shapes[0], axes)
-
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        return LogsumexpProblem.forward(
-            {"src": operands.inputs[0], "dst": operands.output, **operands.named}, operands.attr, axes=options[0]
-        )
+    def aligned(self, descs: Descs, dims: Shape, options: Arguments) -> Descs:
+        return descs | {"diff_dst": descs["diff_dst"].broadcast_to(descs["dst"].dims) or descs["diff_dst"]}
 
 
-class _LogsumexpBackward(_PerRow):
-    number_places = (1, 2)
+class _Labelled(FunctionOperation):
+    def list_type(self, name: str, value: Any, model: DataType, options: Arguments) -> DataType | None:
+        return None if name == "labels" else super().list_type(name, value, model, options)
 
-    def __init__(self, *, is_shard: bool) -> None:
-        self.is_shard = is_shard
-
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        src, dst, diff_dst = operands.inputs
-        diff_dst = diff_dst.broadcast_to(dst.dims) or diff_dst
-        return LogsumexpProblem.backward(
-            {"src": src, "dst": dst, "diff_dst": diff_dst, "diff_src": operands.output},
-            operands.attr,
-            axes=options[0],
-            is_shard=self.is_shard,
-        )
-
-
-class _Labelled(_PerRow):
-    def list_type(self, place: int, values: Any, model: DataType, *options: Any) -> DataType | None:
-        return None if place == 1 else super().list_type(place, values, model, *options)
+    def problem(self, descs: Descs, attr: Attr, options: Arguments) -> Problem:
+        axes = options.pop("axes")
+        return super().problem(descs, attr, {"axes": axes, "loss": Loss(**options)})
 
 
 class _CrossEntropy(_Labelled):
-    def result_shape(self, shapes: Mapping[int | str, Shape], *options: Any) -> Shape:
-        return shapes[1] if is_one_of(options[-1], ["none"]) else ()
-
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        (src, labels), (axis, *loss), weight = operands.inputs, options, operands.named.get("weight")
-        return CrossEntropyProblem.forward(
-            {"src": src, "labels": labels, "weight": weight, "dst": operands.output},
-            operands.attr,
-            axes=axis,
-            loss=Loss(*loss),
-        )
+    def result_shape(self, shapes: Mapping[str, Shape], options: Arguments) -> Shape:
+        return shapes["labels"] if is_one_of(options["reduction"], ["none"]) else ()
 
 
 class _CrossEntropyBackward(_Labelled):
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        (src, labels), (axis, *given), named = operands.inputs, options, operands.named
-        loss, d_loss = Loss(*given), named.get("diff_dst")
-        if d_loss and loss.reduction == "none":
-            d_loss = d_loss.broadcast_to(labels.dims) or d_loss
-        return CrossEntropyProblem.backward(
-            {**named, "src": src, "labels": labels, "diff_dst": d_loss, "diff_src": operands.output},
-            operands.attr,
-            axes=axis,
-            loss=loss,
-        )
+    number_operands = ("diff_dst",)
+
+    def request(self, arguments: Arguments) -> Request:
+        if (d_loss := arguments["diff_dst"]) is None:
+            raise InvalidArgumentError("d_loss is None but must be the loss's gradient, such as 1.0")
+        # A scale must be finite, and an overflowed loss scale is not, so it goes the way of an array.
+        if isinstance(d_loss, numbers.Real) and FINITE.limits(DataType.F32).hold(real_number("d_loss", d_loss)):
+            arguments = {"src_scale" if name == "diff_dst" else name: value for name, value in arguments.items()}
+        request = super().request(arguments)
+        if isinstance(number := request.arrays.get("diff_dst"), Number):
+            request.arrays["diff_dst"] = number._replace(alike=(inf, -inf))  # the next may well be finite
+        return request
+
+    def aligned(self, descs: Descs, dims: Shape, options: Arguments) -> Descs:
+        if "diff_dst" not in descs or not is_one_of(options["reduction"], ["none"]):
+            return descs
+        return descs | {"diff_dst": descs["diff_dst"].broadcast_to(descs["labels"].dims) or descs["diff_dst"]}
 
 
-_LARGEST_SCALE = float_format(DataType.F32).largest
-_LOGSUMEXP = _Logsumexp()
-_LOGSUMEXP_BACKWARD, _SHARD_BACKWARD = _LogsumexpBackward(is_shard=False), _LogsumexpBackward(is_shard=True)
-_CROSS_ENTROPY, _CROSS_ENTROPY_BACKWARD = _CrossEntropy(), _CrossEntropyBackward()
+_GRADIENT_NAMES = {"x": "src", "result": "dst", "d_result": "diff_dst"}
+LOGSUMEXP = FunctionOperation(LogsumexpProblem, {"x": "src"})
+LOGSUMEXP_BACKWARD = _LogsumexpBackward(LogsumexpProblem, _GRADIENT_NAMES, is_forward=False)
+SHARD_BACKWARD = _LogsumexpBackward(LogsumexpProblem, _GRADIENT_NAMES, is_forward=False, is_shard=True)
+CROSS_ENTROPY = _CrossEntropy(CrossEntropyProblem, {"logits": "src"})
+CROSS_ENTROPY_BACKWARD = _CrossEntropyBackward(
+    CrossEntropyProblem, {"logits": "src", "d_loss": "diff_dst"}, is_forward=False
+)
+_logsumexp, _shard_backward = by_keyword(LOGSUMEXP), by_keyword(SHARD_BACKWARD)
 
 
+@runs(LOGSUMEXP)
 def logsumexp(
     x: Any,
     axis: Axis = -1,
@@ -118,8 +96,6 @@ def logsumexp(
 
     As in SciPy, a row with +inf gives +inf, and one that is empty or all -inf gives -inf.
     """
-    settings = _LOGSUMEXP, (axis, checked_flag("keepdims", keepdims)), dtype, engine, impl, stream, exactly(axis)
-    return run(settings, (x,), out, extras_of(scale, temperature, softcap, bias, mask, causal))
 
 
 def logsumexp_in_parts(x: Any, axis: Axis, peak: Any, log_total: Any, impl: str | None = None, **pre_ops: Any) -> None:
@@ -127,10 +103,10 @@ def logsumexp_in_parts(x: Any, axis: Axis, peak: Any, log_total: Any, impl: str 
 
     It is not public. The rows must not be empty, and the outputs keep the axes.
     """
-    settings = _LOGSUMEXP, (axis, True), None, None, impl, None, exactly(axis)
-    run(settings, (x,), log_total, extras_of(**pre_ops, operands={"peak_dst": peak}))
+    _logsumexp(x=x, axis=axis, peak_dst=peak, out=log_total, impl=impl, **pre_ops)
 
 
+@runs(LOGSUMEXP_BACKWARD)
 def logsumexp_backward(
     x: Any,
     result: Any,
@@ -154,18 +130,16 @@ def logsumexp_backward(
     `result` may have kept its axes or not, and `d_result` broadcasts to it. The probabilities come from `x` alone, so
     the rounding of `result` does not matter. `out` may be `x`.
     """
-    settings = _LOGSUMEXP_BACKWARD, (axis,), dtype, engine, impl, stream, exactly(axis)
-    return run(settings, (x, result, d_result), out, extras_of(scale, temperature, softcap, bias, mask, causal))
 
 
 def logsumexp_backward_of_shard(
     x: Any, peak: Any, slope: Any, axis: Axis, out: Any, engine: Any = None, impl: str | None = None, **pre_ops: Any
 ) -> Any:
     """slope * exp(z - peak), through the pre-ops, for rows of which `x` holds only a part. It is not public."""
-    settings = _SHARD_BACKWARD, (axis,), None, engine, impl, None, exactly(axis)
-    return run(settings, (x, peak, slope), out, extras_of(**pre_ops))
+    return _shard_backward(x=x, result=peak, d_result=slope, axis=axis, out=out, engine=engine, impl=impl, **pre_ops)
 
 
+@runs(CROSS_ENTROPY)
 def cross_entropy(
     logits: Any,
     labels: Any,
@@ -191,11 +165,9 @@ def cross_entropy(
     not ignored gains `z_loss` times its squared logsumexp, before the reduction. A label out of range is an error,
     unless the labels lie on a device, where it makes its row's loss NaN. The other options are those of `softmax`.
     """
-    options = axis, ignore_index, label_smoothing, z_loss, reduction
-    settings = _CROSS_ENTROPY, options, dtype, engine, impl, stream, exactly(options)
-    return run(settings, (logits, labels), out, extras_of(scale, temperature, softcap, operands={"weight": weight}))
 
 
+@runs(CROSS_ENTROPY_BACKWARD)
 def cross_entropy_backward(
     logits: Any,
     labels: Any,
@@ -220,12 +192,3 @@ def cross_entropy_backward(
 
     An ignored row's gradient is exactly 0. `out` may be `logits`. The options are those of `cross_entropy`.
     """
-    if d_loss is None:
-        raise InvalidArgumentError("d_loss is None but must be the loss's gradient, such as 1.0")
-    options = axis, ignore_index, label_smoothing, z_loss, reduction
-    settings = _CROSS_ENTROPY_BACKWARD, options, dtype, engine, impl, stream, exactly(options)
-    # A scale must be finite, and an overflowed loss scale is not, so it goes the way of an array.
-    is_scale = isinstance(d_loss, numbers.Real) and abs(real_number("d_loss", d_loss)) <= _LARGEST_SCALE
-    number, array = (d_loss, None) if is_scale else (None, d_loss)
-    extras = extras_of(scale, temperature, softcap, result_scale=number, operands={"diff_dst": array, "weight": weight})
-    return run(settings, (logits, labels), out, extras)

@@ -2,53 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from primlet.core.algorithms import SoftmaxAlg
-from primlet.core.arguments import exactly
-from primlet.core.data_types import DataType
+from primlet.core.arguments import checked_flag
 from primlet.core.dropout import Dropout
-from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import PostOp
 from primlet.pd.checks import Axis
 from primlet.pd.kinds.softmax import SoftmaxProblem
-from primlet.pd.problem import Problem
-from primlet.primitives.extras import checked_flag, extras_of
-from primlet.primitives.request import Operands, Operation, float_for, with_rank
-from primlet.primitives.shortcuts import run
+from primlet.primitives.functions.operation import Descs, FunctionOperation, with_rank
+from primlet.primitives.request import Arguments, Request, Shape
+from primlet.primitives.signatures import runs
 
 
-class Promoting(Operation):
-    """The softmax family gives floats for integers, as SciPy does."""
-
-    def result_type(self, inputs: Sequence[MemoryDesc], *options: Any) -> DataType:
-        dtype = inputs[0].dtype
-        return dtype if dtype.is_float else float_for(dtype)
-
-
-class _Forward(Promoting):
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        (src,), (axis, alg) = operands.inputs, options
-        return SoftmaxProblem.forward({"src": src, "dst": operands.output}, operands.attr, axes=axis, alg=alg)
+class _Forward(FunctionOperation):
+    def request(self, arguments: Arguments) -> Request:
+        if checked_flag("inf_as_zero", arguments.pop("inf_as_zero", False)):
+            arguments["alg"] = SoftmaxAlg.INF_AS_ZERO
+        return super().request(arguments)
 
 
-class _Backward(Operation):
-    def problem(self, operands: Operands, *options: Any) -> Problem:
-        (y, dy), (axis, alg), named = operands.inputs, options, operands.named
-        diff_bias = with_rank(named["diff_bias"], y.rank) if "diff_bias" in named else None
-        return SoftmaxProblem.backward(
-            {"dst": y, "diff_dst": dy, "src": named.get("src"), "diff_bias": diff_bias, "diff_src": operands.output},
-            operands.attr,
-            axes=axis,
-            alg=alg,
-        )
+class _Backward(FunctionOperation):
+    def aligned(self, descs: Descs, dims: Shape, options: Arguments) -> Descs:
+        diff_bias = {"diff_bias": with_rank(descs["diff_bias"], len(dims))} if "diff_bias" in descs else {}
+        return super().aligned(descs, dims, options) | diff_bias
 
 
-_FORWARD, _BACKWARD = _Forward(), _Backward()
-_ACCURATE, _LOG, _INF_AS_ZERO = (str(alg) for alg in (SoftmaxAlg.ACCURATE, SoftmaxAlg.LOG, SoftmaxAlg.INF_AS_ZERO))
+_NAMES = {"x": "src", "y": "dst", "dy": "diff_dst"}
+SOFTMAX = _Forward(SoftmaxProblem, {"x": "src"}, alg=SoftmaxAlg.ACCURATE)
+LOG_SOFTMAX = FunctionOperation(SoftmaxProblem, {"x": "src"}, alg=SoftmaxAlg.LOG)
+SOFTMAX_BACKWARD = _Backward(SoftmaxProblem, _NAMES, is_forward=False, alg=SoftmaxAlg.ACCURATE)
+LOG_SOFTMAX_BACKWARD = _Backward(SoftmaxProblem, _NAMES, is_forward=False, alg=SoftmaxAlg.LOG)
 
 
+@runs(SOFTMAX)
 def softmax(
     x: Any,
     axis: Axis = -1,
@@ -82,13 +70,9 @@ def softmax(
     The call runs where the data is, on its own queue. With `engine`, host arrays are copied there and back. `stream`
     is another queue of the same device, and `impl` keeps the implementations whose names contain it.
     """
-    alg = _INF_AS_ZERO if inf_as_zero is not False and checked_flag("inf_as_zero", inf_as_zero) else _ACCURATE
-    extras = extras_of(scale, temperature, softcap, bias, mask, causal, result_scale, dropout, post_ops, dst_scale)
-    # Calling `exactly` for an integer would add 4% to a repeated call.
-    settings = _FORWARD, (axis, alg), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
-    return run(settings, (x,), out, extras)
 
 
+@runs(LOG_SOFTMAX)
 def log_softmax(
     x: Any,
     axis: Axis = -1,
@@ -110,11 +94,9 @@ def log_softmax(
     stream: Any = None,
 ) -> Any:
     """z - log(sum(exp(z))) along `axis`, without forming the softmax. The options are those of `softmax`."""
-    extras = extras_of(scale, temperature, softcap, bias, mask, causal, result_scale, dropout, post_ops, dst_scale)
-    settings = _FORWARD, (axis, _LOG), dtype, engine, impl, stream, type(axis) is int or exactly(axis)
-    return run(settings, (x,), out, extras)
 
 
+@runs(SOFTMAX_BACKWARD)
 def softmax_backward(
     y: Any,
     dy: Any,
@@ -144,14 +126,9 @@ def softmax_backward(
     has its type, or f32 beside 16 bits. `out` may be `dy`. The other options are those of `softmax`, and apply to the
     gradient.
     """
-    settings = _BACKWARD, (axis, _ACCURATE), dtype, engine, impl, stream, exactly(axis)
-    operands = None if x is diff_bias is None else {"src": x, "diff_bias": diff_bias}
-    extras = extras_of(
-        scale, temperature, softcap, bias, mask, causal, result_scale, None, post_ops, dst_scale, operands
-    )
-    return run(settings, (y, dy), out, extras)
 
 
+@runs(LOG_SOFTMAX_BACKWARD)
 def log_softmax_backward(
     y: Any,
     dy: Any,
@@ -175,9 +152,3 @@ def log_softmax_backward(
     stream: Any = None,
 ) -> Any:
     """The gradient by x, dy - exp(y) * sum(dy), from y = log_softmax(x). Otherwise as `softmax_backward`."""
-    settings = _BACKWARD, (axis, _LOG), dtype, engine, impl, stream, exactly(axis)
-    operands = None if x is diff_bias is None else {"src": x, "diff_bias": diff_bias}
-    extras = extras_of(
-        scale, temperature, softcap, bias, mask, causal, result_scale, None, post_ops, dst_scale, operands
-    )
-    return run(settings, (y, dy), out, extras)

@@ -1,0 +1,28 @@
+/* Turns a call's arguments into its key in the call cache, and collects the arrays and numbers among them. */
+#pragma once
+
+#include "job.h"
+
+enum { MOST_VALUES = MOST_OPERANDS + MOST_SCALARS, MOST_KEY_BYTES = 8192, MOST_KEY_OBJECTS = 512 };
+
+/* An array or a run-time number. */
+typedef struct {
+    PyObject *object;
+    Argument argument;
+    bool is_integer;
+} Value;
+
+/* It owns its objects, since another thread may empty the list that they came from. */
+typedef struct {
+    PyObject *readers, *is_watched;
+    size_t byte_count, object_count, value_count;
+    char bytes[MOST_KEY_BYTES];
+    PyObject *objects[MOST_KEY_OBJECTS];
+    Value values[MOST_VALUES];
+} KeyBuilder;
+
+/* `form` is a `KeyForm` of primlet/primitives/call_cache.py. NULL means that the arguments have no key, and an
+ * exception may then be set. Either way, `key_release` must follow. */
+PyObject *key_build(KeyBuilder *key, PyObject *form, PyObject *const *arguments, Py_ssize_t count);
+
+void key_release(KeyBuilder *key);
