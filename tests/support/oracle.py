@@ -36,8 +36,9 @@ class Oracle:
         shifted = x - x.max(axis, keepdims=True)
         total = _sum(np.exp(shifted), axis)
         if alg == LOG:
-            result = shifted - np.log(total)
-            return self._around(result, (64 + 2 * abs(result) + slack) * self.u)
+            log_total, error = self.log_total(shifted, axis)
+            result = shifted - log_total
+            return self._around(result, error + (2 * abs(result) + slack) * self.u)
         result = np.exp(shifted) / total
         if alg == INF_AS_ZERO:
             result = np.where((x == -np.inf).all(axis, keepdims=True), 0, result)
@@ -46,6 +47,14 @@ class Oracle:
         return Interval(
             np.where(underflows, 0, low), np.where(underflows, np.maximum(high, self.floor), high), allows_nan
         )
+
+    def log_total(self, shifted, axis):
+        """With all its digits near 0, and the error that it may bring into a result."""
+        axes = np.atleast_1d(axis) % shifted.ndim
+        terms, ties = np.where(shifted == 0, 0, np.exp(shifted)), (shifted == 0).sum(axis, keepdims=True)
+        rest = _sum(terms, axis) + (ties - 1)
+        spread = (rest + _sum(terms * np.nan_to_num(-shifted, posinf=0), axis) / 32) / (1 + rest)
+        return np.log1p(rest), 64 * np.minimum(spread, 1) * self.u + self.floor * np.take(shifted.shape, axes).prod()
 
     def backward(self, y, dy, axis, alg):
         y, dy = np.broadcast_arrays(exactly(y, self.wide), exactly(dy, self.wide))

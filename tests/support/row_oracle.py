@@ -22,6 +22,7 @@ class Row(NamedTuple):
     y: np.ndarray
     logsumexp: np.ndarray
     log_total: np.ndarray
+    log_error: np.ndarray
     shared_slack: np.ndarray
     """What the pre-ops' errors add through the row's total."""
 
@@ -49,7 +50,7 @@ class RowOracle(Oracle):
         logits = self._logits(x, **pre_ops)
         row, peak = self._row(logits, axis), logits.z.max(axis, keepdims=True)
         result = np.where(np.isinf(peak), peak, row.logsumexp)
-        interval = self._around(result, (64 + 2 * abs(result) + row.shared_slack) * self.u)
+        interval = self._around(result, self._error_of(row))
         return {"out": interval if keepdims else Interval(*(each.squeeze(axis) for each in interval))}
 
     def logsumexp_backward(self, x, result, d_result, axis=-1, **pre_ops):
@@ -65,7 +66,7 @@ class RowOracle(Oracle):
         logits, pulls, is_ignored, divisor = self._labelled(x, labels, axis, **options)
         row = self._row(logits, axis)
         surprises = row.log_total - row.shifted
-        errors = (64 + 2 * abs(surprises) + 8 * logits.size + row.shared_slack) * self.u
+        errors = row.log_error + (2 * abs(surprises) + 8 * logits.size + row.shared_slack) * self.u
         loss, error = (np.where(pulls == 0, 0, pulls * each).sum(axis, keepdims=True) for each in (surprises, errors))
         loss, error = loss + z_loss * row.logsumexp**2, error + 2 * z_loss * abs(row.logsumexp) * self._error_of(row)
         loss, error = (np.where(is_ignored, 0, each) for each in (loss, error + 8 * self.u * abs(loss)))
@@ -104,11 +105,11 @@ class RowOracle(Oracle):
         peak = logits.z.max(axis, keepdims=True)
         shifted = logits.z - peak
         total = np.exp(shifted).sum(axis, keepdims=True, dtype=np.longdouble).astype(self.wide)
-        y, log_total = np.exp(shifted) / total, np.log(total)
-        return Row(shifted, y, peak + log_total, log_total, 8 * (y * logits.size).sum(axis, keepdims=True))
+        y, (log_total, error) = np.exp(shifted) / total, self.log_total(shifted, axis)
+        return Row(shifted, y, peak + log_total, log_total, error, 8 * (y * logits.size).sum(axis, keepdims=True))
 
     def _error_of(self, row):
-        return (64 + 2 * abs(row.logsumexp) + row.shared_slack) * self.u
+        return row.log_error + (2 * abs(row.logsumexp) + row.shared_slack) * self.u
 
     def _softmax(self, x, axis, alg, result_scale=None, **pre_ops):
         logits = self._logits(x, **pre_ops)

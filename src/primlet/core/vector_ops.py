@@ -44,6 +44,9 @@ class VectorOps(Math, Protocol):
     def scaled(self, value: Value, exponent: Value) -> Value:
         """value * 2^floor(exponent)"""
 
+    def any(self, condition: Value) -> Value:
+        """A scalar: whether it holds in some lane."""
+
     def when(self, condition: Value) -> AbstractContextManager[None]:
         """Run the body only if the scalar `condition` holds."""
 

@@ -115,5 +115,5 @@ def test_the_cheap_exponential(engine):
     exact = np.exp(x.astype(np.float64))
     error = (2 + abs(x) / 8) * 2.0**-23 * exact
     assert_within(evaluate(engine, "exp_below_one", x), Interval(exact - error, exact + error, np.isnan(x)))
-    ends = evaluate(engine, "exp_below_one", np.array([0, -87.01, -1e30, -np.inf, np.nan], np.float32))
+    ends = evaluate(engine, "exp_below_one", np.array([0, -88, -1e30, -np.inf, np.nan], np.float32))
     np.testing.assert_array_equal(ends, [1, 0, 0, 0, np.nan])

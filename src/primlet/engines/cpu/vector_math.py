@@ -53,6 +53,10 @@ class VectorMath(TracedMath):
         chosen, other = self.unify(if_true, if_false)
         return super().where(condition, self._repeated(chosen, lanes_of(condition)), other)
 
+    def any(self, condition: Traced) -> Traced:
+        bits = self.builder.bitcast(condition.node, ir.IntType(lanes_of(condition)))
+        return Traced(self, self.builder.icmp_unsigned("!=", bits, bits.type(0)), DataType.BOOLEAN)
+
     # On x86 a comparison and a choice make one instruction, and C's fmin and fmax make three.
 
     def minimum(self, value: Value, limit: Value) -> Traced:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from primlet.core.ops import Call, Value
@@ -52,8 +53,10 @@ class _Running:
         if pivot.size:
             newcomer = of_vectors(pivot, self.row)
             moves, moved = pivot.moves(ops, row.pivot, newcomer), pivot.merged(ops, row.pivot, newcomer)
-            self.pivot.set(moved if moves is None else [ops.where(moves, *pair) for pair in zip(moved, row.pivot)])
-            self.totals.rebase(row, self.pivot.get())
+            is_rare = moves is not None and len(vectors) > 1  # early in a row, a branch would often be mispredicted
+            with ops.when(ops.any(moves)) if is_rare else nullcontext():
+                self.pivot.set(moved if moves is None else [ops.where(moves, *pair) for pair in zip(moved, row.pivot)])
+                self.totals.rebase(row, self.pivot.get())
         self.totals.add(of_vectors(statistic, row._replace(pivot=self.pivot.get())))
 
     def record(self, *, over_lanes: bool) -> Numbers:

@@ -93,9 +93,10 @@ def exp_of_sum(math: Math, x: Value, correction: Value) -> Value:
 
 
 def exp_below_one(math: Math, x: Value) -> Value:
-    """A cheaper f32 e^x for x <= 1, about 2 + |x| / 8 ulp off. Exactly 1 at 0, and exactly 0 below -87."""
+    """A cheaper f32 e^x for x <= 1, about 2 + |x| / 8 ulp off. Exactly 1 at 0, and exactly 0 from -88 down."""
+    x = math.where(x < -88.0, -88.0, x)  # there the power of two has no bits set
     exponent, power_of_two = _nearest_power_of_two(math, x)
-    return math.where(x < -87.0, 0.0, polynomial(math, math.fma(x, LOG2_E, -exponent), _EXP2_FIT) * power_of_two)
+    return polynomial(math, math.fma(x, LOG2_E, -exponent), _EXP2_FIT) * power_of_two
 
 
 def expm1(math: Math, x: Value) -> Value:
