@@ -68,7 +68,7 @@ def test_errors_do_not_pile_up_along_a_monotonic_row(engine, schedule, rise):
 def test_the_sites_reach_both_reducing_kernels(engine, schedule):
     site = LastAxis(engine, schedule)
     launches = plan_of(descriptor_of(site.engine, site.impl, pl.logsumexp, site.noise())).launches
-    assert launches[-1].kernel.builder.__name__ == ("split_reduce" if schedule.endswith("split") else "reducing")
+    assert launches[-1].kernel.builder.__name__ == ("split_emit" if schedule.endswith("split") else "streaming")
 
 
 def test_small_terms_of_a_very_long_row_are_not_lost(engine):

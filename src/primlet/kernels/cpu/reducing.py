@@ -17,6 +17,8 @@ from primlet.kernels.formulas.steps import apply_steps
 from primlet.kernels.program import RowProgram
 
 _VECTORS_PER_CURSOR = 4
+_LAST_VECTORS = 2
+"""In each turn of the loop for the rest of a row. They step back, and skip what they repeat."""
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,17 @@ class _Running:
         self.pivot = Variables(ops, row.pivot + filled(ops, sweep.pivot, lanes))
         self.totals = Accumulator(ops, sweep.statistic, lanes, compensated=True)
 
-    def add(self, vectors: Sequence[Numbers], is_new: Value = None) -> None:
+    def add(self, vectors: Sequence[Numbers], are_new: Sequence[Value] = ()) -> None:
         ops, (pivot, statistic, _), row = self.ops, self.sweep, self.row._replace(pivot=self.pivot.get())
 
         def of_vectors(statistic: Statistic, row: Row) -> Numbers:
-            found = tree(ops, statistic, [terms_of(ops, statistic, row, *inputs) for inputs in vectors])
-            return found if is_new is None else counted_if(ops, statistic, is_new, found)
+            terms = [terms_of(ops, statistic, row, *inputs) for inputs in vectors]
+            return tree(ops, statistic, [counted_if(ops, statistic, *pair) for pair in zip(are_new, terms)] or terms)
 
         if pivot.size:
             newcomer = of_vectors(pivot, self.row)
             moves, moved = pivot.moves(ops, row.pivot, newcomer), pivot.merged(ops, row.pivot, newcomer)
-            is_rare = moves is not None and len(vectors) > 1  # early in a row, a branch would often be mispredicted
+            is_rare = moves is not None and len(vectors) > _LAST_VECTORS  # or the branch would cost more than it saves
             with ops.when(ops.any(moves)) if is_rare else nullcontext():
                 self.pivot.set(moved if moves is None else [ops.where(moves, *pair) for pair in zip(moved, row.pivot)])
                 self.totals.rebase(row, self.pivot.get())
@@ -98,10 +100,11 @@ def reducing(ops: VectorOps, constants: Reducing) -> Callable[[Call], None]:
         whole = length - length % (step * constants.unroll)
         with ops.loop(0, whole, step * constants.unroll) as position:
             running.add(turn(line.moved(axis, position)))
-        with ops.loop(whole, length, step) as position:
-            first = ops.minimum(position, length - step)  # the last vector steps back, and skips what it repeats
-            is_new = ops.vector(range(lanes), ops.real.signed) >= ops.convert(position - first, ops.real.signed)
-            running.add([values(line.moved(axis, first))], is_new)
+        count, numbers = min(constants.unroll, _LAST_VECTORS), ops.vector(range(lanes), ops.real.signed)
+        with ops.loop(whole, length, step * count) as position:
+            repeats = [ops.maximum(position + (index + 1) * step - length, 0) for index in range(count)]
+            vectors = [values(line.moved(axis, position + index * step - back)) for index, back in enumerate(repeats)]
+            running.add(vectors, [numbers >= ops.convert(back * (lanes // step), ops.real.signed) for back in repeats])
 
     def row_from(start: Cursor) -> Row:
         record, formula = Numbers(), program.formula

@@ -49,18 +49,20 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
     def run(unit: Unit, groups: list[list[Spot]], is_new: Value, call: Call) -> None:
         inputs = [vectors for spots in groups for vectors in unit.load_inputs(program, spots)]
         for spots in groups:
-            unit.prefetch([*layout.inputs, layout.output], spots, call["rows_ahead"])
+            unit.prefetch(layout.inputs + (layout.output,) * (not formula.reduces), spots, call["rows_ahead"])
         bare, pivot, statistic = Row(call, quick_exp), formula.pivot, formula.statistic
         pivots = in_lanes(pivot, [terms_of(ops, pivot, bare, *each) for each in inputs], is_new)
         rows = [bare._replace(pivot=each) for each in pivots_of_rows(ops, tiling, pivot, pivots)]
         terms = bundled(ops, partial(terms_of, ops, statistic), for_each_vector(rows), inputs)
         rows = concluded_rows(ops, tiling, formula, rows, in_lanes(statistic, terms, is_new))
+        if formula.reduces:
+            return unit.store_rows(program, rows)
         kept = terms if formula.scales_terms else inputs
         results = bundled(ops, partial(program.element_results, ops), for_each_vector(rows), kept)
         finished = [unit.finished(program, *each) for each in zip(groups, by_group(results))]
         for spots, outputs in zip(groups, finished):
             unit.store_outputs(program, spots, outputs)
-        unit.store_rows(program, rows)
+        return unit.store_rows(program, rows)
 
     def kernel(call: Call) -> None:
         positions = [*range(0, (constants.vectors - 1) * segment, segment), call["length"] - segment]

@@ -65,12 +65,20 @@ class Unit:
     def store_rows(self, program: RowProgram, rows: Sequence[Row]) -> None:
         """The results of which each row has one, from each group's `Row`."""
         ops, tiling = self._ops, self._tiling
-        for group, row in enumerate(rows):
-            for name, vector in program.row_results(ops, row).items():
-                operand = self._layout[name]
-                stride, (stored,) = self._stride(operand, across=True), narrow(ops, [vector], operand.dtype)
-                for index, each in enumerate(ops.split(stored, tiling.lanes)[:: tiling.segment]):
-                    ops.store(self._row_address(operand, Spot(group, 0), index, stride), each)
+        for spot, row in ((Spot(group, 0), row) for group, row in enumerate(rows)):
+            results = program.row_results(ops, row)
+            if program.reduces:
+                (results[self._layout.output.name],) = self._after(
+                    program.epilogue, [spot], [program.row_result(ops, row)]
+                )
+            for operand, vector in ((self._layout[name], vector) for name, vector in results.items()):
+                (stored,) = narrow(ops, [ops.shuffle([vector], range(0, tiling.lanes, tiling.segment))], operand.dtype)
+                stride, is_packed = (
+                    self._stride(operand, across=True),
+                    tiling.across and operand.access is Access.PACKED,
+                )
+                for index, piece in enumerate(ops.split(stored, 1 if is_packed else tiling.rows)):
+                    ops.store(self._row_address(operand, spot, index, stride), piece)
 
     def integers(self, operand: Operand, spots: Sequence[Spot], dtype: DataType) -> list[Value]:
         ops, tiling = self._ops, self._tiling

@@ -18,12 +18,12 @@ Loop: TypeAlias = Callable[[Call, int, int, int, int, Slots], None]
 """(call, group of rows, item, first step, end step, records): one loop of a kernel."""
 
 SPLIT_PARAMETERS = (Parameter(SCRATCH), Parameter("pieces", DataType.U32), Parameter("steps_per_piece", DataType.S64))
-_PIECES_AT_ONCE = 4
+_LOADS_AT_ONCE = 4
 
 
 def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
     """Whole rows stay in registers: one read and one write."""
-    walk, formula = constants.walk, constants.formula
+    walk, formula, reduces = constants.walk, constants.formula, constants.formula.reduces
 
     def compute(math: DeviceMath, tile: Slots, board: Slots, call: Call, group: Value, item: Value) -> None:
         values, records = tile_rows(math, walk, tile), [Numbers()] * walk.tiling.rows_per_item
@@ -33,7 +33,7 @@ def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
             whole = reduction.over_parts(board, item, own)
             records = [record + pivot + totals for record, (pivot, totals) in zip(records, whole)]
         rows = [_concluded(math, call, constants, record) for record in records]
-        for each, row, part in zip(values, rows, own):
+        for each, row, part in () if reduces else zip(values, rows, own):
             is_stale = formula.scales_terms and part.pivot and walk.tiling.parts > 1  # its terms have the part's pivot
             factors = reduction.rebased(part._replace(totals=row.factors), row.pivot) if is_stale else row.factors
             each.finish(row._replace(factors=factors))
@@ -48,7 +48,8 @@ def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
         prefetch(call, group, item)
         load(tile, call, group, item, 0)
         reduce_and_finish(tile, board, call, group, item)
-        store(tile, call, group, item, 0)
+        if not reduces:
+            store(tile, call, group, item, 0)
 
     return kernel
 
@@ -142,12 +143,13 @@ def _scan(ops: GpuOps, constants: RowKernel, sweep: Sweep) -> Loop:
 def _gather(ops: GpuOps, constants: RowKernel, sweep: Sweep) -> Loop:
     """Finds those of whole rows, from the pieces' in scratch memory."""
     rows, team_size = range(constants.walk.tiling.rows_per_item), constants.walk.tiling.team_size
+    turns = -(-_LOADS_AT_ONCE // (sweep.pivot.size + sweep.statistic.size))
 
     def add_pieces(
         math: DeviceMath, call: Call, records: Slots, carries: Slots, group: Value, item: Value, first_piece: Value
     ) -> None:
         reduction, first = Reduction(math, call, constants, sweep), first_piece + constants.walk.tiling.member_of(item)
-        places = [(row, first + turn * team_size) for turn in range(_PIECES_AT_ONCE) for row in rows]
+        places = [(row, first + turn * team_size) for turn in range(turns) for row in rows]
         requests = [
             [
                 saved.request(constants.real, 1, piece < call["pieces"])
@@ -168,7 +170,7 @@ def _gather(ops: GpuOps, constants: RowKernel, sweep: Sweep) -> Loop:
     def gather(call: Call, group: int, item: int, first_step: int, end_step: int, records: Slots) -> None:
         carries = new_records()
         start(call, records, carries)
-        for first_piece in ops.range(0, piece_count(call), _PIECES_AT_ONCE * team_size):
+        for first_piece in ops.range(0, piece_count(call), turns * team_size):
             add(call, records, carries, group, item, first_piece)
         merge_team(call, records, open_board(), item)
 

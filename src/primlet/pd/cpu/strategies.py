@@ -43,9 +43,19 @@ class Elementwise(_Jit):
 
 
 class Reduce(_Jit):
-    """One read of each row, with running statistics in each lane."""
+    """One read of each row. Short rows stay in registers, and longer ones have running statistics in each lane."""
 
     name = "jit:reduce"
+
+    def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
+        if work.program.reduces and not work.is_minor and len(work.geometry.axis) == 1:
+            tiler, (*_, line), (axis,) = Tiler(work, work.geometry, self.device), *work.geometry
+            is_packed = all(axis.strides[name] == 1 for name in work.inputs)
+            size_class = tiler.rows() if is_packed else tiler.columns()
+            if size_class.vectors and (is_packed or line.strides[work.inputs[0]] == 1):
+                yield row_plan(tiler, size_class)
+                return
+        yield from super().plans_for(work, aligned=aligned)
 
 
 class _RowJit(_Jit):

@@ -54,7 +54,7 @@ def _launches(tiler: Tiler, tiling: Tiling) -> Plan:
     steps_per_piece = max(divide_up(steps, most_pieces), _MOST_MINOR_STEPS * work.is_minor)
     pieces, scratch_bytes = divide_up(steps, steps_per_piece), 0
 
-    whole = schedules.streaming if reduces or tiling.loops else schedules.resident
+    whole = schedules.streaming if tiling.loops else schedules.resident
     builders: dict[Callable[..., Any], int] = {whole: groups}
     if pieces > 1:
         scans = (schedules.split_scan, schedules.split_rescan)[: len(work.formula.sweeps)]
