@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 import primlet as pl
+from primlet import extend
 from primlet.kernels.formulas.binary import BINARY
 from primlet.kernels.formulas.eltwise import ELTWISE
 from primlet.pd.implementation import ranking
@@ -142,3 +143,12 @@ def test_the_dispatch_page_names_every_implementation_and_verbose_token():
         for strategy, _ in ranking(kind, device.engine)
     }
     assert {*names, *_TOKENS} - code_spans(DISPATCH) == set()
+
+
+def test_the_readme_shows_softmaxs_validation_class_as_it_is():
+    assert inspect.getsource(PRIMITIVES["softmax"].validations[0]) in (ROOT / "README.md").read_text()
+
+
+def test_the_extending_page_has_every_name():
+    page = (ROOT / "docs/extending.md").read_text()
+    assert [name for name in extend.__all__ if not re.search(rf"(`|extend\.){name}\b", page)] == []

@@ -26,9 +26,20 @@ def test_quickstart_names_its_device_and_shows_the_verbose_lines(engine):
         assert re.findall(pattern, done.stdout) == ["forward_training", "backward_data"]
     if engine.device.engine == "sycl":
         assert re.search(
-            rf",create:dispatch,.*,{engine.device.compiler}:rows,.*,unsupported src tensor layout,", done.stdout
+            rf",create:dispatch,.*,{engine.device.compiler}:rows,.*,unsupported src tensor layout: axis", done.stdout
         )
     assert done.stdout.endswith("  accepts\n")
+
+
+def test_a_primitive_from_outside_runs_with_its_checks_and_verbose_lines(engine):
+    done = run_example("l2_normalize.py", engine.name)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r",primitive,exec,\S+,l2_normalize,\w+:rows,forward_inference,src:f32.* norm:f32", done.stdout)
+    assert re.search(
+        r",create:dispatch,l2_normalize,.*,unsupported datatype: src is s32 .*,l2_normalize.py:", done.stdout
+    )
+    assert done.stdout.endswith("no implementation accepts\n")
+    assert len((EXAMPLES / "l2_normalize.py").read_text().splitlines()) < 60
 
 
 def test_quickstart_explains_an_unknown_engine_without_a_traceback():

@@ -15,12 +15,17 @@ def is_written_out(value):
     return callable(function) and getattr(function, "__module__", "").startswith("primlet")
 
 
+def docstring(value):
+    """A method that overrides another shows that one's."""
+    return inspect.getdoc(value) if inspect.isfunction(value) else value.__doc__
+
+
 @pytest.mark.parametrize("module", MODULES)
 def test_every_public_name_and_method_has_a_docstring(module):
     module = import_public(module)
     objects = {module.__name__: module} | public_objects(module)
     # A dataclass without a docstring gets its signature as one.
-    assert [name for name, value in objects.items() if (value.__doc__ or f"{name}(").startswith(f"{name}(")] == []
+    assert [name for name, value in objects.items() if (docstring(value) or f"{name}(").startswith(f"{name}(")] == []
 
 
 def test_a_type_checker_sees_each_parameter_by_name(tmp_path, monkeypatch):
@@ -43,6 +48,6 @@ def test_a_type_checker_sees_each_parameter_by_name(tmp_path, monkeypatch):
     assert 'Unexpected keyword argument "axes"' in report
     del seen["primlet.explain"]  # its parameters are its function's, as the line above shows
     for name, signature in seen.items():
-        assert "**" not in signature, name
+        assert not re.search(r"\*\*\w+:", signature), name
         for parameter in inspect.signature(objects[name]).parameters.values():
             assert parameter.kind is parameter.POSITIONAL_ONLY or re.search(rf"\b{parameter.name}:", signature), name

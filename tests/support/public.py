@@ -4,6 +4,7 @@ import functools
 import importlib
 import inspect
 from pathlib import Path
+from types import GenericAlias
 
 import primlet as pl
 from tests.support.optional import absent
@@ -43,8 +44,8 @@ def public_objects(module):
     found = {}
     for name in module.__all__:
         value = getattr(module, name)
-        if callable(value):
+        if callable(value) and not isinstance(value, GenericAlias):
             found[name] = value
-        if inspect.isclass(value):
+        if inspect.isclass(value) and name in found:
             found |= {f"{name}.{member}": each for member, each in members_of(value).items()}
     return found

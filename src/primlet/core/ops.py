@@ -45,9 +45,11 @@ class Math(Protocol):
     def maximum(self, value: Value, limit: Value) -> Value:
         """Gives `limit` where `value` is NaN."""
 
-    def abs(self, value: Value) -> Value: ...
+    def abs(self, value: Value) -> Value:
+        """The magnitude."""
 
-    def sqrt(self, value: Value) -> Value: ...
+    def sqrt(self, value: Value) -> Value:
+        """The square root."""
 
     def rint(self, value: Value) -> Value:
         """The nearest integer, ties to even."""
@@ -67,7 +69,8 @@ class Math(Protocol):
     def convert(self, value: Value, dtype: DataType) -> Value:
         """A C cast between integers, f32 and f64. A float must be within an integer type's range."""
 
-    def bitcast(self, value: Value, dtype: DataType) -> Value: ...
+    def bitcast(self, value: Value, dtype: DataType) -> Value:
+        """The same bits as another type of their width."""
 
     def convert_natively(self, values: Sequence[Value], source: DataType, target: DataType) -> list[Value] | None:
         """The values converted by an instruction that gives the formula's own result, or None without one."""

@@ -86,3 +86,5 @@ class Plan:
     """Where the operands start that are not the call's own of the same name."""
     without_clusters: Plan | None = None
     """The same work, for a stream that has too small a part of the GPU for this plan's clusters."""
+    executable: Any = None
+    """What runs in place of any launches, for an implementation from another package."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import Rejection
@@ -14,6 +14,9 @@ from primlet.core.plan import Plan
 from primlet.pd.problem import Problem
 from primlet.pd.strategy import Strategy
 from primlet.pd.validation import Kernels, Validation
+
+ADDED: dict[tuple[str, str], list[Any]] = {}
+"""By primitive and engine, what `primlet.extend` has put ahead of the `ranking`."""
 
 
 class Implementation(NamedTuple):
@@ -37,8 +40,9 @@ class Implementation(NamedTuple):
 
 def implementations(problem: Problem, device: DeviceInfo) -> Iterator[Implementation]:
     """Best first, and the reference last."""
-    validations = {each: each(problem, device) for each in problem.validations}
-    for strategy, validation in ranking(type(problem), device.engine):
+    ranked = [*ADDED.get((problem.kind, device.engine), ()), *ranking(type(problem), device.engine)]
+    validations = {each: each(problem, device) for each in {validation for _, validation in ranked}}
+    for strategy, validation in ranked:
         yield Implementation(validations[validation], strategy(problem, device))
 
 

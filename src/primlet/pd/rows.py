@@ -70,7 +70,7 @@ class RowProblem(Problem):
                 program, dims, self.axes if axes is None else axes, inputs, used, output, is_minor=is_minor
             )
         *further, (name, desc) = ({**by_row, **output} if formula.reduces else by_row).items()
-        empty = Recipe((OfEmptyRow(program, name),), dict(further))
+        empty = Recipe((OfEmptyRow(program, name),), dict(further), after.numbers)
         return self._map({}, {name: desc}, empty + after if formula.reduces else empty)
 
     @property

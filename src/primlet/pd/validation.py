@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable
+from types import GeneratorType
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from primlet.core.attr import AttrMask
@@ -38,7 +39,7 @@ def expect(holds: object, reason: str, detail: str) -> Fault | None:
 
 
 def first_of(faults: Iterable[Fault | None]) -> Fault | None:
-    return next(filter(None, faults), None)
+    return next((each for each in faults if each is not None), None)
 
 
 class CheckList(ABC):
@@ -58,7 +59,7 @@ class CheckList(ABC):
         if (fault := first_of(walk)) is None:
             return None
         innermost: Any = walk
-        while innermost.gi_yieldfrom is not None:
+        while isinstance(innermost.gi_yieldfrom, GeneratorType):
             innermost = innermost.gi_yieldfrom
         return str(fault.reason), fault.detail, *source_of(innermost.gi_frame)
 

@@ -85,7 +85,8 @@ class Compiled:
         alignments = [1] * len(names)
         for plan in self._implementation.plans(aligned=aligned) if self.problem.passes else ():
             sources = [plan.sources.get(name, (name, 0)) for name in plan.operands]
-            steps.append(Step(self.runtime.compile(plan), tuple((names.index(name), at) for name, at in sources)))
+            executable = plan.executable or self.runtime.compile(plan)
+            steps.append(Step(executable, tuple((names.index(name), at) for name, at in sources)))
             for (place, _), alignment in zip(steps[-1].operands, plan.alignments):
                 alignments[place] = max(alignments[place], alignment)
         return Variant(tuple(steps), tuple(alignments[:-1]))

@@ -84,6 +84,7 @@ def exact_product(math: Math, x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def exp(math: Math, x: Value) -> Value:
+    """e^x"""
     return _exponential(math, x * LOG2_E, lambda n: _reduced(math, x, n))
 
 
@@ -109,7 +110,7 @@ def expm1(math: Math, x: Value) -> Value:
 
 
 def log(math: Math, x: Value, x_less_one: Value = None) -> Value:
-    """`x_less_one` is for a caller who knows that more exactly. It is used within a factor of sqrt 2 of 1."""
+    """ln x. A caller who knows x - 1 more exactly may pass that too, for an x within a factor of sqrt 2 of 1."""
     exponent, log_mantissa = _split_log(math, x, x_less_one)
     result = math.fma(exponent, LN_2, log_mantissa)
     return math.where(x <= 0.0, math.where(x == 0.0, -inf, nan), math.where(x < inf, result, x))
@@ -167,6 +168,7 @@ def integer_power(math: Math, x: Value, exponent: int) -> Value:
 
 
 def tanh(math: Math, x: Value) -> Value:
+    """The hyperbolic tangent."""
     shrunk = expm1(math, -2.0 * math.abs(x))
     return _with_sign(math, math.quotient(math.abs(shrunk), shrunk + 2.0), x)
 

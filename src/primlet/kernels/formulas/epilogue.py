@@ -13,7 +13,7 @@ from primlet.core.ops import Math, Value
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, PreluOp, SumOp, parameter_name, tensors_of
 from primlet.kernels.formulas.binary import BINARY, prelu
 from primlet.kernels.formulas.dropout import dropout
-from primlet.kernels.formulas.eltwise import ELTWISE
+from primlet.kernels.formulas.eltwise import ELTWISE, Eltwise
 from primlet.kernels.formulas.floats import float_format
 from primlet.kernels.formulas.steps import Element, Recipe, Scale
 
@@ -25,9 +25,11 @@ class Activate:
     """Each is an argument's name, or a number that is compiled in."""
     gradient: str | None = None
     """With this operand, the step is the backward formula."""
+    outside: Eltwise | None = None
+    """A function from another package. Its `repr` stands for its source."""
 
     def __call__(self, math: Math, at: Element, value: Value) -> Value:
-        function = ELTWISE[self.alg]
+        function = self.outside or ELTWISE[self.alg]
         parameters = [at.call[each] if isinstance(each, str) else each for each in self.parameters]
         if self.gradient and function.backward:
             return function.backward(math, at.read(self.gradient), value, *parameters)
@@ -78,7 +80,8 @@ def activation(op: EltwiseOp, prefix: str = "", gradient: str | None = None) -> 
     fixed = function.fixes(*given.values())
     numbers = {prefix + name: given[name] for name in function.parameters if name not in fixed}
     parameters = tuple(fixed.get(name, prefix + name) for name in function.parameters)
-    return Recipe((Activate(op.alg, parameters, gradient),), numbers=numbers)
+    outside = None if type(function) is Eltwise else function
+    return Recipe((Activate(op.alg, parameters, gradient, outside),), numbers=numbers)
 
 
 def epilogue_of(attr: Attr, tensors: Mapping[str, MemoryDesc], output: str) -> Recipe:

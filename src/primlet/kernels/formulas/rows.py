@@ -134,10 +134,12 @@ class RowFormula(ABC):
 
     @property
     def record_size(self) -> int:
+        """How many numbers a schedule keeps for a row."""
         return self.pivot.size + self.statistic.size
 
     @property
     def sweeps(self) -> tuple[Sweep, ...]:
+        """One, or two if the statistic has a pivot and no `rebased`."""
         if not self.pivot.size or type(self.statistic).rebased is not Statistic.rebased:
             return (Sweep(self.pivot, self.statistic, self.pivot.size),)
         return Sweep(NoPivot(), self.pivot, 0), Sweep(NoPivot(), self.statistic, self.pivot.size)
