@@ -11,7 +11,7 @@ from primlet.core.fused_options import PreOps
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import once as _once
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp
-from primlet.engines.cpu.threads import get_num_threads, set_num_threads
+from primlet.engines.cpu.runtime import get_num_threads, set_num_threads
 from primlet.engines.engine import Engine, list_engines
 from primlet.engines.memory import Memory
 from primlet.verbose.settings import set_verbose, tracing

@@ -26,11 +26,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Math(Protocol):
-    """The operations that formulas are made of, besides operators."""
+    """What formulas are made of, besides operators. An engine may override a body here with a quicker form."""
 
-    @property
-    def real(self) -> DataType:
-        """The type of the arithmetic: f32 or f64."""
+    real: DataType
+    """The type of the arithmetic: f32 or f64."""
 
     @property
     def has_fma(self) -> bool:
@@ -41,9 +40,11 @@ class Math(Protocol):
 
     def minimum(self, value: Value, limit: Value) -> Value:
         """Gives `limit` where `value` is NaN."""
+        return self.where(value < limit, value, limit)
 
     def maximum(self, value: Value, limit: Value) -> Value:
         """Gives `limit` where `value` is NaN."""
+        return self.where(value > limit, value, limit)
 
     def abs(self, value: Value) -> Value:
         """The magnitude."""
@@ -59,12 +60,14 @@ class Math(Protocol):
 
     def quotient(self, dividend: Value, divisor: Value) -> Value:
         """A division that may be 2.5 ulp off, and may take a divisor beyond 2^-126 or 2^126 as 0 or infinite."""
+        return dividend / divisor
 
     def ldexp(self, value: Value, exponent: Value) -> Value:
         """value * 2^exponent, for a whole exponent of type `real`, up to 1.5 times that type's largest either way."""
 
     def exp2_natively(self, value: Value) -> Value | None:
         """2^value by an instruction that is at most 2 ulp off and keeps denormals, or None without one."""
+        return None
 
     def convert(self, value: Value, dtype: DataType) -> Value:
         """A C cast between integers, f32 and f64. A float must be within an integer type's range."""
@@ -74,6 +77,7 @@ class Math(Protocol):
 
     def convert_natively(self, values: Sequence[Value], source: DataType, target: DataType) -> list[Value] | None:
         """The values converted by an instruction that gives the formula's own result, or None without one."""
+        return None
 
 
 class Pointer(Protocol):
@@ -150,13 +154,10 @@ class GpuOps(Protocol):
         """Make `formula(math, *arguments)` callable from the kernel as `step(*arguments)`."""
 
     def private_array(self, count: int) -> Callable[[], Slots]:
-        """Floats that stay in registers, provided that every index is constant after unrolling."""
+        """Floats that stay in registers, provided that every index is a constant."""
 
     def local_array(self, count: int) -> Callable[[], Slots]:
         """Floats that a work-group shares."""
 
     def range(self, start: Value, stop: Value, step: int = 1) -> Iterable[Value]:
         """Inside a kernel: a loop that runs on the device. The `step` is a constant."""
-
-    def unrolled(self, count: int) -> int:
-        """Inside a kernel: `for index in range(ops.unrolled(constant))`."""

@@ -12,8 +12,7 @@ from llvmlite import ir
 
 from primlet.core.data_types import DataType
 from primlet.engines.codegen.memory import TracedPointer, local_array
-from primlet.engines.codegen.scopes import variables_unchanged
-from primlet.engines.codegen.statements import require_plain_with
+from primlet.engines.codegen.scopes import require_plain_with, variables_unchanged
 from primlet.engines.codegen.values import Traced, TracedMath
 
 

@@ -12,7 +12,7 @@ from llvmlite import ir
 from primlet.core.data_types import DataType
 from primlet.core.ops import Value
 from primlet.core.plan import MAX_ACCESS_BYTES
-from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
+from primlet.engines.codegen.values import Traced, TracedMath, TracingError, llvm_type
 
 WORD = ir.IntType(32)
 GLOBAL_ADDRESS_SPACE, LOCAL_ADDRESS_SPACE = 1, 3
@@ -33,6 +33,8 @@ class TracedSlots:
 
     math: TracedMath
     node: ir.Value
+    count: int | None = None
+    """None under numba, which hands over only the address."""
 
     def __getitem__(self, index: Value) -> Traced:
         return Traced(self.math, self.math.builder.load(self._slot(index)), self.math.real)
@@ -41,6 +43,8 @@ class TracedSlots:
         self.math.builder.store(self.math.convert(value, self.math.real).node, self._slot(index))
 
     def _slot(self, index: Value) -> ir.Value:
+        if self.count is not None and not isinstance(index, Traced) and not 0 <= index < self.count:
+            raise TracingError(f"the index is {index} but the array has slots 0 to {self.count - 1}")
         return self.math.builder.gep(self.node, [self.math.convert(index, DataType.S64).node])
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -17,8 +16,12 @@ from primlet.core.ops import Function, Value
 from primlet.core.plan import KernelSpec
 from primlet.engines.codegen.device_math import DeviceTracedMath
 from primlet.engines.codegen.memory import WORD, TracedSlots, local_array
-from primlet.engines.codegen.scopes import require_same_turns, require_values_in_scope, variables_unchanged
-from primlet.engines.codegen.statements import require_plain_for
+from primlet.engines.codegen.scopes import (
+    require_plain_for,
+    require_same_turns,
+    require_values_in_scope,
+    variables_unchanged,
+)
 from primlet.engines.codegen.values import Traced, TracingError, llvm_type
 
 S64 = DataType.S64
@@ -45,9 +48,6 @@ class _TracingOps:
     def function(self, function: Function) -> Function:
         return function
 
-    def unrolled(self, count: int) -> int:
-        return count
-
     def traced(self, formula: Callable[..., Value], returns: DataType | None = None) -> Callable[..., Value]:
         def step(*arguments: Any) -> Value:
             result = formula(self._math, *map(self._as_argument, arguments))
@@ -63,12 +63,12 @@ class _TracingOps:
         def allocate() -> TracedSlots:
             with self._builder.goto_entry_block():
                 array = self._builder.alloca(ir.ArrayType(llvm_type(self._math.real), count))
-            return _BoundedSlots(self._math, self._builder.gep(array, [WORD(0), WORD(0)]), count)
+            return TracedSlots(self._math, self._builder.gep(array, [WORD(0), WORD(0)]), count)
 
         return allocate
 
     def local_array(self, count: int) -> Callable[[], TracedSlots]:
-        return lambda: _BoundedSlots(self._math, local_array(self._builder, self._math.real, count), count)
+        return lambda: TracedSlots(self._math, local_array(self._builder, self._math.real, count), count)
 
     def range(self, start: Value, stop: Value, step: int = 1) -> Iterator[Traced]:
         if not isinstance(step, int) or step == 0:
@@ -80,11 +80,8 @@ class _TracingOps:
 
     def _loop(self, start: Traced, stop: Traced, step: int, caller: FrameType) -> Iterator[Traced]:
         """The body is traced twice. The second trace only shows that all turns are alike, and is dropped."""
-        builder, blocks, goes_on = (
-            self._builder,
-            self._builder.function.blocks,
-            operator.lt if step > 0 else operator.gt,
-        )
+        builder, blocks = self._builder, self._builder.function.blocks
+        goes_on = operator.lt if step > 0 else operator.gt
         self.open_loops += 1
         before, is_entered, head = builder.block, goes_on(start, stop), builder.append_basic_block()
         builder.position_at_end(head)
@@ -150,13 +147,3 @@ class _Integer(Traced):
         raise TracingError("`//` and `%` are for formulas, whose operands are not negative; use `ops.traced`")
 
     __mod__ = __floordiv__
-
-
-@dataclass(frozen=True)
-class _BoundedSlots(TracedSlots):
-    count: int
-
-    def _slot(self, index: Value) -> ir.Value:
-        if not isinstance(index, Traced) and not 0 <= index < self.count:
-            raise TracingError(f"the index is {index} but the array has slots 0 to {self.count - 1}")
-        return super()._slot(index)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 import numpy as np
 from llvmlite import ir
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Value
+from primlet.core.ops import Math, Value
 
 _FLOAT_TYPES = {DataType.F32: ir.FloatType(), DataType.F64: ir.DoubleType()}
 
@@ -94,8 +94,8 @@ class Traced:
         raise TracingError("traced code cannot branch on a value; use math.where or math.when")
 
 
-class TracedMath(ABC):
-    """`primlet.core.ops.Math` over an LLVM function under construction. A compiler's target supplies the rest."""
+class TracedMath(Math):
+    """Formulas over an LLVM function under construction. A compiler's target supplies the rest."""
 
     def __init__(self, builder: ir.IRBuilder, real: DataType) -> None:
         self.builder, self.real = builder, real
@@ -137,12 +137,6 @@ class TracedMath(ABC):
     def when(self, condition: Traced) -> AbstractContextManager[None]:
         return self.builder.if_then(condition.node)  # type: ignore[no-any-return]
 
-    def minimum(self, value: Value, limit: Value) -> Traced:
-        return self.where(value < limit, value, limit)  # one instruction on x86, where C's fmin takes three
-
-    def maximum(self, value: Value, limit: Value) -> Traced:
-        return self.where(value > limit, value, limit)
-
     def abs(self, value: Traced) -> Traced:
         return self.float_function("fabs", value)
 
@@ -155,9 +149,6 @@ class TracedMath(ABC):
     def fma(self, left: Value, right: Value, addend: Value) -> Traced:
         return self.float_function("fma", *self.unify(left, right, addend))
 
-    def quotient(self, dividend: Value, divisor: Traced) -> Value:
-        return dividend / divisor
-
     def ldexp(self, value: Traced, exponent: Traced) -> Traced:
         """In two steps, so that the result can overflow and underflow."""
         real = np.finfo(self.real.numpy)
@@ -165,9 +156,6 @@ class TracedMath(ABC):
         for biased in (biases >> 1, biases - (biases >> 1)):  # each in the low bits
             value = value * self.bitcast(biased << real.nmant, self.real)
         return value
-
-    def exp2_natively(self, value: Traced) -> Traced | None:
-        return None
 
     def convert(self, value: Value, dtype: DataType) -> Traced:
         if not isinstance(value, Traced):
@@ -185,6 +173,3 @@ class TracedMath(ABC):
 
     def bitcast(self, value: Traced, dtype: DataType) -> Traced:
         return Traced(self, self.builder.bitcast(value.node, self.type_like(value, dtype)), dtype)
-
-    def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
-        return None

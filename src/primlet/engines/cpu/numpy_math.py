@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Value
+from primlet.core.ops import Math, Value
 
 
 @dataclass(frozen=True)
-class NumpyMath:
-    """`primlet.core.ops.Math` for the reference kernels."""
+class NumpyMath(Math):
+    """For the reference kernels."""
 
     real: DataType
 
@@ -25,12 +24,6 @@ class NumpyMath:
         if type(if_true) is type(if_false) is float:
             if_true = self.real.numpy.type(if_true)
         return np.where(condition, if_true, if_false)
-
-    def minimum(self, value: Value, limit: Value) -> Value:
-        return np.where(value < limit, value, limit)
-
-    def maximum(self, value: Value, limit: Value) -> Value:
-        return np.where(value > limit, value, limit)
 
     def abs(self, value: Value) -> Value:
         return np.abs(value)
@@ -46,20 +39,11 @@ class NumpyMath:
         left, right, addend = (np.asarray(each, self.real.numpy) for each in (left, right, addend))
         return (np.multiply(left, right, dtype=np.float64) + addend).astype(self.real.numpy)
 
-    def quotient(self, dividend: Value, divisor: Value) -> Value:
-        return dividend / divisor
-
     def ldexp(self, value: Value, exponent: Value) -> Value:
         return np.ldexp(value, exponent.astype(np.int32))
-
-    def exp2_natively(self, value: Value) -> Value | None:
-        return None
 
     def convert(self, value: Value, dtype: DataType) -> Value:
         return np.asarray(value).astype(dtype.numpy, copy=False)
 
     def bitcast(self, value: Value, dtype: DataType) -> Value:
         return value.view(dtype.numpy)
-
-    def convert_natively(self, values: Sequence[Value], source: DataType, target: DataType) -> list[Value] | None:
-        return None

@@ -21,18 +21,16 @@ class Target(NamedTuple):
 
 
 class _Compiler(NamedTuple):
-    module: str
-    """It has `compile_spirv`."""
     needs: str
     packages: tuple[str, ...]
     """The distributions that shape its output."""
 
 
 _COMPILERS = {
-    "dpex": _Compiler("dpex.compiler", "numba_dpex", ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")),
-    "spirv": _Compiler("spirv.compiler", "llvmlite", ("llvmlite",)),
+    "dpex": _Compiler("numba_dpex", ("numba-dpex", "numba", "llvmlite", "dpcpp-llvm-spirv")),
+    "spirv": _Compiler("llvmlite", ("llvmlite",)),
 }
-"""By the name that starts their implementations' names. The first that is installed is the default."""
+"""By the name of their folder, which starts their implementations' names. The first installed is the default."""
 
 
 def chosen_compiler() -> str:
@@ -52,10 +50,10 @@ def spirv_of(spec: KernelSpec, device: DeviceInfo) -> bytes:
     """By the device's compiler, or from the disk cache."""
     from primlet.engines import disk_cache  # not at the top, which `import primlet` runs
 
-    compiler = _COMPILERS[device.compiler]
     target = Target(device.kind == "gpu", device.has_bf16_rounding, device.has_cache_controls)
 
     def compile_now() -> bytes:
-        return bytes(importlib.import_module(f"primlet.engines.sycl.{compiler.module}").compile_spirv(spec, target))
+        module = importlib.import_module(f"primlet.engines.sycl.{device.compiler}.compiler")
+        return bytes(module.compile_spirv(spec, target))
 
-    return disk_cache.fetch(spec, f"{device.compiler} for {target}", compiler.packages, compile_now)
+    return disk_cache.fetch(spec, f"{device.compiler} for {target}", _COMPILERS[device.compiler].packages, compile_now)

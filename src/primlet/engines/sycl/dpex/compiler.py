@@ -33,7 +33,7 @@ _HINTED_ACCESS = re.compile(
 def compile_spirv(spec: KernelSpec, target: Target) -> bytes:
     with global_compiler_lock:
         ops = DpexOps(spec, target)
-        function = ops.function(ops.build())
+        function = ops.function(spec.builder(ops, spec.constants))
         function.compile(types.void(ops.call_type, types.int64, types.int32))
         (compiled,) = function.overloads.values()
         compiled.library.finalize()  # links in the device functions
@@ -68,19 +68,18 @@ def _entry_module(compiled: Any, spec: KernelSpec) -> binding.ModuleRef:
 
 
 def _optimise(module: binding.ModuleRef) -> None:
-    """Inline everything into the entry and unroll the tagged loops, which turns tiles into registers."""
+    """Inline everything into the entry, which turns tiles into registers."""
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != ENTRY_NAME:
             value.linkage = "internal"
     options = binding.PassManagerBuilder()
     options.opt_level, options.inlining_threshold = 2, 1_000_000
-    options.disable_unroll_loops = True  # tagged loops are still unrolled
+    options.disable_unroll_loops = True  # the steps come unrolled, and a device loop must stay one
     options.loop_vectorize = options.slp_vectorize = False
     passes = binding.ModulePassManager()
     passes.add_always_inliner_pass()
     options.populate(passes)
     passes.run(module)
-    passes.run(module)  # the first run unrolls too late to split every tile into scalars
 
 
 def _with_decorated_pointers(text: str) -> str:

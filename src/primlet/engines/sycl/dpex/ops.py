@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -28,28 +27,17 @@ def numba_type(dtype: DataType) -> types.Type:
     return getattr(types, dtype.numpy.name)
 
 
-class DpexOps:
-    """The device ops for one kernel."""
+class DpexOps(ModuleType):
+    """The ops for one kernel. It is a module, since numba resolves the attributes of no other object as it compiles."""
+
+    range = range
 
     def __init__(self, spec: KernelSpec, target: Target) -> None:
+        super().__init__("ops")
         self.spec, self._target = spec, target
 
     def function(self, function: Callable[..., Any]) -> Any:
         return numba_dpex.device_func(function)
-
-    def build(self) -> Callable[..., None]:
-        """The Python function to compile."""
-        # numba resolves the attributes of a module, and of no other object, while it compiles.
-        ops = ModuleType("ops")
-        vars(ops).update(
-            function=self.function,
-            traced=self.traced,
-            private_array=self.private_array,
-            local_array=self.local_array,
-            range=range,
-            unrolled=_intrinsic(lambda context, count: (types.int64(types.int64), _request_full_unroll)),
-        )
-        return self.spec.builder(ops, self.spec.constants)
 
     @property
     def call_type(self) -> types.Type:
@@ -89,22 +77,3 @@ class DpexOps:
         if isinstance(numba_kind, types.CPointer):
             return TracedSlots(math, node)
         return Traced(math, node, DataType.BOOLEAN if numba_kind == types.boolean else DataType.of(numba_kind.name))
-
-
-def _request_full_unroll(context: Any, builder: ir.IRBuilder, signature: Any, nodes: list[ir.Value]) -> ir.Value:
-    """Tag the back edges of the loop that numba is about to emit, as `#pragma unroll` does in C."""
-    module = builder.module
-    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
-    loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.full"]))
-    plain_branch, headers = builder.branch, list[ir.Block]()
-
-    def branch(block: ir.Block) -> ir.Instruction:
-        instruction = plain_branch(block)
-        if block in headers:
-            instruction.set_metadata("llvm.loop", loop)
-        elif not headers and re.fullmatch(r"B\d+", block.name):  # numba's name for a block of the Python source
-            headers.append(block)
-        return instruction
-
-    builder.branch = branch
-    return nodes[0]
