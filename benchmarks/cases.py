@@ -11,6 +11,7 @@ from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.eltwise import Eltwise
 from benchmarks.operations.reorder import Reorder
+from benchmarks.operations.softmax import Denormal, HalfMasked, Portable, Quantised
 from primlet.bench.benchmark import Benchmark
 from primlet.bench.softmax import Softmax, rows
 
@@ -116,7 +117,7 @@ SUITES: dict[str, Sequence[Benchmark]] = {
         *varied(rows((64, 1024, 4096), _PAST_CPU_CACHES), ["f32"], [True]),
         *rows((10, 50257), _PAST_CPU_CACHES),
         Softmax((4, 21, 512, 512), axis=1),
-        Softmax((16384, 1024), quantise_to="u8"),
+        Quantised((16384, 1024)),
     ],
     "gpu-rows": varied(rows((128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768), _PAST_GPU_CACHES), _GPU_TYPES),
     "gpu-odd": varied(
@@ -127,23 +128,19 @@ SUITES: dict[str, Sequence[Benchmark]] = {
         _GPU_TYPES,
     ),
     "gpu-vocabulary": varied(rows(VOCABULARIES, 2 * _PAST_GPU_CACHES), _GPU_TYPES),
-    "gpu-portable": [
-        replace(case, portable=True) for case in varied(rows(VOCABULARIES, 2 * _PAST_GPU_CACHES), _GPU_TYPES)
-    ],
+    "gpu-portable": [Portable(**vars(case)) for case in varied(rows(VOCABULARIES, 2 * _PAST_GPU_CACHES), _GPU_TYPES)],
     "gpu-quantise": [
-        replace(case, quantise_to=result_type)
+        Quantised(**vars(case), result_type=result_type)
         for case in varied(rows((128, 1024, 4096), 2 * _PAST_GPU_CACHES), _GPU_TYPES, [False])
         for result_type in ("u8", "f8_e4m3")
     ],
     "one-row": varied([Softmax((1, 128256))], _GPU_TYPES),
     "cpu-forward": varied(_CPU_SHAPES, _CPU_TYPES, [False]),
     "cpu-backward": varied(_CPU_SHAPES, _CPU_TYPES, [True]),
-    "cpu-quantise": [replace(case, quantise_to="u8") for case in _CPU_SHAPES],
+    "cpu-quantise": [Quantised(**vars(case)) for case in _CPU_SHAPES],
     "cpu-memory": rows((2, 10, 64, 197, 1024, 4096, 32000), 4 * _PAST_CPU_CACHES),
     "cpu-logits": [
-        replace(case, logits=logits)
-        for case in rows((40, 1024, 32000), 1 << 20)
-        for logits in ("random", "half -inf", "denormal")
+        variant(case.shape) for case in rows((40, 1024, 32000), 1 << 20) for variant in (Softmax, HalfMasked, Denormal)
     ],
     "cpu-models": [
         *(Attention((2, 8, 1024, 1024), "f32", each) for each in _MASKS),

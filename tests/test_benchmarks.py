@@ -11,6 +11,7 @@ from benchmarks import fronts, overheads
 from benchmarks.cases import SUITES
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.reorder import Reorder
+from benchmarks.operations.softmax import Denormal, HalfMasked, Portable, Quantised
 from primlet.bench import cuda_clock, host_clock
 from primlet.bench.softmax import Softmax
 from primlet.bench.timing import COPY, OURS, check
@@ -19,10 +20,11 @@ from tests.support.optional import import_peer
 ELTWISE = [case for case in (*SUITES["cpu-eltwise"], *SUITES["cpu-eltwise-backward"]) if case.dtype == "f32"]
 CASES = [
     *(replace(case, shape=(3, 200)) for case in ELTWISE),
+    *(variant((3, 200)) for variant in (Portable, HalfMasked, Denormal)),
     Binary("div", (3, 200), (3, 1), "bf16"),
     Reorder((3, 200), "f32", "s8"),
     Reorder((2, 5, 6, 7), "f32", "f32", to_channels_last=True),
-    Softmax((3, 200), quantise_to="u8"),
+    Quantised((3, 200)),
     Softmax((3, 20, 10), axis=1, backward=True),
 ]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import primlet as pl
+from benchmarks import onednn
 from benchmarks.operations.calls import function_call
 from primlet.bench.benchmark import Benchmark, Expected, Run
-from primlet.bench.peers import onednn
 from primlet.verbose.formats import format_dims
 from tests.support.functions import BINARY
 

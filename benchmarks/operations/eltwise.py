@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any
 
 import primlet as pl
+from benchmarks import onednn
 from benchmarks.operations.calls import function_call
 from primlet.bench.benchmark import Benchmark, Expected, Normal, Run
-from primlet.bench.peers import onednn
 from primlet.cli.case import USE_DST
 from primlet.cli.checking.activations import SLOPES_FROM_RESULT
 from primlet.verbose.formats import format_dims

@@ -12,8 +12,8 @@ from benchmarks.operations.attention import Attention
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.reorder import Reorder
+from benchmarks.operations.softmax import Quantised
 from primlet.bench import clocks, sycl_clock, sycl_stopwatch
-from primlet.bench.peers import torch_xpu
 from primlet.bench.softmax import Softmax
 from primlet.bench.timing import COPY, OURS, WrongResultError
 from tests.support.optional import import_peer
@@ -88,7 +88,7 @@ def test_a_kernel_that_writes_nothing_is_wrong(measure, monkeypatch):
     "case",
     [
         Softmax((3, 20, 10), axis=1, dtype="bf16", backward=True),
-        Softmax((3, 200), quantise_to="u8"),
+        Quantised((3, 200)),
         Binary("div", (3, 200), (3, 1), "bf16"),
         Reorder((3, 200), "s8", "f32"),
         Reorder((2, 5, 6, 7), "f32", "f32", to_channels_last=True),
@@ -149,7 +149,7 @@ def test_a_torch_that_does_not_load_is_an_error_with_the_cause(monkeypatch, tmp_
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "torch", raising=False)
     with pytest.raises(pl.EngineError, match=r"does not load \(libsycl\.so\.8 is missing"):
-        torch_xpu.stream_on(None)
+        sycl_clock.torch_stream_on(None)
 
 
 @pytest.mark.parametrize(

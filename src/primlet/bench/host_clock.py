@@ -38,6 +38,8 @@ class Peer(NamedTuple):
     module: str | None
     prepare: Callable[[Benchmark, pl.Engine, list[Any]], HostContender]
     """Raises NotImplementedError if the peer cannot solve the case."""
+    engines: tuple[str, ...] = ("cpu", "sycl")
+    """Those that it is timed beside."""
 
 
 def measure(case: Benchmark, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
@@ -45,8 +47,9 @@ def measure(case: Benchmark, engine: pl.Engine, rounds: int, pace: float, withou
     inputs = random_inputs(case)
     ours, impl_name = _ours(case, engine, inputs)
     contenders = {OURS: ours, COPY: _copy(engine, inputs[0])}
-    for name, (module, prepare) in PEERS.items():
-        if name not in without and (module is None or importlib.util.find_spec(module)):
+    for name, (module, prepare, engines) in PEERS.items():
+        is_wanted = name not in without and engine.device.engine in engines
+        if is_wanted and (module is None or importlib.util.find_spec(module)):
             with contextlib.suppress(NotImplementedError):
                 contenders[name] = prepare(case, engine, inputs)
     for name, contender in contenders.items():
@@ -147,22 +150,16 @@ def _torch(case: Benchmark, engine: pl.Engine, inputs: list[Any], *, compiled: b
 
 
 def _onnxruntime(case: Benchmark, engine: pl.Engine, inputs: list[Any]) -> HostContender:
-    if engine.name != "cpu":
-        raise NotImplementedError
     output = new_output(case)
     return HostContender(case.in_onnxruntime(*inputs, output), lambda: output)
 
 
 def _scipy(case: Benchmark, engine: pl.Engine, inputs: list[Any]) -> HostContender:
-    if engine.name != "cpu":
-        raise NotImplementedError
     expression = case.in_scipy()
     return HostContender(lambda: expression(*inputs), lambda: expression(*inputs))
 
 
 def _dpnp(case: Benchmark, engine: pl.Engine, inputs: list[Any]) -> HostContender:
-    if engine.device.engine != "sycl":
-        raise NotImplementedError
     import dpnp
 
     expression, queue = case.in_dpnp(), sycl_queue(engine)
@@ -174,7 +171,7 @@ PEERS = {
     "torch": Peer("torch", _torch),  # first, so that oneDNN shares its OpenMP runtime
     "torch.compile": Peer("torch", functools.partial(_torch, compiled=True)),
     "oneDNN": Peer(None, _onednn),
-    "onnxruntime": Peer("onnxruntime", _onnxruntime),
-    "SciPy": Peer("scipy", _scipy),
-    "dpnp": Peer("dpnp", _dpnp),
+    "onnxruntime": Peer("onnxruntime", _onnxruntime, ("cpu",)),
+    "SciPy": Peer("scipy", _scipy, ("cpu",)),
+    "dpnp": Peer("dpnp", _dpnp, ("sycl",)),
 }

@@ -12,9 +12,9 @@ import primlet as pl
 from primlet.bench import device_clock, host_arrays, sycl_stopwatch
 from primlet.bench.benchmark import Benchmark
 from primlet.bench.device_clock import POISON, DeviceContender, Rotation, TorchRotation
-from primlet.bench.peers import torch_xpu
 from primlet.bench.sycl_stopwatch import SyclStopwatch
 from primlet.bench.timing import COPY, OURS, Timing
+from primlet.core.arrays.xpu import SYCL_RUNTIME_YEAR
 from primlet.engines.engine import sycl_queue
 from primlet.engines.memory import host_values
 
@@ -139,7 +139,28 @@ class _UsmRotation(Rotation):
 
 
 def _torch_stream(engine: pl.Engine, without: Collection[str]) -> Any:
-    return None if {"torch", "torch.compile"} <= set(without) else torch_xpu.stream_on(_queue(engine, "in_order"))
+    return None if {"torch", "torch.compile"} <= set(without) else torch_stream_on(_queue(engine, "in_order"))
+
+
+def torch_stream_on(queue: Any) -> Any:
+    """An in-order queue as torch's stream, or None if torch lacks its device. The caller keeps `queue` alive."""
+    if not importlib.util.find_spec("torch"):
+        return None
+    try:
+        import torch
+    except (ImportError, OSError) as error:  # as when it was built for another SYCL runtime than dpctl has loaded
+        raise pl.EngineError(f"torch is installed but does not load ({error})") from error
+    if not torch.xpu.is_available():
+        return None
+    if not str(torch.version.xpu).startswith(SYCL_RUNTIME_YEAR):
+        raise pl.EngineError(
+            f"this torch was built for SYCL runtime {torch.version.xpu}, and could crash on a queue of dpctl's "
+            f"{SYCL_RUNTIME_YEAR} runtime; install torch 2.13 or later for XPU"
+        )
+    for index in range(torch.xpu.device_count()):  # torch numbers the devices in its own way
+        with contextlib.suppress(RuntimeError):  # the queue's device or context is not that of this index
+            return torch.xpu.get_stream_from_external(queue.addressof_ref(), index)
+    return None
 
 
 @contextlib.contextmanager

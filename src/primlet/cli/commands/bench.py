@@ -27,7 +27,7 @@ from primlet.bench.softmax import rows
 from primlet.bench.timing import OURS, WrongResultError
 from primlet.cli import terminal
 from primlet.cli.reading.files import quoted
-from primlet.cli.running.engines import engine_named
+from primlet.cli.running.descriptors import engine_named
 
 _DEFAULTS = {
     "engine": "cpu",

@@ -17,8 +17,7 @@ from primlet.cli import terminal
 from primlet.cli.case import Case, Tensor
 from primlet.cli.reading import fields
 from primlet.cli.reading.logs import CallTotals, Log, read_log
-from primlet.cli.running.descriptors import accepting
-from primlet.cli.running.engines import engine_named, gpus
+from primlet.cli.running.descriptors import accepting, engine_named, gpus
 from primlet.cli.running.workload import Workload
 from primlet.verbose.formats import format_dims
 

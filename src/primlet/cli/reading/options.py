@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from primlet.cli.reading import fields
-from primlet.cli.running.engines import engine_named
+from primlet.cli.running.descriptors import engine_named
 
 MAX_PROCESSES = 256
 

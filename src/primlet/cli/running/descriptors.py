@@ -1,13 +1,29 @@
-"""A case in the library's terms."""
+"""benchdnn's engines and cases in the library's terms."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import primlet as pl
 from primlet.cli.case import BINARY_ALGS, Case, Step, Tensor, tag_at_rank
 from primlet.verbose.reasons import Reason
+
+
+def engine_named(name: str) -> pl.Engine:
+    """The names "gpu" and "gpu:1" count Intel's GPUs first, then NVIDIA's."""
+    match = re.fullmatch("gpu(?::([0-9]{1,9}))?", name)
+    if not match:
+        return pl.Engine("cpu" if name == "cpu:0" else name)
+    found, index = gpus(), int(match[1] or 0)
+    if index >= len(found):
+        raise pl.EngineError(f"there is no {name} (found: {len(found)} GPUs); 'primlet info' says what is missing")
+    return found[index]
+
+
+def gpus() -> list[pl.Engine]:
+    return [engine for engine in pl.list_engines() if engine.device.kind == "gpu"]
 
 
 def primitive_class(case: Case) -> Any:
