@@ -80,6 +80,7 @@ def _optimise(module: binding.ModuleRef) -> None:
     passes.add_always_inliner_pass()
     options.populate(passes)
     passes.run(module)
+    passes.run(module)  # the second run reorders kernels that have a loop, which changes their machine code
 
 
 def _with_decorated_pointers(text: str) -> str:
