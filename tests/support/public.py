@@ -13,7 +13,7 @@ PACKAGE = Path(pl.__file__).parent
 MODULES = sorted(
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
     for path in PACKAGE.rglob("*.py")
-    if "\n__all__ = " in path.read_text()
+    if "__all__ = " in path.read_text()
 )
 _MEMBER_KINDS = staticmethod, classmethod, property, functools.cached_property
 

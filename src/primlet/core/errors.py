@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pkgutil import resolve_name
+from importlib import import_module
 
 _LONGEST_SHOWN = 120
 
@@ -58,5 +58,5 @@ def shown(value: object) -> str:
 
 
 def bad_descriptor(reason: str, detail: str) -> InvalidArgumentError:
-    resolve_name("primlet.verbose.events:descriptor_refused")(reason)  # by name, since that is a layer above
+    import_module("primlet.verbose.events").descriptor_refused(reason)  # by name, since that is a layer above
     return InvalidArgumentError(f"{reason}: {detail}")

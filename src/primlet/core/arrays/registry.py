@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from array import ArrayType
 from collections.abc import Callable, Hashable, Iterable
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def adopt(value: Any) -> Any:
         return value
     for array_type, kind in _LAZY_KINDS.items():
         if _is_instance(value, array_type):
-            KINDS[type(value)] = resolve_name(kind)(value)
+            KINDS[type(value)] = _named(kind)(value)
             return value
     return adopt(_import(value))
 
@@ -122,6 +122,12 @@ def _device_type(value: Any) -> int | None:
         ) from error
 
 
+def _named(path: str) -> Any:
+    """As `pkgutil.resolve_name`, whose import would add 1% to primlet's."""
+    module, _, name = path.partition(":")
+    return getattr(import_module(module), name)
+
+
 def _is_instance(value: Any, array_type: str) -> bool:
     """It imports nothing: a type whose module is not loaded has no instances."""
     module, _, name = array_type.partition(":")
@@ -148,7 +154,7 @@ def _import(value: Any) -> Any:
         return import_usm(value)
     if device_type in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         try:
-            return resolve_name(_IMPORT_CUDA_ARRAY)(value)
+            return _named(_IMPORT_CUDA_ARRAY)(value)
         except BufferError as error:
             raise InvalidArgumentError(f"{a_type(value)} cannot be read as an array: {error}") from error
     if device_type is None and hasattr(value, "__cuda_array_interface__"):

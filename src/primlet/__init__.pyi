@@ -1,0 +1,57 @@
+"""Every public name and its module, for type checkers and for lazy_loader."""
+
+from .core.attr import Attr as Attr
+from .core.attr import AttrMask as AttrMask
+from .core.device_info import DeviceInfo as DeviceInfo
+from .core.dropout import Dropout as Dropout
+from .core.errors import EngineError as EngineError
+from .core.errors import Error as Error
+from .core.errors import InvalidArgumentError as InvalidArgumentError
+from .core.errors import Rejection as Rejection
+from .core.errors import UnimplementedError as UnimplementedError
+from .core.fused_options import PreOps as PreOps
+from .core.memory_desc import MemoryDesc as MemoryDesc
+from .core.post_ops import BinaryOp as BinaryOp
+from .core.post_ops import EltwiseOp as EltwiseOp
+from .core.post_ops import PreluOp as PreluOp
+from .core.post_ops import SumOp as SumOp
+from .engines.cpu.runtime import get_num_threads as get_num_threads
+from .engines.cpu.runtime import set_num_threads as set_num_threads
+from .engines.engine import Engine as Engine
+from .engines.engine import list_engines as list_engines
+from .engines.memory import Memory as Memory
+from .pd.primitive_desc import PrimitiveDesc as PrimitiveDesc
+from .primitives.compiled import get_primitive_cache_capacity as get_primitive_cache_capacity
+from .primitives.compiled import set_primitive_cache_capacity as set_primitive_cache_capacity
+from .primitives.elementwise import Binary as Binary
+from .primitives.elementwise import EltwiseBackward as EltwiseBackward
+from .primitives.elementwise import EltwiseForward as EltwiseForward
+from .primitives.elementwise import Reorder as Reorder
+from .primitives.explain import Report as Report
+from .primitives.explain import explain as explain
+from .primitives.functions.elementwise import binary as binary
+from .primitives.functions.elementwise import eltwise as eltwise
+from .primitives.functions.elementwise import eltwise_backward as eltwise_backward
+from .primitives.functions.elementwise import powi as powi
+from .primitives.functions.elementwise import powi_backward as powi_backward
+from .primitives.functions.elementwise import reorder as reorder
+from .primitives.functions.elementwise import threshold as threshold
+from .primitives.functions.elementwise import threshold_backward as threshold_backward
+from .primitives.functions.losses import cross_entropy as cross_entropy
+from .primitives.functions.losses import cross_entropy_backward as cross_entropy_backward
+from .primitives.functions.losses import logsumexp as logsumexp
+from .primitives.functions.losses import logsumexp_backward as logsumexp_backward
+from .primitives.functions.softmax import log_softmax as log_softmax
+from .primitives.functions.softmax import log_softmax_backward as log_softmax_backward
+from .primitives.functions.softmax import softmax as softmax
+from .primitives.functions.softmax import softmax_backward as softmax_backward
+from .primitives.losses import CrossEntropyBackward as CrossEntropyBackward
+from .primitives.losses import CrossEntropyForward as CrossEntropyForward
+from .primitives.losses import LogsumexpBackward as LogsumexpBackward
+from .primitives.losses import LogsumexpForward as LogsumexpForward
+from .primitives.softmax import SoftmaxBackward as SoftmaxBackward
+from .primitives.softmax import SoftmaxForward as SoftmaxForward
+from .verbose.settings import set_verbose as set_verbose
+from .verbose.settings import tracing as tracing
+
+__version__: str
