@@ -50,6 +50,9 @@ def main() -> None:
         if suite == "calls":
             for name, microseconds in overheads.BY_ENGINE[engine.device.engine](engine).items():
                 print(f"{name:28} {microseconds:9.2f} us")
+            if engine.device.engine != "sycl":
+                print("\ncalls with options, on 8x64")
+                print(*overheads.comparisons(engine, with_compile="torch.compile" not in without), sep="\n")
             continue
         timings = []
         for case in SUITES[suite][:: arguments.every]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import itertools
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -101,6 +102,79 @@ def cpu(engine: pl.Engine) -> dict[str, float]:
         calls[f"pl.softmax, {library}"] = functools.partial(pl.softmax, x)
     calls["torch.softmax"] = functools.partial(torch.softmax, torch.randn(1, 1000), -1)
     return host_microseconds(calls, engine.wait) | start_up.microseconds()
+
+
+class Comparison(NamedTuple):
+    name: str
+    microseconds: float
+    peer: str
+    peer_microseconds: float
+
+    def __str__(self) -> str:
+        ratio = self.microseconds / self.peer_microseconds
+        return f"{self.name:50} {self.microseconds:8.1f} us {ratio:6.2f}x {self.peer} ({self.peer_microseconds:.1f} us)"
+
+
+def comparisons(engine: pl.Engine, *, with_compile: bool = True) -> list[Comparison]:
+    """Calls with options, losses, gradients and new shapes, each beside a peer. All take turns in one run."""
+    import torch
+
+    import primlet.torch as pt
+
+    class TorchsKernels(torch.autograd.Function):
+        """The least that a softmax with its gradient in Python can cost."""
+
+        @staticmethod
+        def forward(context: Any, x: Any) -> Any:
+            context.save_for_backward(y := torch.softmax(x, -1))
+            return y
+
+        @staticmethod
+        def backward(context: Any, dy: Any) -> Any:
+            return torch._softmax_backward_data(dy, *context.saved_tensors, -1, dy.dtype)
+
+    def native(tensor: Any) -> Any:
+        return tensor.numpy() if tensor.is_cpu else tensor
+
+    logits, labels = torch.randn(8, 64, device=engine.name), torch.arange(8, device=engine.name)
+    x, mask, classes, leaf = native(logits), native(logits > -1), native(labels), logits.clone().requires_grad_()
+    # The kernel's own time grows with the rows, so they stay few, and an unseen stride keeps each shape new.
+    block = native(torch.zeros(32, 64 + ROUNDS * CALLS, device=engine.name)).reshape(-1)
+    views = (
+        block[: rows * width].reshape(rows, width)[:, :64] for width in itertools.count(65) for rows in range(8, 32)
+    )
+    unseen = iter(list(itertools.islice(views, 1 + ROUNDS * CALLS)))
+
+    def trained(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+        gradient = torch.ones_like(function(leaf, *arguments))
+        return lambda: torch.autograd.grad(function(leaf, *arguments), leaf, gradient)
+
+    loss, both = torch.nn.functional.cross_entropy, "forward and backward"
+    bare = "a bare pl.softmax", lambda: pl.softmax(x)
+    rows: dict[str, tuple[Callable[[], Any], str, Callable[[], Any]]] = {
+        "pl.softmax with a scale and a mask": (lambda: pl.softmax(x, scale=0.5, mask=mask), *bare),
+        'pl.binary(x, 2.0, "mul")': (lambda: pl.binary(x, 2.0, "mul"), *bare),
+        "pl.cross_entropy": (lambda: pl.cross_entropy(x, classes), *bare),
+        "pl.softmax on a row count not seen before": (lambda: pl.softmax(next(unseen)), *bare),
+        "pt.softmax, no gradient": (lambda: pt.softmax(logits, -1), "torch", lambda: torch.softmax(logits, -1)),
+        "pt.cross_entropy, no gradient": (
+            lambda: pt.cross_entropy(logits, labels),
+            "torch",
+            lambda: loss(logits, labels),
+        ),
+        f"pt.softmax, {both}": (trained(pt.softmax, -1), "a Python Function", trained(TorchsKernels.apply)),
+        f"pt.cross_entropy, {both}": (trained(pt.cross_entropy, labels), "torch", trained(loss, labels)),
+    }
+    for name, theirs, argument in [("softmax", torch.softmax, -1), ("cross_entropy", loss, labels)] * with_compile:
+        ours, peer = (torch.compile(each, fullgraph=True, dynamic=False) for each in (getattr(pt, name), theirs))
+        forwards = [functools.partial(each, logits, argument) for each in (ours, peer)]
+        rows[f"compiled pt.{name}, no gradient"] = forwards[0], "torch", forwards[1]
+        rows[f"compiled pt.{name}, {both}"] = trained(ours, argument), "torch", trained(peer, argument)
+    calls = {name: call for name, (call, _, _) in rows.items()} | {f"{name} peer": row[2] for name, row in rows.items()}
+    for call in calls.values():
+        call()
+    found = host_microseconds(calls, engine.wait)
+    return [Comparison(name, found[name], peer, found[f"{name} peer"]) for name, (_, peer, _) in rows.items()]
 
 
 BY_ENGINE: dict[str, Callable[[pl.Engine], dict[str, float]]] = {"cpu": cpu, "sycl": sycl, "cuda": cuda}

@@ -9,6 +9,7 @@ import pytest
 import primlet as pl
 from primlet.engines.engine import runtime_of
 from tests.support.devices import ARC_A, described
+from tests.support.optional import import_peer
 
 X = np.zeros((4, 16), np.float32)
 LABELS = np.zeros(4, np.int32)
@@ -141,3 +142,29 @@ def test_it_explains_only_our_functions(function):
 def test_a_result_in_place_of_the_function_gets_the_right_spelling():
     with pytest.raises(pl.InvalidArgumentError, match=r"^the function is an array of shape .*: explain\(primlet"):
         pl.explain(pl.softmax(X))
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "options", "problem"),
+    [
+        ("softmax", (), {"dim": 0, "scale": 2}, "softmax 4x16 axis:0 src:f32 dst:f32 pre-ops:scale"),
+        ("log_softmax", (), {}, "log_softmax 4x16 axis:1 src:f32 dst:f32"),
+        ("logsumexp", (-1,), {}, "logsumexp 4x16 axis:1 src:f32 dst:f32"),
+        (
+            "cross_entropy",
+            (LABELS,),
+            {"z_loss": 0.5},
+            "cross_entropy 4x16 axis:1 z_loss:0.5 src:f32 labels:s32 dst:f32",
+        ),
+        ("powi", (3,), {}, "eltwise 4x16 alg:powi alpha:3 src:f32 dst:f32"),
+    ],
+)
+def test_it_takes_torchs_functions_and_allocates_nothing(monkeypatch, name, arguments, options, problem):
+    torch, function = import_peer("torch"), getattr(import_peer("primlet.torch"), name)
+    x = torch.zeros(X.shape, requires_grad=True)
+    arguments = [torch.from_numpy(each) if each is LABELS else each for each in arguments]
+    function(x, *arguments, **options)
+    monkeypatch.setattr(torch, "empty_strided", lambda *_, **__: pytest.fail("explain allocated"))
+    with torch.profiler.profile(profile_memory=True) as profile:
+        assert pl.explain(function, x, *arguments, **options).problem == problem
+    assert not any(event.cpu_memory_usage for event in profile.events())

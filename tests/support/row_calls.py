@@ -3,7 +3,6 @@
 import numpy as np
 
 import primlet as pl
-from primlet.primitives.signatures import request_of
 from tests.support import oracle, row_oracle
 from tests.support.guarded import NAN_BYTE, OTHER_BYTE, Guarded
 from tests.support.number_types import numpy_type
@@ -17,7 +16,7 @@ ATTENTION = ("scale", "mask", "causal")
 
 def descriptor_of(engine, impl, function, *arguments, **options):
     """The pd that a call would get. Nothing runs, so the engine may be a described one."""
-    request = request_of(function, *arguments, engine=engine, **options)
+    request = function._request_of(*arguments, engine=engine, **options)
     return pl.PrimitiveDesc._first(engine, request.operation.resolve(request).problem, impl)
 
 

@@ -82,7 +82,8 @@ class CallCache:
         self._bindings.clear()
 
     def _miss(self, operation: Operation, names: Sequence[str], form: KeyForm, *arguments: Any) -> Any:
-        request = operation.request(dict(zip(names, arguments, strict=True)))
+        if (request := operation.request(dict(zip(names, arguments, strict=True)))) is None:
+            return None
         key, is_cached = _key_of(request), self._capacity() and not is_listening()
         if is_cached and (binding := self._bindings.get(key)):
             scalars, arrays = scalars_of(request, binding.problem), [request.arrays[name] for name in binding.given]

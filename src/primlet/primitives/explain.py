@@ -10,7 +10,6 @@ from primlet.core.errors import InvalidArgumentError, Rejection, shown
 from primlet.engines.engine import Engine
 from primlet.pd.dispatch import dispatch, same_direction
 from primlet.pd.summary import heading, summary, verdicts
-from primlet.primitives.signatures import request_of
 from primlet.verbose.tables import Table
 
 _Parameters = ParamSpec("_Parameters")
@@ -41,11 +40,12 @@ def explain(
     function: Callable[_Parameters, Any], /, *arguments: _Parameters.args, **options: _Parameters.kwargs
 ) -> Report:
     """What `function(*arguments, **options)` would run on. Nothing is compiled, allocated or written."""
-    if (request := request_of(function, *arguments, **options)) is None:
+    if not (request_of := getattr(function, "_request_of", None)):
         raise InvalidArgumentError(
             f"the function is {shown(function)} but must be one of primlet's, with its arguments after it: "
             "explain(primlet.softmax, x, axis=0)"
         )
+    request = request_of(*arguments, **options)
     engine, problem, _ = request.operation.resolve(request)
     chosen, rejections, _ = dispatch(problem, engine.device, request.options.get("impl"))
     return Report(engine, summary(problem), chosen.name if chosen else None, same_direction(rejections))

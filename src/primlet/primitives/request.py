@@ -56,11 +56,12 @@ class Operation(ABC):
         """The arguments that are or hold arrays and run-time numbers."""
 
     @abstractmethod
-    def request(self, arguments: Arguments) -> Request: ...
+    def request(self, arguments: Arguments) -> Request | None:
+        """It may be one for another operation. With None, the call runs nothing and returns None."""
 
-    @abstractmethod
     def resolve(self, request: Request) -> Resolved:
-        """The checked problem, and where it runs. Nothing is allocated or compiled."""
+        """The checked problem of a request for this operation, and where it runs. Nothing is allocated or compiled."""
+        raise NotImplementedError
 
     def compile(self, request: Request, resolved: Resolved) -> Compiled:
         pd = PrimitiveDesc._first(resolved.engine, resolved.problem, request.options.get("impl"))

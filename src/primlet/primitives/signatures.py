@@ -21,9 +21,16 @@ def runs(operation: Operation) -> Callable[[_Function], _Function]:
 
     def decorate(stub: _Function) -> _Function:
         signature = inspect.signature(stub)
+
+        def request_of(*arguments: Any, **keywords: Any) -> Request | None:
+            bound = signature.bind(*arguments, **keywords)
+            bound.apply_defaults()
+            return operation.request({operation.names.get(name, name): each for name, each in bound.arguments.items()})
+
         cached = call_cache.function(operation, list(signature.parameters))
         function = _with_body(stub, signature, f"return _cached({', '.join(signature.parameters)})", _cached=cached)
-        return explained_by(operation)(function)
+        vars(function)["_request_of"] = request_of
+        return function
 
     return decorate
 
@@ -38,23 +45,6 @@ def by_keyword(operation: Operation) -> Callable[..., Any]:
     """A function that takes any of the operation's arguments, for callers within primlet."""
     cached_for = functools.cache(functools.partial(call_cache.function, operation))
     return lambda **arguments: cached_for(tuple(arguments))(*arguments.values())
-
-
-def explained_by(operation: Operation) -> Callable[[_Function], _Function]:
-    def decorate(function: _Function) -> _Function:
-        vars(function)["_operation"] = operation
-        return function
-
-    return decorate
-
-
-def request_of(function: Any, /, *arguments: Any, **keywords: Any) -> Request | None:
-    """What such a call would ask for, or None if the function is not one of ours."""
-    if not isinstance(operation := getattr(function, "_operation", None), Operation):
-        return None
-    bound = inspect.signature(function).bind(*arguments, **keywords)
-    bound.apply_defaults()
-    return operation.request({operation.names.get(name, name): value for name, value in bound.arguments.items()})
 
 
 def _with_body(stub: _Function, signature: inspect.Signature, body: str, **namespace: Any) -> _Function:

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from primlet.core.errors import InvalidArgumentError
-from primlet.primitives.functions import softmax as plain
 from primlet.torch import arguments
 from primlet.torch.arguments import Dims, axes_of, either, number, pre_ops_of, result_type
 from primlet.torch.ops import cross_entropy as cross_entropy_ops
 from primlet.torch.ops import eltwise as eltwise_ops
 from primlet.torch.ops import logsumexp as logsumexp_ops
 from primlet.torch.ops import softmax as softmax_ops
+from primlet.torch.ops.direct import operator_function
 from primlet.torch.ops.inplace import may_give_up
 from primlet.torch.ops.loss import with_axis
-from primlet.torch.ops.operator import check_memory, is_unobserved
-from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps, real_type
+from primlet.torch.ops.operator import OperatorCall, check_memory
+from primlet.torch.ops.pre_ops import PreOps, real_type
 from primlet.torch.sharded import cross_entropy as sharded_cross_entropy
 from primlet.torch.sharded import rows as sharded_rows
 from primlet.torch.sharded.groups import name_of
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
 
+@operator_function(softmax_ops.INPUT_GRADIENT)
 def softmax(
     x: Tensor,
     axis: Dims = None,
@@ -41,7 +42,7 @@ def softmax(
     inf_as_zero: bool = False,
     dtype: torch.dtype | None = None,
     group: ProcessGroup | None = None,
-) -> Tensor:
+) -> OperatorCall:
     """`primlet.softmax`, differentiable by `x`, `bias` and a tensor `temperature`.
 
     `dim` is another name for `axis`, which by default is the last. With `group`, the axis is split over its ranks:
@@ -51,6 +52,7 @@ def softmax(
     return _softmax(x, either(axis, dim), False, inf_as_zero, dtype, group, pre_ops)
 
 
+@operator_function(softmax_ops.INPUT_GRADIENT)
 def log_softmax(
     x: Tensor,
     axis: Dims = None,
@@ -64,7 +66,7 @@ def log_softmax(
     causal: bool = False,
     dtype: torch.dtype | None = None,
     group: ProcessGroup | None = None,
-) -> Tensor:
+) -> OperatorCall:
     """`primlet.log_softmax`, differentiable. The options are those of `softmax`."""
     pre_ops = pre_ops_of(scale, temperature, softcap, bias, mask, causal)
     return _softmax(x, either(axis, dim), True, False, dtype, group, pre_ops)
@@ -78,17 +80,15 @@ def _softmax(
     dtype: torch.dtype | None,
     group: ProcessGroup | None,
     pre_ops: PreOps,
-) -> Tensor:
+) -> OperatorCall:
     axes, dtype = axes_of(x, axis), result_type(x, dtype)
-    if group is None and pre_ops is NO_PRE_OPS and inf_as_zero is False and dtype is x.dtype and is_unobserved(x):
-        axis = axes[0] if len(axes) == 1 else tuple(axes)  # an integer is the quicker key
-        return (plain.log_softmax if is_log else plain.softmax)(x, axis)  # type: ignore[no-any-return]
     options = axes, is_log, inf_as_zero, dtype
     if group is None:
-        return softmax_ops.FORWARD(x, *options, *pre_ops)
-    return sharded_rows.SOFTMAX(x, *options, name_of(group, pre_ops), *pre_ops)
+        return OperatorCall(softmax_ops.FORWARD, (x, *options, *pre_ops))
+    return OperatorCall(sharded_rows.SOFTMAX, (x, *options, name_of(group, pre_ops), *pre_ops))
 
 
+@operator_function(is_direct=False)
 def logsumexp(
     x: Tensor,
     axis: Dims = None,
@@ -104,21 +104,25 @@ def logsumexp(
     causal: bool = False,
     dtype: torch.dtype | None = None,
     group: ProcessGroup | None = None,
-) -> Tensor:
+) -> OperatorCall:
     """`primlet.logsumexp`, differentiable. `keepdim` is another name for `keepdims`; see `softmax` for the rest.
 
     With `group`, every rank gets the whole result, and must pass back the same gradient for it.
     """
     axes, dtype = axes_of(x, either(axis, dim)), result_type(x, dtype)
     pre_ops, real = pre_ops_of(scale, temperature, softcap, bias, mask, causal), real_type(x.dtype, dtype)
+
+    def finish(result: Tensor) -> Tensor:
+        result = result if keepdims or keepdim else result.squeeze(axes)
+        return result if dtype == real else result.to(dtype)
+
     if group is None:
-        result = logsumexp_ops.FORWARD(x, axes, real, *pre_ops)
-    else:
-        result = sharded_rows.LOGSUMEXP(x, axes, real, name_of(group, pre_ops), *pre_ops)[0]
-    result = result if keepdims or keepdim else result.squeeze(axes)
-    return result if dtype == real else result.to(dtype)
+        return OperatorCall(logsumexp_ops.FORWARD, (x, axes, real, *pre_ops), finish)
+    options = axes, real, name_of(group, pre_ops), *pre_ops
+    return OperatorCall(sharded_rows.LOGSUMEXP, (x, *options), lambda outputs: finish(outputs[0]))
 
 
+@operator_function(cross_entropy_ops.INPUT_GRADIENT)
 def cross_entropy(
     logits: Tensor,
     labels: Tensor,
@@ -137,7 +141,7 @@ def cross_entropy(
     inplace_backward: bool = False,
     group: ProcessGroup | None = None,
     shard_start: int | None = None,
-) -> Tensor:
+) -> OperatorCall:
     """`primlet.cross_entropy`, differentiable by `logits` and a tensor `temperature`. The labels are class indices.
 
     Without `axis` or `dim`, the classes lie on the last axis, or as in torch on axis 1 if the labels' shape says so.
@@ -154,7 +158,9 @@ def cross_entropy(
     pre_ops, dtype = pre_ops_of(scale, temperature, softcap), result_type(logits, dtype, is_loss=True)
     inplace = bool(inplace_backward) and may_give_up(logits)
     if group is None and shard_start is None:
-        return cross_entropy_ops.FORWARD(logits, labels, axis, reduction, dtype, inplace, *loss, *pre_ops)
+        return OperatorCall(
+            cross_entropy_ops.FORWARD, (logits, labels, axis, reduction, dtype, inplace, *loss, *pre_ops)
+        )
 
     if group is None or shard_start is None:
         raise InvalidArgumentError(
@@ -162,28 +168,31 @@ def cross_entropy(
         )
     options = axis, real_type(logits.dtype, dtype), inplace, name_of(group, pre_ops), shard_start, *loss, *pre_ops
     check_memory("labels", labels)
-    losses = sharded_cross_entropy.FORWARD(logits, with_axis(labels, logits, axis), *options)[0]
-    return loss.reduced(losses.reshape(labels.shape), labels, reduction).to(dtype)
+    return OperatorCall(
+        sharded_cross_entropy.FORWARD,
+        (logits, with_axis(labels, logits, axis), *options),
+        lambda outputs: loss.reduced(outputs[0].reshape(labels.shape), labels, reduction).to(dtype),
+    )
 
 
-def eltwise(x: Tensor, alg: str, *, alpha: float | None = None, beta: float | None = None) -> Tensor:
+@operator_function()
+def eltwise(x: Tensor, alg: str, *, alpha: float | None = None, beta: float | None = None) -> OperatorCall:
     """`primlet.eltwise`, differentiable once. An `alg` that ends in "_use_dst_for_bwd" saves its result, not `x`."""
     alpha, beta = None if alpha is None else number("alpha", alpha), None if beta is None else number("beta", beta)
     return _eltwise(x, alg, alpha, beta)
 
 
-def threshold(x: Tensor, t: float, v: float) -> Tensor:
+@operator_function()
+def threshold(x: Tensor, t: float, v: float) -> OperatorCall:
     """`v` where x <= `t`, and x elsewhere; differentiable once."""
     return _eltwise(x, "threshold", number("t", t), number("v", v))
 
 
-def powi(x: Tensor, n: int) -> Tensor:
+@operator_function()
+def powi(x: Tensor, n: int) -> OperatorCall:
     """x to the integer power `n`; differentiable once."""
     return _eltwise(x, "powi", arguments.integer("n", n, 32), None)
 
 
-def _eltwise(x: Tensor, alg: str, alpha: float | None, beta: float | None) -> Tensor:
-    dtype = arguments.eltwise_type(x, alg, alpha, beta)
-    if is_unobserved(x):
-        return eltwise_ops.kernel(x, alg, alpha, beta, dtype)
-    return eltwise_ops.FORWARD(x, alg, alpha, beta, dtype)
+def _eltwise(x: Tensor, alg: str, alpha: float | None, beta: float | None) -> OperatorCall:
+    return OperatorCall(eltwise_ops.FORWARD, (x, alg, alpha, beta, arguments.eltwise_type(x, alg, alpha, beta)))

@@ -115,9 +115,9 @@ class FunctionOperation(Operation):
         if self.output not in descs:
             if any(isinstance(op, SumOp) for op in chain):
                 raise InvalidArgumentError("a SumOp adds what the output holds, so it needs out=")
-            strides = options.get("result_strides") or None
-            tag = None if strides else self.result_tag(inputs, dims, options)
-            descs[self.output] = MemoryDesc(dims, dtype, tag, strides=strides)
+            strides = options.get("result_strides")  # primlet.torch asks for torch's own, or with () for row-major
+            tag = self.result_tag(inputs, dims, options) if strides is None else None
+            descs[self.output] = MemoryDesc(dims, dtype, tag, strides=strides or None)
 
         fused = {name: with_rank(info.desc, inputs[0].rank) for name, info in infos.items() if name not in self.table}
         given = [*(name for name in request.values if name not in self.table), *filter(options.get, FLAGS)]

@@ -9,12 +9,16 @@ import torch
 from torch import Tensor
 
 from primlet.primitives.functions import losses as plain
+from primlet.primitives.functions.operation import FunctionOperation
+from primlet.primitives.request import Arguments
 from primlet.torch.ops import logsumexp, softmax
 from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
+from primlet.torch.ops.direct import InputGradient
 from primlet.torch.ops.inplace import may_overwrite
+from primlet.torch.ops.kernels import Kernel
 from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
 from primlet.torch.ops.loss import Loss, along, split_options, with_axis
-from primlet.torch.ops.operator import Gradients, Needs, Operator, is_gradient_transformed
+from primlet.torch.ops.operator import Gradients, Needs, Operator, OperatorCall, is_gradient_transformed
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, real_type, widened
 
 
@@ -22,35 +26,17 @@ def _result(x: Tensor, labels: Tensor, axis: int, reduction: str, dtype: torch.d
     return x.new_empty(labels.shape if reduction == "none" else (), dtype=dtype)
 
 
-def _keywords(reduction: str, options: Sequence[Any]) -> dict[str, Any]:
-    loss, pre_ops = split_options(options)
-    return {"reduction": reduction, **loss._asdict(), **pre_ops.scaling}
-
-
-def _forward(
-    x: Tensor, labels: Tensor, axis: int, reduction: str, dtype: torch.dtype, inplace: bool, *options: Any
-) -> Any:
-    out = _result(x, labels, axis, reduction, dtype)
-    return plain.cross_entropy(x, labels, axis, out=out, **_keywords(reduction, options))
-
-
-def backward_result(x: Tensor, labels: Tensor, d_loss: Tensor, *_: Any) -> Tensor:
-    return torch.empty_like(x, dtype=(x if x.is_floating_point() else d_loss).dtype)
-
-
-def _backward(
-    x: Tensor, labels: Tensor, d_loss: Tensor, axis: int, reduction: str, *options: Any, out: Tensor | None = None
-) -> Any:
-    out = backward_result(x, labels, d_loss) if out is None else out
-    return plain.cross_entropy_backward(x, labels, d_loss, axis, out=out, **_keywords(reduction, options))
+def _forward_operation(arguments: Arguments) -> FunctionOperation:
+    del arguments["inplace"]
+    return plain.CROSS_ENTROPY
 
 
 def _gradient(
     needs: Needs, d_loss: Tensor, x: Tensor, labels: Tensor, axis: int, reduction: str, inplace: bool, *options: Any
 ) -> Gradients:
-    loss, pre_ops = split_options(options)
     if inplace and may_overwrite(needs, x, labels, d_loss, *options):
-        return {"x": _backward(x, labels, d_loss, axis, reduction, *options, out=x.detach())}
+        return {"x": _backward_into(x, labels, d_loss, axis, reduction, *options, x.detach())}
+    loss, pre_ops = split_options(options)
     if is_gradient_transformed():
         dx = pre_ops.chained(_logit_gradient(x, labels, d_loss, axis, reduction, loss, pre_ops), x)
     else:
@@ -59,6 +45,11 @@ def _gradient(
         return {"x": dx}
     centre = _at_label(x, labels, axis).to(dx.dtype) if loss.is_shift_invariant(pre_ops) else None
     return {"x": dx, "temperatures": pre_ops.from_moments(moments(dx, x, [axis], centre))}
+
+
+def _input_gradient(d_loss: Tensor, x: Tensor, labels: Tensor, axis: int, reduction: str, *rest: Any) -> OperatorCall:
+    _, _, *options = rest
+    return OperatorCall(BACKWARD, (x, labels, d_loss, axis, reduction, *options))
 
 
 def _at_label(x: Tensor, labels: Tensor, axis: int) -> Tensor:
@@ -100,18 +91,17 @@ def _batched(size: int, dims: Sequence[Any], x: Tensor, labels: Tensor, *argumen
     return loss.reduced(row_losses, labels, reduction, kept=1).to(dtype)
 
 
+_OPTIONS = f"{LOSS_SCHEMA}, {SCHEMA}) -> Tensor"
+_SCHEMA = f"cross_entropy(Tensor x, Tensor labels, int axis, str reduction, ScalarType dtype, bool inplace, {_OPTIONS}"
+_BACKWARD_SCHEMA = f"cross_entropy_backward(Tensor x, Tensor labels, Tensor d_loss, int axis, str reduction, {_OPTIONS}"
 FORWARD: Operator[Tensor] = Operator(
-    "cross_entropy(Tensor x, Tensor labels, int axis, str reduction, ScalarType dtype, bool inplace, "
-    f"{LOSS_SCHEMA}, {SCHEMA}) -> Tensor",
-    _forward,
+    _SCHEMA,
+    Kernel(_SCHEMA, _forward_operation).run,
     _result,
     keep=lambda needs, result, x, labels, axis, reduction, dtype, *options: (x, labels, axis, reduction, *options),
     gradient=_gradient,
     batched=_batched,
 )
-BACKWARD = Operator(
-    "cross_entropy_backward(Tensor x, Tensor labels, Tensor d_loss, int axis, str reduction, "
-    f"{LOSS_SCHEMA}, {SCHEMA}) -> Tensor",
-    _backward,
-    backward_result,
-)
+BACKWARD = logsumexp.backward_operator(_BACKWARD_SCHEMA, plain.CROSS_ENTROPY_BACKWARD, typed_by=2)
+_backward_into = Kernel(_BACKWARD_SCHEMA, lambda arguments: plain.CROSS_ENTROPY_BACKWARD, "diff_src").run
+INPUT_GRADIENT = InputGradient(_input_gradient, unless=("inplace_backward",))

@@ -9,22 +9,19 @@ import torch
 from torch import Tensor
 
 from primlet.primitives.functions import elementwise as plain
+from primlet.primitives.functions.operation import FunctionOperation
+from primlet.primitives.request import Arguments
 from primlet.torch.ops.batching import batch_first
+from primlet.torch.ops.kernels import Kernel
 from primlet.torch.ops.operator import Needs, Operator
 
-
-def _result(x: Tensor, alg: str, alpha: float | None, beta: float | None, dtype: torch.dtype | None = None) -> Tensor:
-    return torch.empty_like(x, dtype=dtype)
-
-
-def kernel(x: Tensor, alg: str, alpha: float | None, beta: float | None, dtype: torch.dtype | None = None) -> Tensor:
-    y = torch.empty_like(x, dtype=dtype)
-    plain.eltwise(x, alg, alpha=alpha, beta=beta, out=y)
-    return y
+_SCHEMA = "eltwise(Tensor x, str alg, Scalar? alpha, Scalar? beta, ScalarType? dtype=None) -> Tensor"
+_BACKWARD_SCHEMA = "eltwise_backward(Tensor x, Tensor dy, str alg, Scalar? alpha, Scalar? beta) -> Tensor"
 
 
-def _backward(x: Tensor, dy: Tensor, alg: str, alpha: float | None, beta: float | None) -> Any:
-    return plain.eltwise_backward(x, dy, alg, alpha=alpha, beta=beta, out=torch.empty_like(x))
+def _forward_operation(arguments: Arguments) -> FunctionOperation:
+    arguments.setdefault("dtype", arguments["src"].dtype)
+    return plain.ELTWISE
 
 
 def _keep(
@@ -38,16 +35,16 @@ def _batched_backward(size: int, dims: Sequence[Any], x: Tensor, dy: Tensor, *op
 
 
 FORWARD: Operator[Tensor] = Operator(
-    "eltwise(Tensor x, str alg, Scalar? alpha, Scalar? beta, ScalarType? dtype=None) -> Tensor",
-    kernel,
-    _result,
+    _SCHEMA,
+    Kernel(_SCHEMA, _forward_operation).run,
+    lambda x, alg, alpha, beta, dtype=None: torch.empty_like(x, dtype=dtype),
     keep=_keep,
     gradient=lambda needs, dy, data, *options: {"x": BACKWARD(data, dy, *options)},
     batched=lambda size, dims, x, *options: FORWARD(batch_first(x, dims[0], size), *options),
 )
 BACKWARD: Operator[Tensor] = Operator(
-    "eltwise_backward(Tensor x, Tensor dy, str alg, Scalar? alpha, Scalar? beta) -> Tensor",
-    _backward,
+    _BACKWARD_SCHEMA,
+    Kernel(_BACKWARD_SCHEMA, lambda arguments: plain.ELTWISE_BACKWARD).run,
     lambda x, *_: torch.empty_like(x),
     batched=_batched_backward,
 )

@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from primlet.primitives.functions import losses as plain
+from primlet.primitives.functions.operation import FunctionOperation
+from primlet.primitives.request import Arguments
 from primlet.torch.ops import softmax
 from primlet.torch.ops.batching import over_rows
+from primlet.torch.ops.kernels import Kernel
 from primlet.torch.ops.operator import Gradients, Needs, Operator, is_gradient_transformed
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, wanted_bias_shape, widened
 
@@ -19,22 +22,22 @@ def one_per_row(x: Tensor, axes: Sequence[int], dtype: torch.dtype, *_: Any) -> 
     return x.new_empty([1 if dim - x.ndim in axes else extent for dim, extent in enumerate(x.shape)], dtype=dtype)
 
 
-def _forward(x: Tensor, axes: Sequence[int], dtype: torch.dtype, *pre_ops: Any) -> Any:
-    return plain.logsumexp(x, tuple(axes), keepdims=True, out=one_per_row(x, axes, dtype), **PreOps(*pre_ops).keywords)
+def _forward_operation(arguments: Arguments) -> FunctionOperation:
+    arguments["keepdims"] = True
+    return plain.LOGSUMEXP
 
 
-def _backward_result(x: Tensor, result: Tensor, *_: Any) -> Tensor:
-    return torch.empty_like(x, dtype=(x if x.is_floating_point() else result).dtype)
+def backward_operator(schema: str, operation: FunctionOperation, typed_by: int) -> Operator[Tensor]:
+    """The gradient has the type of x, or for integers that of the argument at `typed_by`."""
 
+    def dtype(arguments: Sequence[Any]) -> Any:
+        return arguments[0 if arguments[0].is_floating_point() else typed_by].dtype
 
-def _backward(x: Tensor, result: Tensor, d_result: Tensor, axes: Sequence[int], *pre_ops: Any) -> Any:
-    dx = _backward_result(x, result)
-    return plain.logsumexp_backward(x, result, d_result, tuple(axes), out=dx, **PreOps(*pre_ops).keywords)
+    def choose(arguments: Arguments) -> FunctionOperation:
+        arguments["dtype"] = dtype(list(arguments.values()))
+        return operation
 
-
-def _shard_backward(x: Tensor, peak: Tensor, slope: Tensor, axes: Sequence[int], *pre_ops: Any) -> Any:
-    dx = _backward_result(x, peak)
-    return plain.logsumexp_backward_of_shard(x, peak, slope, tuple(axes), dx, **PreOps(*pre_ops).keywords)
+    return Operator(schema, Kernel(schema, choose).run, lambda *given: torch.empty_like(given[0], dtype=dtype(given)))
 
 
 def _probabilities(x: Tensor, result: Tensor, axes: Sequence[int], pre_ops: PreOps) -> Tensor:
@@ -56,15 +59,16 @@ def _gradient(
     return {"x": dx, "bias": d_bias, "temperatures": d_temperatures}
 
 
+_SCHEMA = f"logsumexp(Tensor x, int[] axes, ScalarType dtype, {SCHEMA}) -> Tensor"
 FORWARD: Operator[Tensor] = Operator(
-    f"logsumexp(Tensor x, int[] axes, ScalarType dtype, {SCHEMA}) -> Tensor",
-    _forward,
+    _SCHEMA,
+    Kernel(_SCHEMA, _forward_operation).run,
     one_per_row,
     keep=lambda needs, result, x, axes, dtype, *pre_ops: (x, result, axes, *pre_ops),
     gradient=_gradient,
     batched=lambda *arguments: over_rows(FORWARD, *arguments),
 )
 _BACKWARD_SCHEMA = f"(Tensor x, Tensor result, Tensor d_result, int[] axes, {SCHEMA}) -> Tensor"
-BACKWARD = Operator(f"logsumexp_gradient{_BACKWARD_SCHEMA}", _backward, _backward_result)
-SHARD_BACKWARD = Operator(f"logsumexp_backward{_BACKWARD_SCHEMA}", _shard_backward, _backward_result)
+BACKWARD = backward_operator(f"logsumexp_gradient{_BACKWARD_SCHEMA}", plain.LOGSUMEXP_BACKWARD, typed_by=1)
+SHARD_BACKWARD = backward_operator(f"logsumexp_backward{_BACKWARD_SCHEMA}", plain.SHARD_BACKWARD, typed_by=1)
 """d_result * exp(z - result), whatever `result` is. Stored programs know it by these names."""

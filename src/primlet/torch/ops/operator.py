@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import torch
 from torch import _C, Tensor
 from torch._compile import _disable_dynamo
 from torch._library import autograd
-from torch.autograd import forward_ad
+from torch.autograd import Function, forward_ad
 
 from primlet.core.arrays.torch_checks import require_whole_storage
 from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError
@@ -21,9 +21,11 @@ Needs: TypeAlias = Container[str]
 Gradients: TypeAlias = Mapping[str, Tensor | None]
 
 WEIGHT_NEEDS_GRADIENT = "weight needs a gradient, which class weights do not get; pass weight.detach()"
+_SAVED = "a tensor that was saved for the backward pass"
 
 _LIBRARY = torch.library.Library("primlet", "DEF")  # type: ignore[no-untyped-call]
-_DEVICE_KEYS = [f"{layer}{device}" for layer in ("", "Autograd", "Autocast") for device in ("CPU", "CUDA", "XPU")]
+AUTOCAST_DEVICES = "cpu", "cuda", "xpu"
+_DEVICE_KEYS = [f"{layer}{device.upper()}" for layer in ("", "Autograd", "Autocast") for device in AUTOCAST_DEVICES]
 _SPECIAL_KEYS = ~functools.reduce(
     int.__or__,
     (
@@ -56,11 +58,12 @@ class Operator(Generic[Result]):
         name = _LIBRARY.define(schema, tags=tags)  # type: ignore[no-untyped-call]
         overload = getattr(torch.ops.primlet, name).default
         self._registered: Callable[..., Result] = overload
-        self._name = name
+        self.name = name
         self._kernel, self._fake, self._keep, self._gradient, self._batched = kernel, fake, keep, gradient, batched
+        self._kernel_without_grad: Callable[..., Result] = torch.no_grad()(kernel)
         self._names = [argument.name for argument in overload._schema.arguments]
 
-        _LIBRARY.impl(name, torch.no_grad()(kernel), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+        _LIBRARY.impl(name, self._run_dispatched, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
         torch.library.register_fake(overload, self._checked_fake, lib=_LIBRARY)
         self._autograd = autograd.make_autograd_impl(overload, autograd.Info(self._backward, self._save))
         _LIBRARY.impl(name, self._checked_autograd, "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
@@ -68,10 +71,10 @@ class Operator(Generic[Result]):
             torch.library.register_vmap(overload, self._vmap, lib=_LIBRARY)
 
         # torch.func takes only a Function with `setup_context`, whose `apply` costs several times the other kind's.
-        title, rules = "Primlet" + name.title().replace("_", ""), {"vmap": self._vmap} if batched else {}
-        self._recorded: Callable[..., Result] = _function(title, forward=self._run_and_save, backward=self._backward)
+        rules = {"vmap": self._vmap} if batched else {}
+        self._recorded: Callable[..., Result] = bare_apply(name, self._run_and_save, self._backward)
         transformed = _function(
-            title,
+            name,
             forward=overload.__call__,
             setup_context=self._save,
             backward=self._backward,
@@ -79,7 +82,7 @@ class Operator(Generic[Result]):
             **rules,
         )
         # Where Dynamo has given up on a transform, it would still try each frame below, the kernel's too.
-        self._transformed: Callable[..., Result] = _disable_dynamo(functools.partial(transformed))
+        self._transformed: Callable[..., Result] = _disable_dynamo(functools.partial(transformed.apply))
 
     def __call__(self, *arguments: Any) -> Result:
         if torch.compiler.is_compiling():
@@ -96,6 +99,13 @@ class Operator(Generic[Result]):
             return self._recorded(*arguments)
         return self._kernel(*arguments)
 
+    def gradient_by_x(self, d_output: Tensor, arguments: Sequence[Any]) -> Tensor | None:
+        """For a call that was recorded elsewhere. If the gradient reads the output, that stands in for x."""
+        assert self._gradient
+        for _, tensor in self._tensors(arguments):
+            check_memory(_SAVED, tensor)
+        return self._gradient({"x"}, d_output, *self._keep({"x"}, arguments[0], *arguments))["x"]
+
     def _dispatch(self, *arguments: Any) -> Result:
         try:
             return self._registered(*arguments)
@@ -105,7 +115,7 @@ class Operator(Generic[Result]):
                 raise
             name, wrapper = wrappers[0]
             raise InvalidArgumentError(
-                f"{name} is a {type(wrapper).__name__}, which could not run primlet's {self._name}; pass a plain "
+                f"{name} is a {type(wrapper).__name__}, which could not run primlet's {self.name}; pass a plain "
                 "tensor, such as a DTensor's full_tensor(), or its to_local() with group= if the axis is split"
             ) from error
 
@@ -123,7 +133,14 @@ class Operator(Generic[Result]):
             for _, tensor in self._tensors(arguments):
                 if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
                     _refuse_tangent()
-        return self._autograd(keys, *arguments)
+        if keys.raw_repr() & _SPECIAL_KEYS or torch.is_grad_enabled():
+            return self._autograd(keys, *arguments)
+        return self._run_dispatched(*arguments)  # as in a compiled graph, where the layers below would only pass it on
+
+    def _run_dispatched(self, *arguments: Any) -> Result:
+        """The dispatcher leaves out the last arguments if they have their default, which is None."""
+        arguments += (None,) * (len(self._names) - len(arguments))
+        return (self._kernel_without_grad if torch.is_grad_enabled() else self._kernel)(*arguments)
 
     def _run_and_save(self, context: Any, *arguments: Any) -> Any:
         output = self._kernel(*arguments)
@@ -142,7 +159,7 @@ class Operator(Generic[Result]):
     def _backward(self, context: Any, d_output: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         if self._gradient is None:
             raise UnimplementedError(
-                f"{self._name} has no derivative; second derivatives need softmax, log_softmax, logsumexp "
+                f"{self.name} has no derivative; second derivatives need softmax, log_softmax, logsumexp "
                 "or cross_entropy, without group="
             )
         if "weight" in context.needs:  # vmap and stored programs get past the function's own check
@@ -152,7 +169,7 @@ class Operator(Generic[Result]):
             kept[place] = tensor
         if context.needs != {"x"} or torch.is_grad_enabled() or "group" in self._names:  # else only kernels read them
             for place in context.places:
-                check_memory("a tensor that was saved for the backward pass", kept[place])
+                check_memory(_SAVED, kept[place])
         gradients = self._gradient(context.needs, d_output, *kept)
         return tuple([gradients[name] if name in context.needs else None for name in self._names])
 
@@ -160,9 +177,21 @@ class Operator(Generic[Result]):
         return self._batched(info.batch_size, dims, *arguments), 0  # type: ignore[misc]
 
 
-def _function(name: str, **methods: Callable[..., Any]) -> Callable[..., Any]:
-    function: Any = type(name, (torch.autograd.Function,), {key: staticmethod(each) for key, each in methods.items()})
-    return function.apply  # type: ignore[no-any-return]
+class OperatorCall(NamedTuple):
+    operator: Operator[Any]
+    arguments: tuple[Any, ...]
+    finish: Callable[[Any], Tensor] | None = None
+    """What makes the function's result of the operator's."""
+
+
+def bare_apply(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Calls a new autograd Function, but not through `Function.apply`, whose Python serves only torch.func."""
+    return super(Function, _function(name, forward=forward, backward=backward)).apply  # type: ignore[no-any-return]
+
+
+def _function(name: str, **methods: Callable[..., Any]) -> Any:
+    title = "Primlet" + name.title().replace("_", "")
+    return type(title, (Function,), {key: staticmethod(each) for key, each in methods.items()})
 
 
 def _refuse_tangent(*_: Any) -> NoReturn:
@@ -197,13 +226,6 @@ def is_ordinary(*arguments: Any) -> bool:
         if argument is not None and isinstance(argument, Tensor):
             keys |= _C._dispatch_keys(argument).raw_repr()
     return not (keys & _SPECIAL_KEYS or _C._has_torch_function(arguments) or _C._autograd._profiler_enabled())
-
-
-def is_unobserved(x: Tensor) -> bool:
-    """Whether nothing in torch needs to see a call on `x` alone, so that a plain function may take it."""
-    if torch.compiler.is_compiling() or (x.requires_grad and torch.is_grad_enabled()):
-        return False
-    return forward_ad._current_level < 0 and not _C._are_functorch_transforms_active() and is_ordinary(x)
 
 
 def is_gradient_transformed() -> bool:

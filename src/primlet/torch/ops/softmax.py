@@ -9,16 +9,32 @@ import torch
 from torch import Tensor
 
 from primlet.primitives.functions import softmax as plain
+from primlet.primitives.functions.operation import FunctionOperation
+from primlet.primitives.request import Arguments
 from primlet.torch.ops.batching import over_rows
-from primlet.torch.ops.operator import Gradients, Needs, Operator, is_gradient_transformed
+from primlet.torch.ops.direct import InputGradient
+from primlet.torch.ops.kernels import Kernel
+from primlet.torch.ops.operator import Gradients, Needs, Operator, OperatorCall, is_gradient_transformed
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, real_type, wanted_bias_shape
 
+_SCHEMA = f"softmax(Tensor x, int[] axes, bool is_log, bool inf_as_zero, ScalarType dtype, {SCHEMA}) -> Tensor"
+_BACKWARD_SCHEMA = (
+    "softmax_backward(Tensor y, Tensor dy, Tensor? x, int[] axes, bool is_log, ScalarType dtype, "
+    f"SymInt[]? bias_shape, ScalarType bias_type, {SCHEMA}) -> (Tensor, Tensor)"
+)
 
-def _forward(x: Tensor, axes: Sequence[int], is_log: bool, inf_as_zero: bool, dtype: torch.dtype, *pre_ops: Any) -> Any:
-    y, keywords = torch.empty_like(x, dtype=dtype), PreOps(*pre_ops).keywords
-    if is_log:
-        return plain.log_softmax(x, tuple(axes), out=y, **keywords)
-    return plain.softmax(x, tuple(axes), inf_as_zero=inf_as_zero, out=y, **keywords)
+
+def _forward_operation(arguments: Arguments) -> FunctionOperation:
+    if not arguments.pop("is_log"):
+        return plain.SOFTMAX
+    del arguments["inf_as_zero"]
+    return plain.LOG_SOFTMAX
+
+
+def _backward_operation(arguments: Arguments) -> FunctionOperation:
+    arguments.pop("bias_shape", None)
+    del arguments["bias_type"]
+    return plain.LOG_SOFTMAX_BACKWARD if arguments.pop("is_log") else plain.SOFTMAX_BACKWARD
 
 
 def _backward_results(
@@ -36,12 +52,9 @@ def _backward_results(
 
 
 def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
-    y, dy, x, axes, is_log, _, bias_shape, _, *pre_ops = arguments
-    dx, d_bias = _backward_results(*arguments)
-    wanted, keywords = None if bias_shape is None else d_bias, PreOps(*pre_ops).keywords
-    function = plain.log_softmax_backward if is_log else plain.softmax_backward
-    function(y, dy, tuple(axes), x=x, diff_bias=wanted, out=dx, **keywords)
-    return dx, d_bias
+    y, _, _, _, _, _, bias_shape, bias_type, *_ = arguments
+    d_bias = y.new_empty((0,) if bias_shape is None else bias_shape, dtype=bias_type)
+    return _run_backward(*arguments, None if bias_shape is None else d_bias), d_bias
 
 
 def keep(
@@ -58,6 +71,10 @@ def keep(
     if y.dtype != real and (learns_temperature or ("bias" in needs and bias_type.itemsize > y.dtype.itemsize)):
         return None, x, *settings, *pre_ops
     return y, x if pre_ops.softcap is not None or learns_temperature else None, *settings, None, *pre_ops[1:]
+
+
+def _input_gradient(dy: Tensor, y: Tensor, axes: Any, is_log: bool, _: bool, __: Any, *pre_ops: Any) -> OperatorCall:
+    return OperatorCall(BACKWARD, (y, dy, None, axes, is_log, y.dtype, None, y.dtype, *pre_ops))
 
 
 def restored(
@@ -106,17 +123,14 @@ def gradient_terms(y: Tensor, dy: Tensor, is_log: bool, pre_ops: PreOps) -> tupl
     return (dy, y.exp()) if is_log else (y * pre_ops.hidden(dy), y)
 
 
+_run_backward = Kernel(_BACKWARD_SCHEMA, _backward_operation, "diff_bias").run
 FORWARD: Operator[Tensor] = Operator(
-    f"softmax(Tensor x, int[] axes, bool is_log, bool inf_as_zero, ScalarType dtype, {SCHEMA}) -> Tensor",
-    _forward,
+    _SCHEMA,
+    Kernel(_SCHEMA, _forward_operation).run,
     lambda x, axes, is_log, inf_as_zero, dtype, *_: torch.empty_like(x, dtype=dtype),
     keep=keep,
     gradient=_gradient,
     batched=lambda *arguments: over_rows(FORWARD, *arguments),
 )
-BACKWARD = Operator(
-    "softmax_backward(Tensor y, Tensor dy, Tensor? x, int[] axes, bool is_log, ScalarType dtype, "
-    f"SymInt[]? bias_shape, ScalarType bias_type, {SCHEMA}) -> (Tensor, Tensor)",
-    _backward,
-    _backward_results,
-)
+BACKWARD = Operator(_BACKWARD_SCHEMA, _backward, _backward_results)
+INPUT_GRADIENT = InputGradient(_input_gradient, unless=("bias", "softcap", "dtype", "autocast"), reads_output=True)

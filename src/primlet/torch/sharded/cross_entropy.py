@@ -15,7 +15,6 @@ from primlet.pd.kinds import cross_entropy as problems
 from primlet.primitives.functions import losses as plain
 from primlet.primitives.functions.elementwise import binary
 from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
-from primlet.torch.ops.cross_entropy import backward_result
 from primlet.torch.ops.inplace import may_overwrite
 from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
 from primlet.torch.ops.loss import Loss, along, split_options
@@ -143,6 +142,10 @@ def _total_surprise(surprises: Tensor, log_shares: Tensor, shards: Sequence[_Sha
     return result
 
 
+def _backward_result(x: Tensor, labels: Tensor, d_losses: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(x, dtype=(x if x.is_floating_point() else d_losses).dtype)
+
+
 def _backward(
     x: Tensor,
     labels: Tensor,
@@ -157,7 +160,7 @@ def _backward(
 ) -> Tensor:
     loss, pre_ops = split_options(options)
     shard, counts = _shard_of(x, axis, start, loss), loss.counts(labels)
-    dx = backward_result(x, labels, d_losses) if out is None else out
+    dx = _backward_result(x, labels, d_losses) if out is None else out
     if not shard.classes:
         return dx
     slope, class_pull, label_pull = loss.factors(d_losses, labels, peak + log_total, classes)
@@ -232,5 +235,5 @@ BACKWARD = Operator(
     "sharded_cross_entropy_backward(Tensor x, Tensor labels, Tensor d_losses, Tensor peak, Tensor log_total, "
     f"Tensor classes, int axis, SymInt start, {LOSS_SCHEMA}, {SCHEMA}) -> Tensor",
     _backward,
-    backward_result,
+    _backward_result,
 )

@@ -1,0 +1,159 @@
+"""The way from a public function straight to the call cache, for a call that only autograd needs to see, or nothing.
+
+Such a function's body only checks its arguments and says which operator to call. On a hit it does not run at all.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec
+
+import torch
+from torch import _C, Tensor
+from torch.autograd import forward_ad
+
+from primlet.core.arrays.torch_checks import is_watched
+from primlet.core.errors import InvalidArgumentError
+from primlet.primitives.call_cache import call_cache
+from primlet.primitives.request import Arguments, Operation, Request
+from primlet.torch.ops.kernels import KERNELS
+from primlet.torch.ops.operator import AUTOCAST_DEVICES, OperatorCall, bare_apply, is_ordinary
+
+_Parameters = ParamSpec("_Parameters")
+
+_PLAIN_TYPES = Tensor, torch.nn.Parameter
+
+
+class InputGradient(NamedTuple):
+    """The usual backward pass: only x needs a gradient, and one kernel gives it."""
+
+    call: Callable[..., OperatorCall]
+    """It takes the output's gradient, and then the forward operator's arguments."""
+    unless: Sequence[str]
+    """The options that rule it out, and perhaps "autocast"."""
+    reads_output: bool = False
+    """Whether the output stands in for x."""
+
+
+def operator_function(
+    gradient: InputGradient | None = None, *, is_direct: bool = True
+) -> Callable[[Callable[_Parameters, OperatorCall]], Callable[_Parameters, Tensor]]:
+    """Makes a function that runs the operator call which its body returns, and that `explain` takes."""
+
+    def decorate(body: Callable[_Parameters, OperatorCall]) -> Callable[_Parameters, Tensor]:
+        run_for = functools.cache(lambda count, *keywords: _DirectCall(body, gradient, count, keywords).run)
+
+        def function(*arguments: Any, **keywords: Any) -> Any:
+            if is_direct and not torch.compiler.is_compiling() and arguments and not _is_observed(arguments[0]):
+                result = run_for(len(arguments), *keywords)(*arguments, *keywords.values())
+                if result is not None:
+                    return result
+            operator, given, finish = body(*arguments, **keywords)
+            return operator(*given) if finish is None else finish(operator(*given))
+
+        function.__code__ = function.__code__.replace(co_name=body.__name__)  # Dynamo counts recompiles for each code
+        vars(functools.update_wrapper(function, body)).update(
+            __signature__=inspect.signature(body).replace(return_annotation="Tensor"),
+            _request_of=lambda *arguments, **keywords: _request_of(body(*arguments, **keywords)),
+        )
+        return function
+
+    return decorate
+
+
+def _request_of(call: OperatorCall) -> Request:
+    if not (kernel := KERNELS.get(call.operator.name)):
+        raise InvalidArgumentError("a call with group= is several primitives and a collective; leave it out")
+    return kernel.request(dict(zip(kernel.parameters, call.arguments)))
+
+
+def _is_observed(x: Any) -> bool:
+    """The cache itself declines a call under a tracer or a mode, and any tensor without plain memory of its own."""
+    return _C._has_torch_function_unary(x) or _C._are_functorch_transforms_active() or _C._autograd._profiler_enabled()
+
+
+def _is_tracked(x: Any) -> bool:
+    return getattr(x, "requires_grad", False) and torch.is_grad_enabled()
+
+
+class _Translation(Operation):
+    """A public function's arguments as an operator's request. It declines a call that torch must see."""
+
+    def __init__(self, names: dict[str, str], translate: Callable[..., OperatorCall]) -> None:
+        super().__init__(names, [*names.values(), "labels", "weight"])
+        self._translate = translate
+
+    def request(self, arguments: Arguments) -> Request | None:
+        given = arguments.values()
+        is_seen = any(map(_is_tracked, given)) or forward_ad._current_level >= 0 or not is_ordinary(*given)
+        if is_seen or arguments.get("group") is not None:
+            return None
+        # The operator has the values in another order, and has converted the numbers.
+        return _request_of(self._translate(*given))._replace(values=self.split(arguments)[1])
+
+
+class _DirectCall:
+    """One function's calls with so many positional arguments and these keywords. Its methods take all by position."""
+
+    def __init__(
+        self, body: Callable[..., OperatorCall], gradient: InputGradient | None, count: int, keywords: Sequence[str]
+    ) -> None:
+        self._call: Callable[..., OperatorCall]
+        self._call = lambda *given: body(*given[:count], **dict(zip(keywords, given[count:])))
+        try:
+            bound = inspect.signature(body).bind(*[None] * count, **dict.fromkeys(keywords))
+        except TypeError:  # which the body will raise
+            self._forward: Callable[..., Any] = lambda *_: None
+            self._gradient = None
+            return
+        x, *others = names = [*list(bound.arguments)[:count], *keywords, "autocast"]
+        forward = _Translation({x: "src"}, self._call)
+        self._forward, self._gradient = call_cache.function(forward, names), gradient
+        if gradient:
+            self._value_places = [place for place, name in enumerate(names) if not place or name in forward.value_names]
+            self._unusual_places = [place for place, name in enumerate(others) if name in gradient.unless]
+            backward = _Translation(
+                {"d_output": "diff_dst", x: "dst" if gradient.reads_output else "src"},
+                lambda d_output, *given: gradient.call(d_output, *self._call(*given).arguments),
+            )
+            self._backward_kernel = call_cache.function(backward, ["d_output", *names])
+            self._record = bare_apply(body.__name__, self._save, self._backward)
+
+    def run(self, x: Any, *others: Any) -> Any:
+        """None if the call must go through the operator."""
+        others += (_C._is_any_autocast_enabled() and tuple(map(torch.is_autocast_enabled, AUTOCAST_DEVICES)),)
+        if not _is_tracked(x):
+            return self._forward(x, *others)
+        if self._gradient is None or type(x) not in _PLAIN_TYPES or is_watched():
+            return None
+        for place in self._unusual_places:
+            if others[place] is not None and others[place] is not False:
+                return None
+        if (output := self._forward(x.detach(), *others)) is None:
+            return None
+        return self._record(x, (output, [output if self._gradient.reads_output else x, *others]))
+
+    def _save(self, context: Any, x: Tensor, call: tuple[Tensor, list[Any]]) -> Tensor:
+        output, given = call
+        tensors = {}
+        for place, value in enumerate(given):
+            if isinstance(value, list):  # of axes, which the caller may change
+                given[place] = value.copy()
+            elif place in self._value_places and isinstance(value, Tensor):
+                tensors[place], given[place] = value, None
+        context.save_for_backward(*tensors.values())
+        context.saved_call = given, tuple(tensors)
+        return output
+
+    def _backward(self, context: Any, d_output: Tensor) -> tuple[Tensor | None, None]:
+        given, places = context.saved_call
+        given = given.copy()
+        for place, tensor in zip(places, context.saved_tensors):
+            given[place] = tensor
+        is_seen = torch.is_grad_enabled() or torch.compiler.is_compiling() or _is_observed(d_output)
+        if not is_seen and (dx := self._backward_kernel(d_output, *given)) is not None:
+            return dx, None
+        operator, arguments, _ = self._call(*given)
+        return operator.gradient_by_x(d_output, arguments), None
