@@ -30,11 +30,12 @@ class RowProgram:
     formula: RowFormula
     prologues: tuple[Steps, ...]
     """One for each input."""
-    epilogue: Steps = ()
-    """For the main output."""
-    element_outputs: tuple[str, ...] = ()
-    row_outputs: tuple[str, ...] = ()
-    """Which of the formula's further outputs the call has."""
+    epilogue: Steps
+    output: str
+    """The main one, whose values go through the epilogue."""
+    element_outputs: tuple[str, ...]
+    row_outputs: tuple[str, ...]
+    """The call's outputs with a value for each element, and for each row. One of them is the main one."""
 
     @property
     def reduces(self) -> bool:
@@ -48,30 +49,25 @@ class RowProgram:
     @property
     def is_causal(self) -> bool:
         """Whether what lies beyond the diagonal ends up as the padding, so that it need not be read."""
-        return all(steps and steps[-1] == Causal(self.padding) for steps in self.prologues) and not self.needs_mask
-
-    @property
-    def needs_mask(self) -> bool:
-        return self.formula.padding is None
+        padding = self.formula.padding
+        return padding is not None and all(steps[-1:] == (Causal(padding),) for steps in self.prologues)
 
     @property
     def padding(self) -> float:
         return self.formula.padding or 0.0
 
     def element_results(self, math: Math, row: Row, *inputs: Value) -> Numbers:
-        """For the main output, and then for each of `element_outputs`."""
-        further = self.formula.element_outputs(math, row, *inputs) if self.element_outputs else {}
-        results = self.formula.result(math, row, *inputs), *(further[name] for name in self.element_outputs)
-        return tuple(elementary.filled_like(math, inputs[0], result) for result in results)
-
-    def row_result(self, math: Math, row: Row) -> Value:
-        """For the main output of a formula that reduces."""
-        return elementary.filled_like(math, row.factors[0], self.formula.result(math, row))
+        """For each of `element_outputs`."""
+        found = {
+            **self.formula.element_outputs(math, row, *inputs),
+            self.output: self.formula.result(math, row, *inputs),
+        }
+        return tuple(elementary.filled_like(math, inputs[0], found[name]) for name in self.element_outputs)
 
     def row_results(self, math: Math, row: Row) -> dict[str, Value]:
         """For each of `row_outputs`."""
-        further = self.formula.row_outputs(math, row) if self.row_outputs else {}
-        return {name: elementary.filled_like(math, row.factors[0], further[name]) for name in self.row_outputs}
+        found = {**self.formula.row_outputs(math, row), self.output: self.reduces and self.formula.result(math, row)}
+        return {name: elementary.filled_like(math, row.factors[0], found[name]) for name in self.row_outputs}
 
 
 Program = Map | RowProgram
@@ -92,7 +88,7 @@ class OfEmptyRow:
         )
         row = concluded(math, formula, Row(at.call, elementary.exp, pivot), totals)
         results = self.program.row_results(math, row)
-        own = self.program.row_result(math, row) if formula.reduces else results.pop(self.output)
-        for name, result in results.items():
-            at.write(name, result)
-        return own
+        for name in results:
+            if name != self.output:
+                at.write(name, results[name])
+        return results[self.output]

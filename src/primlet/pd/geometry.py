@@ -7,6 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from primlet.core.memory_desc import MemoryDesc
+from primlet.kernels.operands import extent_name, stride_name
 
 
 class Dim(NamedTuple):
@@ -28,6 +29,15 @@ class Geometry(NamedTuple):
     @property
     def length(self) -> int:
         return prod(dim.extent for dim in self.axis)
+
+
+def dim_arguments(dims: Iterable[Dim], element_sizes: Mapping[str, int]) -> dict[str, int]:
+    """Their extents and strides for a kernel. A stride is in bytes if its operand is in `element_sizes`."""
+    arguments = {}
+    for index, (extent, strides) in enumerate(dims):
+        arguments[extent_name(index)] = extent
+        arguments |= {stride_name(name, index): each * element_sizes.get(name, 1) for name, each in strides.items()}
+    return arguments
 
 
 def divide_up(count: int, divisor: int) -> int:

@@ -8,18 +8,10 @@ from dataclasses import dataclass, replace
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
-from primlet.kernels.cpu.layout import PREFETCH_BYTES, Access, Operand
+from primlet.kernels.cpu.layout import PREFETCH_BYTES
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import is_counter
-
-
-def extent_of(dim: int) -> str:
-    return f"dims[{dim}]"
-
-
-def stride_of(operand: str, dim: int) -> str:
-    """In bytes."""
-    return f"{operand}.{extent_of(dim)}"
+from primlet.kernels.operands import Access, Operand, extent_name, stride_name
 
 
 @dataclass(frozen=True)
@@ -41,7 +33,7 @@ class Cursor:
     def stride(self, name: str, dim: int) -> Value:
         operand = self.operands[name]
         fixed = {Access.PACKED: operand.dtype.size, Access.UNIFORM: 0}.get(operand.access) if dim == self.dim else None
-        return self.call[stride_of(name, dim)] if fixed is None else fixed
+        return self.call[stride_name(name, dim)] if fixed is None else fixed
 
     def moved(self, dim: int, count: Value, lanes: int | None = None) -> Cursor:
         addresses = {name: address + count * self.stride(name, dim) for name, address in self.addresses.items()}
@@ -51,7 +43,7 @@ class Cursor:
         """To the place that has this number in the row-major order of `dims`."""
         cursor = self
         for dim in reversed(dims[1:]):
-            cursor, index = cursor.moved(dim, index % self.call[extent_of(dim)]), index // self.call[extent_of(dim)]
+            cursor, index = cursor.moved(dim, index % self.call[extent_name(dim)]), index // self.call[extent_name(dim)]
         return cursor.moved(dims[0], index) if dims else cursor
 
     def stored(self, name: str, dtype: DataType | None = None) -> Value:

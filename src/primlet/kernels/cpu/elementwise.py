@@ -12,10 +12,11 @@ from dataclasses import dataclass
 
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
-from primlet.kernels.cpu.cursor import Cursor, extent_of
-from primlet.kernels.cpu.layout import Operand, suits_streaming
+from primlet.kernels.cpu.cursor import Cursor
+from primlet.kernels.cpu.layout import suits_streaming
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import apply_steps
+from primlet.kernels.operands import Operand, extent_name
 from primlet.kernels.program import Map
 
 
@@ -91,7 +92,7 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
     def piece(call: Call, dim: int, index: Value) -> tuple[Value, Value]:
         """The last piece takes what is left over."""
         size, is_last = call[f"piece[{dim}]"], index + 1 == call[f"pieces[{dim}]"]
-        return index * size, ops.where(is_last, call[extent_of(dim)], index * size + size)
+        return index * size, ops.where(is_last, call[extent_name(dim)], index * size + size)
 
     def kernel(call: Call) -> None:
         first = Cursor.first(ops, call, (*constants.inputs, *constants.others, output), along)

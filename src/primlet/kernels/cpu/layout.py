@@ -1,15 +1,14 @@
-"""How a kernel's vectors lie over its tensors. Extents and strides are run-time arguments."""
+"""How a kernel's vectors lie over its tensors."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import NamedTuple
 
-from primlet.core.data_types import DataType
 from primlet.core.ops import Value
 from primlet.core.vector_ops import STREAM_BYTES
+from primlet.kernels.operands import Operand
 
 PREFETCH_BYTES = 2048
 """Far enough ahead to cover the latency of memory, and near enough for the lines to stay in the first cache."""
@@ -42,31 +41,6 @@ class Tiling(NamedTuple):
     @property
     def run(self) -> int:
         return self.rows if self.across else self.segment
-
-
-class Access(StrEnum):
-    """How the elements of one run lie in an operand."""
-
-    PACKED = "packed"  # side by side
-    BLOCKED = "blocked"  # side by side, in blocks that are a stride apart
-    DENSE = "dense"  # in short rows with no gaps, which move as whole vectors and are sorted in registers
-    UNIFORM = "uniform"  # all in one place
-    STRIDED = "strided"
-
-
-class Operand(NamedTuple):
-    name: str
-    dtype: DataType
-    access: Access
-
-
-def extent_name(dim: int) -> str:
-    return f"batch[{dim}]"
-
-
-def stride_name(operand: str, dim: int | None) -> str:
-    """The bytes from one index to the next in a batch dimension, or for None, along the axis."""
-    return f"{operand}.{'axis' if dim is None else extent_name(dim)}"
 
 
 @dataclass(frozen=True)

@@ -194,7 +194,7 @@ class _Pipeline:
                 variables.set(values)
         own_rows, values_kept = [rows[spot.group] for spot in turn.spots], [each.get() for each in kept]
         results = bundled(ops, partial(program.element_results, ops), own_rows, values_kept)
-        unit.store_outputs(program, turn.spots, unit.finished(program, turn.spots, results))
+        unit.store_each(turn.spots, unit.finished(program, turn.spots, results))
 
     def recalled(self, unit: Unit, turn: Turn, rows: Sequence[Row]) -> list[Numbers]:
         """What the results need of each vector."""

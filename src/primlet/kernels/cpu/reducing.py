@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import VectorOps
-from primlet.kernels.cpu.cursor import Cursor, extent_of
-from primlet.kernels.cpu.layout import Access, Operand
+from primlet.kernels.cpu.cursor import Cursor
 from primlet.kernels.cpu.statistics import Accumulator, Variables, filled, quick_exp, tree
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
 from primlet.kernels.formulas.rows import Numbers, Row, Statistic, Sweep, concluded, counted_if, terms_of
 from primlet.kernels.formulas.steps import apply_steps
+from primlet.kernels.operands import Access, Operand, extent_name
 from primlet.kernels.program import RowProgram
 
 _VECTORS_PER_CURSOR = 4
@@ -76,7 +76,7 @@ class _Running:
 
 def reducing(ops: VectorOps, constants: Reducing) -> Callable[[Call], None]:
     program, lanes, across = constants.program, constants.lanes, constants.across
-    inputs, output = constants.operands[: len(program.prologues)], constants.operands[-1]
+    inputs = constants.operands[: len(program.prologues)]
     dims, step = range(constants.batch_rank + constants.axis_rank), 1 if across else lanes
     (*outer, row_dim), (*lines, axis) = dims[: constants.batch_rank], dims[constants.batch_rank :]
 
@@ -94,7 +94,7 @@ def reducing(ops: VectorOps, constants: Reducing) -> Callable[[Call], None]:
         return [each for at in cursors for each in zip(*(ops.split(wide, count) for wide in values(at)))]
 
     def scan(line: Cursor, running: _Running) -> None:
-        length = line.call[extent_of(axis)]
+        length = line.call[extent_name(axis)]
         if not across and program.is_causal and line.operands[PAST_DIAGONAL].access is Access.PACKED:
             length = ops.minimum(ops.maximum(1 - line.addresses[PAST_DIAGONAL], lanes), length)
         whole = length - length % (step * constants.unroll)
@@ -119,11 +119,10 @@ def reducing(ops: VectorOps, constants: Reducing) -> Callable[[Call], None]:
         first, rows = Cursor.first(ops, call, constants.operands, row_dim if across else axis), lanes // step
         with ops.loop(call["first_unit"], call["stop_unit"]) as unit:
             line, piece = (unit // call["units_per_line"], unit % call["units_per_line"]) if outer else (0, unit)
-            first_row = ops.minimum(piece * rows, call[extent_of(row_dim)] - rows)
+            first_row = ops.minimum(piece * rows, call[extent_name(row_dim)] - rows)
             start = first.moved_through(outer, line).moved(row_dim, first_row, lanes)
             row, site = row_from(start), start.moved(row_dim, 0, rows)
-            site.write(output.name, apply_steps(ops, program.epilogue, [program.row_result(ops, row)], call, site))
             for name, result in program.row_results(ops, row).items():
-                site.write(name, [result])
+                site.write(name, apply_steps(ops, program.epilogue * (name == program.output), [result], call, site))
 
     return kernel

@@ -55,14 +55,14 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
         rows = [bare._replace(pivot=each) for each in pivots_of_rows(ops, tiling, pivot, pivots)]
         terms = bundled(ops, partial(terms_of, ops, statistic), for_each_vector(rows), inputs)
         rows = concluded_rows(ops, tiling, formula, rows, in_lanes(statistic, terms, is_new))
+        unit.store_rows(program, rows)
         if formula.reduces:
-            return unit.store_rows(program, rows)
+            return
         kept = terms if formula.scales_terms else inputs
         results = bundled(ops, partial(program.element_results, ops), for_each_vector(rows), kept)
         finished = [unit.finished(program, *each) for each in zip(groups, by_group(results))]
         for spots, outputs in zip(groups, finished):
-            unit.store_outputs(program, spots, outputs)
-        return unit.store_rows(program, rows)
+            unit.store_each(spots, outputs)
 
     def kernel(call: Call) -> None:
         positions = [*range(0, (constants.vectors - 1) * segment, segment), call["length"] - segment]

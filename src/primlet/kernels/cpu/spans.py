@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import VectorOps
-from primlet.kernels.cpu.layout import Layout, extent_name, stride_name
+from primlet.kernels.cpu.layout import Layout
+from primlet.kernels.operands import extent_name, stride_name
 
 
 class Span(NamedTuple):

@@ -6,7 +6,7 @@ vector steps back and overlaps the one before. Kernels load both before they sto
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -14,11 +14,12 @@ from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
 from primlet.kernels.cpu.bundles import bundle, unbundle
-from primlet.kernels.cpu.layout import Access, Layout, Operand, stride_name, suits_streaming
+from primlet.kernels.cpu.layout import Layout, suits_streaming
 from primlet.kernels.cpu.spans import Span
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.rows import Numbers, Row
 from primlet.kernels.formulas.steps import Steps, apply_steps, is_counter
+from primlet.kernels.operands import Access, Operand, stride_name
 from primlet.kernels.program import RowProgram
 
 
@@ -53,26 +54,27 @@ class Unit:
             for spot, *vectors in zip(spots, *inputs)
         ]
 
-    def finished(self, program: RowProgram, spots: Sequence[Spot], results: Sequence[Numbers]) -> list[Sequence[Value]]:
+    def finished(
+        self, program: RowProgram, spots: Sequence[Spot], results: Sequence[Numbers]
+    ) -> dict[str, list[Value]]:
         """From each spot's results to each output's vectors. The main output's go through the epilogue."""
-        main, *further = zip(*results)
-        return [self._after(program.epilogue, spots, main), *further]
+        pairs = zip(program.element_outputs, zip(*results))
+        return {name: self._after(program.epilogue * (name == program.output), spots, each) for name, each in pairs}
 
-    def store_outputs(self, program: RowProgram, spots: Sequence[Spot], outputs: Sequence[Sequence[Value]]) -> None:
-        for name, vectors in zip((self._layout.output.name, *program.element_outputs), outputs):
+    def store_each(self, spots: Sequence[Spot], outputs: Mapping[str, Sequence[Value]]) -> None:
+        for name, vectors in outputs.items():
             self.store(self._layout[name], spots, vectors)
 
     def store_rows(self, program: RowProgram, rows: Sequence[Row]) -> None:
         """The results of which each row has one, from each group's `Row`."""
         ops, tiling = self._ops, self._tiling
         for spot, row in ((Spot(group, 0), row) for group, row in enumerate(rows)):
-            results = program.row_results(ops, row)
-            if program.reduces:
-                (results[self._layout.output.name],) = self._after(
-                    program.epilogue, [spot], [program.row_result(ops, row)]
+            for name, result in program.row_results(ops, row).items():
+                operand, vectors = (
+                    self._layout[name],
+                    self._after(program.epilogue * (name == program.output), [spot], [result]),
                 )
-            for operand, vector in ((self._layout[name], vector) for name, vector in results.items()):
-                (stored,) = narrow(ops, [ops.shuffle([vector], range(0, tiling.lanes, tiling.segment))], operand.dtype)
+                (stored,) = narrow(ops, [ops.shuffle(vectors, range(0, tiling.lanes, tiling.segment))], operand.dtype)
                 stride, is_packed = (
                     self._stride(operand, across=True),
                     tiling.across and operand.access is Access.PACKED,
@@ -163,7 +165,7 @@ class Unit:
         return unbundle(self._ops, narrow(self._ops, bundle(self._ops, vectors), operand.dtype), len(vectors))
 
     def _stride(self, operand: Operand, *, across: bool) -> Value:
-        return self._call[stride_name(operand.name, self._layout.batch_rank - 1 if across else None)]
+        return self._call[stride_name(operand.name, self._layout.batch_rank - across)]
 
     def _gather(self, operand: Operand, spot: Spot) -> Value:
         ops, tiling, addresses = self._ops, self._tiling, self._addresses(operand, spot)

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from primlet.core.ops import Call, DeviceMath, GpuOps, Value
 from primlet.kernels.formulas.conversions import widen
 from primlet.kernels.formulas.steps import apply_steps
-from primlet.kernels.gpu.operands import Access, Operand, Operands
+from primlet.kernels.gpu.operands import Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
+from primlet.kernels.operands import Access, Operand
 from primlet.kernels.program import Map
 
 

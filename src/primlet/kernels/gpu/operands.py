@@ -4,38 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, Value
 from primlet.core.plan import Parameter
 from primlet.kernels.formulas.steps import is_counter
+from primlet.kernels.operands import Access, Operand, extent_name, stride_name
 
 Side: TypeAlias = Literal["batch", "axis"]
 """The dimensions that number the rows, or those that a row spans."""
-
-
-class Access(StrEnum):
-    """How the elements of one pack lie in an operand."""
-
-    PACKED = "packed"  # side by side and aligned: one wide access
-    UNIFORM = "uniform"  # all in one place
-    STRIDED = "strided"
-
-
-class Operand(NamedTuple):
-    name: str
-    dtype: DataType
-    access: Access
-
-
-def extent_name(side: Side, dim: int) -> str:
-    return f"{side}[{dim}]"
-
-
-def stride_name(operand: str, side: Side, dim: int) -> str:
-    return f"{operand}.{extent_name(side, dim)}"
 
 
 @dataclass(frozen=True)
@@ -64,32 +42,31 @@ class Operands:
         yield from (Parameter(name, DataType.S64 if is_counter(name) else None) for name, _, _ in self)
         yield Parameter("rows", self.row_index)
         yield Parameter("length", self.position_index)
-        yield from (Parameter(extent_name("batch", dim), self.row_index) for dim in range(1, self.batch_rank))
-        yield from (Parameter(extent_name("axis", dim), self.position_index) for dim in range(1, self.axis_rank))
+        yield from (Parameter(extent_name(dim), self.row_index) for dim in range(1, self.batch_rank))
+        yield from (
+            Parameter(extent_name(self.batch_rank + dim), self.position_index) for dim in range(1, self.axis_rank)
+        )
         for operand in self:
-            for side in ("batch", "axis"):
-                for dim in range(self._rank(side)):
-                    if self._fixed_stride(operand, side, dim) is None:
-                        yield Parameter(stride_name(operand.name, side, dim), DataType.S64)
+            dims = (dim for dim in range(self.batch_rank + self.axis_rank) if self._fixed_stride(operand, dim) is None)
+            yield from (Parameter(stride_name(operand.name, dim), DataType.S64) for dim in dims)
 
     def stride(self, call: Call, operand: Operand, side: Side, dim: int = -1) -> Value:
-        dim %= self._rank(side)
-        fixed = self._fixed_stride(operand, side, dim)
-        return call[stride_name(operand.name, side, dim)] if fixed is None else fixed
+        fixed = self._fixed_stride(operand, dim := self._dims(side)[dim])
+        return call[stride_name(operand.name, dim)] if fixed is None else fixed
 
     def offset(self, math: DeviceMath, call: Call, operand: Operand, side: Side, index: Value) -> Value:
         """The offset of a row's start, or of a position within any row."""
         offset, index = 0, math.convert(index, self.row_index if side == "batch" else self.position_index)
-        for dim in reversed(range(1, self._rank(side))):
-            extent = call[extent_name(side, dim)]
+        for dim in reversed(range(1, len(self._dims(side)))):
+            extent = call[extent_name(self._dims(side)[dim])]
             index, digit = index // extent, index - index // extent * extent
             offset = math.convert(digit, DataType.S64) * self.stride(call, operand, side, dim) + offset
         return math.convert(index, DataType.S64) * self.stride(call, operand, side, 0) + offset
 
-    def _rank(self, side: Side) -> int:
-        return self.batch_rank if side == "batch" else self.axis_rank
+    def _dims(self, side: Side) -> range:
+        return range(self.batch_rank) if side == "batch" else range(self.batch_rank, self.batch_rank + self.axis_rank)
 
-    def _fixed_stride(self, operand: Operand, side: Side, dim: int) -> int | None:
-        if side != self.pack_side or dim != self._rank(side) - 1:
-            return None
-        return {Access.PACKED: 1, Access.UNIFORM: 0}.get(operand.access)
+    def _fixed_stride(self, operand: Operand, dim: int) -> int | None:
+        return (
+            {Access.PACKED: 1, Access.UNIFORM: 0}.get(operand.access) if dim == self._dims(self.pack_side)[-1] else None
+        )

@@ -10,7 +10,7 @@ from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, Value
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import is_counter
-from primlet.kernels.gpu.operands import Access, Operand
+from primlet.kernels.operands import Access, Operand
 
 
 def advanced(start: Value, elements: Value, operand: Operand) -> Value:
@@ -81,7 +81,3 @@ class PackSite(NamedTuple):
 
     def write(self, name: str, values: Sequence[Value]) -> None:
         self.addresses[name].store(narrow(self.math, values, self.addresses[name].operand.dtype))
-
-    def write_each(self, values: Mapping[str, Value]) -> None:
-        for name, value in values.items():
-            self.write(name, [value])

@@ -1,4 +1,4 @@
-"""Merging statistics: over an item's steps, over a sub-group's lanes, and over a team's sub-groups.
+"""Merging statistics: over an item's elements and steps, over a sub-group's lanes, and over a team's sub-groups.
 
 Every item reaches every shuffle and barrier, and all members of a team end with the same bits. This is traced code.
 """
@@ -9,9 +9,9 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
-from primlet.core.ops import Call, ClusterMath, DeviceMath, Slots, Value
-from primlet.kernels.formulas.rows import Numbers, Statistic, Sweep, accumulated, counted_if
-from primlet.kernels.gpu.tile import RowKernel, TileRow, empty
+from primlet.core.ops import ClusterMath, DeviceMath, Slots, Value
+from primlet.kernels.formulas.rows import Numbers, Row, Statistic, Sweep, accumulated, counted_if, terms_of
+from primlet.kernels.gpu.walk import Element, Walk
 
 
 class Partial(NamedTuple):
@@ -25,14 +25,14 @@ class Reduction(NamedTuple):
     """That of one sweep. Registers, local memory and scratch memory all keep a row's numbers as its record."""
 
     math: DeviceMath
-    call: Call
-    kernel: RowKernel
+    walk: Walk
     sweep: Sweep
+    bare: Row
+    """Without a pivot."""
 
     def indices(self, place: Value) -> list[Value]:
         """Where this sweep's numbers are, in the record at that place of an array."""
-        pivot, statistic, start = self.sweep
-        first = place * self.kernel.formula.record_size
+        (pivot, statistic, start), first = self.sweep, place * self.walk.program.formula.record_size
         return [first + index for index in range(start - pivot.size, start + statistic.size)]
 
     def read(self, records: Slots, place: Value) -> Partial:
@@ -50,23 +50,30 @@ class Reduction(NamedTuple):
         return Partial(*(counted_if(self.math, kind, condition, each) for kind, each in zip(self.sweep[:2], partial)))
 
     def rebased(self, partial: Partial, pivot: Numbers) -> Numbers:
-        row = self.kernel.row(self.call, partial.pivot)
-        return self.sweep.statistic.rebased(self.math, row, partial.totals, pivot) if pivot else partial.totals
+        row = self.bare._replace(pivot=partial.pivot)
+        return self.sweep.statistic.rebased(self.math, row, partial.totals, pivot) if partial.pivot else partial.totals
 
-    def of_tiles(self, values: TileRow, given: Numbers) -> Partial:
-        """Of all lanes' values. Their pivot comes first, so nothing needs rebasing. `given` is an earlier sweep's."""
-        pivot, statistic, _ = self.sweep
-        found = self._over_lanes(pivot, [values.statistic(pivot, self.kernel.row(self.call))])
-        totals = values.statistic(statistic, self.kernel.row(self.call, given + found))
-        return Partial(found, self._over_lanes(statistic, [totals]))
+    def of_elements(self, statistic: Statistic, pivot: Numbers, own: list[Element]) -> tuple[Numbers, list[Numbers]]:
+        """The statistic of an item's own elements of a row, and their terms."""
+        math, row = self.math, self.bare._replace(pivot=pivot)
+        counted = terms = [terms_of(math, statistic, row, *each.inputs) for each in own]
+        if self.walk.program.formula.padding is None:
+            counted = [counted_if(math, statistic, each.present, term) for each, term in zip(own, terms)]
+        return functools.reduce(functools.partial(statistic.merged, math), counted, self._empty(statistic)), terms
+
+    def of_sub_group(self, own: list[Element], given: Numbers) -> tuple[Partial, list[Numbers]]:
+        """The same for all lanes' elements. `given` is the pivot from an earlier sweep."""
+        pivot = self._over_lanes(self.sweep.pivot, [self.of_elements(self.sweep.pivot, (), own)[0]])
+        totals, terms = self.of_elements(self.sweep.statistic, given + pivot, own)
+        return Partial(pivot, self._over_lanes(self.sweep.statistic, [totals])), terms
 
     def over_lanes(self, partials: Sequence[Partial]) -> Partial:
         pivot = self._over_lanes(self.sweep.pivot, [each.pivot for each in partials])
         return Partial(pivot, self._over_lanes(self.sweep.statistic, [self.rebased(each, pivot) for each in partials]))
 
-    def over_parts(self, board: Slots, item: Value, own: list[Partial]) -> list[Partial]:
+    def over_parts(self, board: Slots, item: Value, own: Sequence[Partial]) -> Sequence[Partial]:
         """For each of the item's rows, from what its lanes agree on to the whole team's, through local memory."""
-        math, tiling = self.math, self.kernel.walk.tiling
+        math, tiling = self.math, self.walk.tiling
         if tiling.parts == 1:
             return own
         team, lane = tiling.team_of(item), tiling.member_of(item) % tiling.lanes
@@ -88,56 +95,41 @@ class Reduction(NamedTuple):
         firsts = range(0, tiling.parts, tiling.lanes)
         return [self.over_lanes([part_of(row, lane + first) for first in firsts]) for row in range(len(own))]
 
+    # In a loop, `running` has two records for each row: its statistics, and then the carries that keep them accurate.
+
+    def start(self, running: Slots) -> None:
+        for place in range(2 * self.walk.tiling.rows_per_item):
+            self.write(running, place, Partial(*map(self._empty, self.sweep[:2])))
+
+    def move_pivot(self, running: Slots, row: int, newcomer: Numbers) -> Numbers:
+        """Returns the pivot to measure the newcomer's totals from."""
+        math, pivot, old = self.math, self.sweep.pivot, self.read(running, 2 * row).pivot
+        moves = pivot.moves(math, old, newcomer)
+
+        def move() -> None:
+            new = pivot.merged(math, old, newcomer)
+            for place in 2 * row, 2 * row + 1:
+                self.write(running, place, Partial(new, self.rebased(self.read(running, place), new)))
+
+        if moves is None:
+            move()
+        else:
+            with math.when(moves):
+                move()
+        return self.read(running, 2 * row).pivot
+
+    def add(self, running: Slots, row: int, more: Numbers) -> None:
+        (pivot, totals), (_, carries) = self.read(running, 2 * row), self.read(running, 2 * row + 1)
+        for place, numbers in enumerate(accumulated(self.math, self.sweep.statistic, totals, carries, more), 2 * row):
+            self.write(running, place, Partial(pivot, numbers))
+
+    def _empty(self, statistic: Statistic) -> Numbers:
+        return tuple(self.math.convert(number, self.math.real) for number in statistic.empty(self.math))
+
     def _over_lanes(self, statistic: Statistic, parts: Sequence[Numbers]) -> Numbers:
-        math, tiling = self.math, self.kernel.walk.tiling
+        math, tiling = self.math, self.walk.tiling
         numbers = functools.reduce(functools.partial(statistic.merged, math), parts)
         for level in range(tiling.lanes.bit_length() - 1):
             others = tuple(math.shuffle_xor(each, tiling.member_stride << level) for each in numbers)
             numbers = statistic.merged(math, numbers, others)
         return numbers
-
-
-class Running(NamedTuple):
-    """One row's statistics in a loop, whose error does not grow with the number of turns."""
-
-    reduction: Reduction
-    records: Slots
-    carries: Slots
-    row: int
-
-    def start(self) -> None:
-        math, _, _, (pivot, statistic, _) = self.reduction
-        for slots in self.records, self.carries:
-            self.reduction.write(slots, self.row, Partial(empty(math, pivot), empty(math, statistic)))
-
-    def add_tile(self, values: TileRow) -> None:
-        _, call, kernel, (pivot, statistic, start) = self.reduction
-        self._move_pivot(values.statistic(pivot, kernel.row(call)))
-        first = self.row * kernel.formula.record_size
-        self._add(values.statistic(statistic, kernel.row(call, tuple(self.records[first + i] for i in range(start)))))
-
-    def add_partial(self, partial: Partial) -> None:
-        self._move_pivot(partial.pivot)
-        self._add(self.reduction.rebased(partial, self.reduction.read(self.records, self.row).pivot))
-
-    def _move_pivot(self, newcomer: Numbers) -> None:
-        math, pivot, old = self.reduction.math, self.reduction.sweep.pivot, self._read(self.records).pivot
-        if (moves := pivot.moves(math, old, newcomer)) is not None:
-            with math.when(moves):
-                self._rebase(old, pivot.merged(math, old, newcomer))
-        elif newcomer:
-            self._rebase(old, pivot.merged(math, old, newcomer))
-
-    def _rebase(self, old: Numbers, new: Numbers) -> None:
-        for slots in self.records, self.carries:
-            totals = self.reduction.rebased(Partial(old, self._read(slots).totals), new)
-            self.reduction.write(slots, self.row, Partial(new, totals))
-
-    def _add(self, more: Numbers) -> None:
-        (math, _, _, sweep), (pivot, totals) = self.reduction, self._read(self.records)
-        after = accumulated(math, sweep.statistic, totals, self._read(self.carries).totals, more)
-        for slots, numbers in zip((self.records, self.carries), after):
-            self.reduction.write(slots, self.row, Partial(pivot, numbers))
-
-    def _read(self, slots: Slots) -> Partial:
-        return self.reduction.read(slots, self.row)

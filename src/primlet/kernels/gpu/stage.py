@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, Pointer, Value
 from primlet.core.plan import MAX_ACCESS_BYTES
-from primlet.kernels.gpu.operands import Operand
 from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.operands import Operand
 
 _WORD = DataType.U32
 _WORDS_PER_PACK = MAX_ACCESS_BYTES // _WORD.size

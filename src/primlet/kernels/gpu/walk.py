@@ -1,4 +1,4 @@
-"""Which elements an item holds in a step, and moving them between memory and its tile.
+"""Which elements an item holds in a step, and moving them between memory and its registers.
 
 This is traced code: its loops run while the kernel is built and leave straight-line instructions.
 Outside a `Stage`, no access crosses a row's ends.
@@ -6,22 +6,26 @@ Outside a `Stage`, no access crosses a row's ends.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Call, DeviceMath, PrefetchingMath, Slots, Value
+from primlet.core.ops import Call, DeviceMath, PrefetchingMath, Value
 from primlet.core.vector_ops import CACHE_LINE
 from primlet.kernels.formulas.epilogue import AddOld
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
-from primlet.kernels.formulas.rows import Row
+from primlet.kernels.formulas.rows import Numbers, Row
 from primlet.kernels.formulas.steps import apply_steps
-from primlet.kernels.gpu.operands import Access, Operand, Operands
+from primlet.kernels.gpu.operands import Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
 from primlet.kernels.gpu.stage import Stage
 from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.operands import Access, Operand
 from primlet.kernels.program import RowProgram
+
+Kept: TypeAlias = Sequence[Sequence[Numbers]]
+"""What the results need of each element of each row."""
 
 
 class Pack(NamedTuple):
@@ -38,12 +42,15 @@ class Run(NamedTuple):
     packs: Sequence[Pack]
 
 
+class Element(NamedTuple):
+    inputs: Numbers
+    """After their prologues. Beyond a row's end they are the formula's padding."""
+    present: Value
+
+
 @dataclass(frozen=True)
 class Walk:
-    """A tile holds each input, a mask of the elements that exist, and each further output, all row by row.
-
-    The main results take the first input's place.
-    """
+    """A tile has a list of elements for each of the item's rows. Slots number them all, one row after another."""
 
     tiling: Tiling
     operands: Operands
@@ -54,22 +61,6 @@ class Walk:
     @property
     def input_size(self) -> int:
         return self.tiling.rows_per_item * self.tiling.slots
-
-    @property
-    def mask_start(self) -> int:
-        return len(self.operands.inputs) * self.input_size
-
-    @property
-    def tile_size(self) -> int:
-        return self.mask_start + (self.program.needs_mask + len(self.program.element_outputs)) * self.input_size
-
-    @property
-    def output_starts(self) -> list[int]:
-        first = self.mask_start + self.program.needs_mask * self.input_size
-        return [0, *range(first, self.tile_size, self.input_size)]
-
-    def step_count(self, math: DeviceMath, call: Call) -> Value:
-        return (call["length"] + (self.tiling.step_length - 1)) // self.tiling.step_length
 
     def prefetch(self, math: PrefetchingMath, call: Call, group: Value, item: Value) -> None:
         """Each item asks for its own cache lines, as if the rows lay end to end."""
@@ -82,8 +73,7 @@ class Walk:
                     distance = tiling.prefetch_bytes + (line * tiling.group_size + item) * CACHE_LINE
                     math.prefetch(rows.advanced(distance, DataType.U8))
 
-    def load(self, math: DeviceMath, tile: Slots, call: Call, group: Value, item: Value, step: Value) -> None:
-        """Load the inputs, through their prologues. The slots beyond a row's end get its padding."""
+    def load(self, math: DeviceMath, call: Call, group: Value, item: Value, step: Value) -> list[list[Element]]:
         prologues, padding = self.program.prologues, self.program.padding
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         if self.tiling.staged:
@@ -95,31 +85,32 @@ class Walk:
         ]
         if not self.tiling.staged:
             math.issue_loads(len(loaded))  # all are under way before the first is waited for
+        tile = [Element((), None)] * self.input_size
         for index, pack, site, take in loaded:
             values = apply_steps(math, prologues[index], take(), call, site._replace(present=pack.present))
             for slot, value in zip(pack.slots, values, strict=True):
-                tile[index * self.input_size + slot] = (
-                    math.where(pack.present, value, padding) if prologues[index] else value
-                )
-                if self.program.needs_mask:
-                    tile[self.mask_start + slot] = math.where(pack.present, 1.0, 0.0)
+                padded = math.where(pack.present, value, padding) if prologues[index] else value
+                tile[slot] = Element((*tile[slot].inputs, padded), pack.present)
+        return [tile[first : first + self.tiling.slots] for first in range(0, len(tile), self.tiling.slots)]
 
-    def store(self, math: DeviceMath, tile: Slots, call: Call, group: Value, item: Value, step: Value) -> None:
-        """Store the main results, through the epilogue, and the further ones."""
+    def store(
+        self, math: DeviceMath, call: Call, group: Value, item: Value, step: Value, rows: list[Row], kept: Kept
+    ) -> None:
+        """Work out each element's results, and store them. The main output's go through the epilogue."""
+        results = [self.program.element_results(math, row, *each) for row, own in zip(rows, kept) for each in own]
         epilogue, output = self.program.epilogue, self.operands.output
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         if self.tiling.staged:
             (stage.fill if any(isinstance(each, AddOld) for each in epilogue) else stage.reserve)([output])
         for pack, site in self._sites(stage, self._runs(math, call, group, item, step)):
             with math.when(pack.present):
-                site.write(output.name, apply_steps(math, epilogue, [tile[slot] for slot in pack.slots], call, site))
-                self._store_further(tile, pack, site)
+                self._write(site, dict(zip(self.program.element_outputs, zip(*(results[slot] for slot in pack.slots)))))
         if self.tiling.staged:
             stage.drain(output)
 
-    def store_rows(self, math: DeviceMath, rows: Sequence[Row], call: Call, group: Value, item: Value) -> None:
+    def store_rows(self, math: DeviceMath, call: Call, group: Value, item: Value, rows: list[Row]) -> None:
         """Store the results of which each row has one."""
-        if not (self.program.reduces or self.program.row_outputs):
+        if not self.program.row_outputs:
             return
         stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
         is_first_member = self.tiling.member_of(item) == 0
@@ -127,16 +118,17 @@ class Walk:
             Run(row, 0, 0, [Pack([index], is_first_member & (row < call["rows"]))])
             for index, row in enumerate(self._rows(math, group, item))
         ]
-        program, steps, output = self.program, self.program.epilogue, self.operands.output.name
         for ((index,), present), site in self._sites(stage, runs):
+            results = self.program.row_results(math, rows[index])
             with math.when(present):
-                if program.reduces:
-                    site.write(output, apply_steps(math, steps, [program.row_result(math, rows[index])], call, site))
-                site.write_each(program.row_results(math, rows[index]))
+                self._write(site, {name: [result] for name, result in results.items()})
 
-    def _store_further(self, tile: Slots, pack: Pack, site: PackSite) -> None:
-        for name, start in zip(self.program.element_outputs, self.output_starts[1:]):
-            site.write(name, [tile[start + slot] for slot in pack.slots])
+    def _write(self, site: PackSite, outputs: Mapping[str, Sequence[Value]]) -> None:
+        for name, values in outputs.items():
+            is_main = name == self.program.output
+            site.write(
+                name, apply_steps(site.math, self.program.epilogue, values, site.call, site) if is_main else values
+            )
 
     def _is_needed(self, pack: Pack, site: PackSite) -> Value:
         """Whether a pack is present, and not wholly beyond the causal diagonal."""

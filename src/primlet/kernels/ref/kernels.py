@@ -21,8 +21,8 @@ class Reference:
     output: str
     layouts: Layouts
 
-    def finish(self, block: Block, results: HostArray) -> None:
-        block.write(self.output, [block.after(self.program.epilogue, results)])
+    def finish(self, block: Block, name: str, results: HostArray) -> None:
+        block.write(name, [block.after(self.program.epilogue, results) if name == self.output else results])
 
 
 def reference(math: Math, constants: Reference) -> Callable[[Call], None]:
@@ -42,7 +42,7 @@ def _map(constants: Reference, program: Map, blocks: list[Block]) -> None:
             block.store(constants.output, block.stored(constants.inputs[0]))
         else:
             zeros = np.zeros((len(block.rows), len(block.positions)), block.math.real.numpy)
-            constants.finish(block, block.read(constants.inputs[0])[0] if constants.inputs else zeros)
+            constants.finish(block, constants.output, block.read(constants.inputs[0])[0] if constants.inputs else zeros)
 
 
 def _rows(constants: Reference, program: RowProgram, blocks: list[Block]) -> None:
@@ -59,16 +59,11 @@ def _rows(constants: Reference, program: RowProgram, blocks: list[Block]) -> Non
     row = row._replace(pivot=reduced(formula.pivot, row)) if formula.pivot.size else row
     row = concluded(math, formula, row, reduced(formula.statistic, row))
     for name, result in program.row_results(math, row).items():
-        first.write(name, [result])
-    if formula.reduces:
-        constants.finish(first, program.row_result(math, row))
-        return
-    for block in blocks:
+        constants.finish(first, name, result)
+    for block in blocks if program.element_outputs else ():
         kept = terms_of(math, formula.statistic, row, *inputs(block)) if formula.scales_terms else inputs(block)
-        main, *further = program.element_results(math, row, *kept)
-        constants.finish(block, main)
-        for name, result in zip(program.element_outputs, further):
-            block.write(name, [result])
+        for name, result in zip(program.element_outputs, program.element_results(math, row, *kept)):
+            constants.finish(block, name, result)
 
 
 def _along_rows(math: Math, statistic: Statistic, parts: Numbers) -> Numbers:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from math import prod
 
 from primlet.core.device_info import DeviceInfo
 from primlet.core.plan import Plan
-from primlet.kernels.cpu.cursor import extent_of, stride_of
 from primlet.kernels.cpu.elementwise import Elementwise, elementwise
-from primlet.kernels.cpu.layout import Access, Operand
 from primlet.kernels.cpu.reducing import Reducing, reducing
 from primlet.kernels.formulas.steps import is_counter
+from primlet.kernels.operands import Access, Operand
 from primlet.kernels.program import Map
 from primlet.pd.boxes import Box
 from primlet.pd.cpu.row_plans import jit_plan
@@ -59,13 +57,13 @@ def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
 
     least_lines = power_of_two_below(min(down.extent, _LEAST_TRANSPOSED_SIDE)) if crossed else 1
     length = min(along.extent, _UNIT_ELEMENTS // least_lines)
-    arguments, units = _dim_arguments(work, dims), prod(dim.extent for dim in dims[:-2])
+    arguments, units = dict[str, int](), prod(dim.extent for dim in dims[:-2])
     for index, size in enumerate((power_of_two_below(_UNIT_ELEMENTS // length), length), len(dims) - 2):
         pieces = max(1, dims[index].extent // size)
         arguments |= {f"piece[{index}]": size, f"pieces[{index}]": pieces}
         units *= pieces
     threads = most_threads(prod(dim.extent for dim in dims) // most_lanes // _MAPS_PER_ROW_PASS)
-    return jit_plan(work, elementwise, constants, arguments, units, most_threads=threads)
+    return jit_plan(work, elementwise, constants, dims, arguments, units, most_threads=threads)
 
 
 def reducing_plan(work: Pass, device: DeviceInfo) -> Plan:
@@ -83,9 +81,7 @@ def reducing_plan(work: Pass, device: DeviceInfo) -> Plan:
     units_per_line = divide_up(line.extent, lanes if across else 1)
     arguments = {"units_per_line": units_per_line, "lines": work.geometry.length // run.extent}
     units, threads = work.geometry.rows // line.extent * units_per_line, most_threads(prod(work.dims) // most_lanes)
-    return jit_plan(
-        work, reducing, constants, _dim_arguments(work, (*batch, *axis)) | arguments, units, most_threads=threads
-    )
+    return jit_plan(work, reducing, constants, batch + axis, arguments, units, most_threads=threads)
 
 
 def _operands(work: Pass, along: Dim) -> tuple[Operand, ...]:
@@ -94,12 +90,3 @@ def _operands(work: Pass, along: Dim) -> tuple[Operand, ...]:
         Operand(name, desc.dtype, accesses.get(along.strides[name], Access.STRIDED))
         for name, desc in work.tensors.items()
     )
-
-
-def _dim_arguments(work: Pass, dims: Sequence[Dim]) -> dict[str, int]:
-    arguments = {extent_of(index): dim.extent for index, dim in enumerate(dims)}
-    for index, dim in enumerate(dims):
-        arguments |= {
-            stride_of(name, index): dim.strides[name] * desc.dtype.size for name, desc in work.tensors.items()
-        }
-    return arguments

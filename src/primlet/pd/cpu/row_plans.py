@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from typing import Any
 
 from primlet.core.data_types import DataType
 from primlet.core.plan import KernelSpec, Launch, Parameter, Plan
-from primlet.kernels.cpu.layout import PREFETCH_BYTES, Access, Layout, Operand, extent_name, stride_name
+from primlet.kernels.cpu.layout import PREFETCH_BYTES, Layout
 from primlet.kernels.cpu.loops import TAIL, UNROLL
 from primlet.kernels.cpu.pipelined import Pipelined, pipelined
 from primlet.kernels.cpu.resident import Resident, resident
 from primlet.kernels.formulas.steps import is_counter
+from primlet.kernels.operands import Access, Operand
 from primlet.pd.cpu.streaming import has_aligned_runs, streams_rows
 from primlet.pd.cpu.tilings import TEAM_VECTORS, SizeClass, Tiler, most_threads
-from primlet.pd.geometry import divide_up
+from primlet.pd.geometry import Dim, dim_arguments, divide_up
 from primlet.pd.passes import Pass
 
 _BLOCK_TURNS = 32
@@ -32,6 +33,7 @@ def jit_plan(
     work: Pass,
     builder: Callable[..., Any],
     constants: Hashable,
+    dims: Sequence[Dim],
     indices: dict[str, int],
     units: int,
     *,
@@ -40,6 +42,7 @@ def jit_plan(
     scratch_bytes: int = 0,
 ) -> Plan:
     """The launcher fills in the operands and scalars, so they come first."""
+    indices = dim_arguments(dims, {name: desc.dtype.size for name, desc in work.tensors.items()}) | indices
     integers = (Parameter(name, DataType.S64) for name in (*filter(is_counter, work.tensors), *indices))
     parameters = (*map(Parameter, work.operands), *work.number_parameters, *integers)
     launch = Launch(KernelSpec(builder, constants, work.real, parameters, flushes_denormals=work.may_flush), units)
@@ -52,7 +55,8 @@ def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     layout = _layout(tiler, size_class)
     *outer, line = geometry.batch
     units_per_line = divide_up(line.extent, tiling.rows * tiling.groups)
-    indices = _geometry_arguments(tiler) | {"units_per_line": units_per_line}
+    indices = {"length": geometry.length, "units_per_line": units_per_line}
+    indices |= {"unpadded": tiler.blocking.unpadded} if tiler.blocking else {}
 
     if layout.streams:
         indices["is_aligned"] = has_aligned_runs(geometry, layout)
@@ -70,6 +74,7 @@ def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
         work,
         resident if vectors else pipelined,
         constants,
+        geometry.batch + geometry.axis,
         indices,
         units,
         scratch_bytes=scratch_vectors * tiling.lanes * work.real.size,
@@ -85,14 +90,6 @@ def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
     batch_rank, streams = len(tiler.geometry.batch), streams_rows(work, size_class.tiling, output)
     inputs, others = tuple(read[:count]), tuple(read[count:])
     return Layout(size_class.tiling, inputs, others, output, batch_rank, block, tiler.is_padded, streams)
-
-
-def _geometry_arguments(tiler: Tiler) -> dict[str, int]:
-    (batch, (axis,)), tensors = tiler.geometry, tiler.work.tensors
-    arguments = {"length": axis.extent} | {extent_name(index): dim.extent for index, dim in enumerate(batch)}
-    for index, dim in (*enumerate(batch), (None, axis)):
-        arguments |= {stride_name(name, index): dim.strides[name] * tensors[name].dtype.size for name in tensors}
-    return arguments | ({"unpadded": tiler.blocking.unpadded} if tiler.blocking else {})
 
 
 def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[Pipelined, int]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from math import prod
 
 from primlet.core.vector_ops import STREAM_BYTES
-from primlet.kernels.cpu.layout import Access, Layout, Operand, Tiling
+from primlet.kernels.cpu.layout import Layout, Tiling
 from primlet.kernels.formulas.epilogue import AddOld
+from primlet.kernels.operands import Access, Operand
 from primlet.pd.boxes import Box
 from primlet.pd.geometry import Geometry
 from primlet.pd.passes import Pass

@@ -7,10 +7,11 @@ from math import prod
 from typing import NamedTuple
 
 from primlet.core.device_info import DeviceInfo
-from primlet.kernels.cpu.layout import Access, Tiling
+from primlet.kernels.cpu.layout import Tiling
 from primlet.kernels.cpu.loops import TAIL
 from primlet.kernels.cpu.resident import LEAST_GROUPS
 from primlet.kernels.formulas.dropout import Drop
+from primlet.kernels.operands import Access
 from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_below
 from primlet.pd.passes import Pass
 

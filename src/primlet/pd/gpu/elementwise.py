@@ -8,7 +8,7 @@ from math import gcd
 from primlet.core.data_types import DataType
 from primlet.core.plan import KernelSpec, Launch, Plan
 from primlet.kernels.gpu.elementwise import Patches, elementwise
-from primlet.kernels.gpu.operands import Access
+from primlet.kernels.operands import Access
 from primlet.kernels.program import Map
 from primlet.pd.boxes import Box
 from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_below

@@ -9,11 +9,11 @@ from typing import Any
 from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES, KernelSpec, Launch, Plan
 from primlet.kernels.gpu import schedules
-from primlet.kernels.gpu.operands import Access, Operand, Operands, Side, extent_name, stride_name
-from primlet.kernels.gpu.tile import RowKernel
+from primlet.kernels.gpu.operands import Operands, Side
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.gpu.walk import Walk
-from primlet.pd.geometry import Dim, Geometry, divide_up
+from primlet.kernels.operands import Access, Operand
+from primlet.pd.geometry import Geometry, dim_arguments, divide_up
 from primlet.pd.gpu.tilings import Tiler
 from primlet.pd.passes import Pass
 
@@ -42,7 +42,6 @@ def _launches(tiler: Tiler, tiling: Tiling) -> Plan:
         for name in work.tensors
     ]
     operands = operands_of(work, geometry, accesses, "batch" if tiling.across else "axis")
-    constants = RowKernel(work.real, Walk(tiling, operands, work.row_program), tiler.tuning.hardware_exp)
     parameters, arguments = (*operands.parameters(), *work.number_parameters), geometry_arguments(geometry)
 
     groups = divide_up(geometry.rows, tiling.rows_per_group)
@@ -63,6 +62,7 @@ def _launches(tiler: Tiler, tiling: Tiling) -> Plan:
         arguments |= {"pieces": pieces, "steps_per_piece": steps_per_piece}
         scratch_bytes = groups * pieces * tiling.rows_per_group * work.formula.record_size * work.real.size
 
+    constants = schedules.RowKernel(Walk(tiling, operands, work.row_program), tiler.tuning.hardware_exp, pieces > 1)
     sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(
         Launch(KernelSpec(each, constants, work.real, parameters, *sizes), count) for each, count in builders.items()
@@ -93,10 +93,4 @@ def operands_of(work: Pass, geometry: Geometry, accesses: list[Access], pack_sid
 
 
 def geometry_arguments(geometry: Geometry) -> dict[str, float]:
-    arguments: dict[str, float] = {"rows": geometry.rows, "length": geometry.length}
-    sides: dict[Side, tuple[Dim, ...]] = {"batch": geometry.batch, "axis": geometry.axis}
-    for side, dims in sides.items():
-        for index, dim in enumerate(dims):
-            arguments[extent_name(side, index)] = dim.extent
-            arguments |= {stride_name(name, side, index): stride for name, stride in dim.strides.items()}
-    return arguments
+    return {"rows": geometry.rows, "length": geometry.length, **dim_arguments(geometry.batch + geometry.axis, {})}

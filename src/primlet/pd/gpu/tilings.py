@@ -9,8 +9,8 @@ from primlet.core.data_types import DataType
 from primlet.core.once import cached_property
 from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.kernels.formulas.dropout import Drop
-from primlet.kernels.gpu.operands import Access
 from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.operands import Access
 from primlet.kernels.program import Program
 from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_above, power_of_two_below
 from primlet.pd.gpu.tuning import Clusters, Tuning
