@@ -13,6 +13,7 @@ from primlet.core.dropout import DROPOUT_MASK, DROPOUT_NUMBERS
 from primlet.core.errors import InvalidArgumentError, a_type, shown
 from primlet.core.fused_options import FLAGS, FUSED_OPTIONS, PRE_OPS, PreOps, domain_of, pre_op_tensors
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.once import cached_property
 from primlet.core.plan import Parameter
 from primlet.core.post_ops import PostOp, chain_tensors, checked_chain, with_tensors
 
@@ -80,7 +81,7 @@ class Attr:
         vars(self).update(scales=tuple(in_order), post_ops=chain, accumulation_mode=accumulation_mode)
         vars(self).update(pre_ops=pre_ops or PreOps(), dropout=dropout)
 
-    @property
+    @cached_property
     def mask(self) -> AttrMask:
         """The attributes that differ from their defaults."""
         mask = AttrMask.NONE
@@ -103,8 +104,13 @@ class Attr:
         return self.mask in allowed
 
 
-def attr_of(given: Collection[str], descs: Mapping[str, MemoryDesc], chain: Iterable[PostOp]) -> Attr:
+NO_ATTR = Attr()
+
+
+def attr_of(given: Collection[str], descs: Mapping[str, MemoryDesc], chain: Collection[PostOp]) -> Attr:
     """For a call that was `given` these names, among them fused options. `descs` describes those that are arrays."""
+    if not chain and FUSED_OPTIONS.keys().isdisjoint(given):
+        return NO_ATTR
     pre_ops: dict[str, Any] = {name: descs.get(name, True) for name in PRE_OPS if name in given}
     scales = [name for name in given if name in FUSED_OPTIONS and FUSED_OPTIONS[name].group == "scales"]
     return Attr(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from enum import StrEnum
 from typing import Any
 
@@ -45,9 +46,12 @@ class DataType(StrEnum):
     @staticmethod
     def of(dtype: Any) -> DataType:
         """The member for oneDNN's name, a NumPy type or a torch type."""
-        name = str(dtype).removeprefix("torch.")
+        if type(dtype) is DataType:
+            return dtype
         if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and _is_scalar_type(dtype)):
-            name = np.dtype(dtype).name
+            name = _numpy_name(dtype)
+        else:
+            name = str(dtype).removeprefix("torch.")
         if name not in _BY_NAME:
             raise bad_descriptor("unsupported datatype", f"{shown(dtype)} is not one of {', '.join(DataType)}")
         return _BY_NAME[name]
@@ -96,6 +100,12 @@ class DataType(StrEnum):
 
 
 _BY_NAME = {name: member for member in DataType for name in (member.value, member.numpy_name)}
+
+
+@functools.lru_cache
+def _numpy_name(dtype: Any) -> str:
+    """NumPy works it out in Python, which takes longer than a small softmax."""
+    return np.dtype(dtype).name
 
 
 def _is_scalar_type(candidate: type) -> bool:

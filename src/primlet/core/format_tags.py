@@ -49,6 +49,8 @@ class Format(NamedTuple):
     blocks: tuple[Block, ...] = ()
 
     def __str__(self) -> str:
+        if not self.blocks:
+            return "".join(map(LETTERS.__getitem__, self.order))
         blocked = {block.dim for block in self.blocks}
         outer = "".join(LETTERS[dim].upper() if dim in blocked else LETTERS[dim] for dim in self.order)
         return outer + "".join(f"{block.size}{LETTERS[block.dim]}" for block in self.blocks)
@@ -56,6 +58,8 @@ class Format(NamedTuple):
 
 def parse_tag(tag: object, rank: int) -> Format:
     """The format that a tag or alias spells, for a tensor of `rank` dimensions."""
+    if isinstance(tag, str) and tag == LETTERS[:rank]:
+        return Format(tuple(range(rank)))
     match = _TAG.fullmatch(ALIASES.get(tag, tag)) if isinstance(tag, str) else None
     if match is None:
         raise bad_descriptor("unsupported format tag", f"{shown(tag)} is not a tag such as 'acdb', 'nhwc' or 'aBcd16b'")

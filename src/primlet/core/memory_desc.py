@@ -5,11 +5,10 @@ from __future__ import annotations
 import copy
 import math
 import operator
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from primlet.core.arguments import is_one_of
 from primlet.core.data_types import DataType
 from primlet.core.errors import bad_descriptor, shown
 from primlet.core.format_tags import MAX_RANK, Block, Format, parse_tag
@@ -39,6 +38,8 @@ class MemoryDesc:
     strides: tuple[int, ...]
     blocks: tuple[Block, ...]
     offset0: int
+    _span: range = field(compare=False)
+    _room: int = field(compare=False)
 
     def __init__(
         self,
@@ -49,25 +50,27 @@ class MemoryDesc:
         strides: Iterable[int] | None = None,
         offset0: int = 0,
     ) -> None:
-        dims = _checked_dims(dims)
-        (offset0,) = _integers("offset0", [offset0])
+        dims, (offset0,) = _checked_dims(dims), _integers("offset0", [offset0])
         if not 0 <= offset0 <= INT64_MAX:
             raise bad_descriptor("bad parameter offset0", f"it is {offset0} but must be from 0 to 2^63 - 1")
         if tag is not None and strides is not None:
             raise bad_descriptor("unsupported format tag", f"give the tag {tag!r} or strides, not both")
-        self._set(dims=dims, dtype=DataType.of(dtype), format_kind="blocked", strides=(), blocks=(), offset0=offset0)
-        if not dims or is_one_of(tag, ["undef"]):
-            self._set(dims=(), format_kind="undef")
-        elif is_one_of(tag, ["any"]):
-            self._set(format_kind="any")
+        fields, name = vars(self), tag if isinstance(tag, str) else None
+        fields.update(
+            dims=dims, dtype=DataType.of(dtype), format_kind="blocked", strides=(), blocks=(), offset0=offset0
+        )
+        if not dims or name == "undef":
+            fields.update(dims=(), format_kind="undef")
+        elif name == "any":
+            fields["format_kind"] = "any"
         elif strides is None:
-            layout = Format(tuple(range(self.rank))) if tag is None else parse_tag(tag, self.rank)
-            self._set(blocks=layout.blocks)
-            self._set(strides=self._packed_strides(layout.order))
+            order, fields["blocks"] = (range(len(dims)), ()) if tag is None else parse_tag(tag, len(dims))
+            fields["strides"] = self._packed_strides(order)
         else:
-            self._set(strides=_integers("strides", strides))
-            if len(self.strides) != self.rank:
+            fields["strides"] = _integers("strides", strides)
+            if len(self.strides) != len(dims):
                 raise bad_descriptor("bad parameter strides", f"{self.strides} must have one entry for each of {dims}")
+        self._measure()
         if self.size > INT64_MAX:
             dim = max(range(self.rank), key=lambda dim: self._outer_dims[dim] * abs(self.strides[dim]))
             raise bad_descriptor(f"dimension strides:{dim} triggers integral overflow", f"{self} spans over 2^63 bytes")
@@ -103,12 +106,15 @@ class MemoryDesc:
     @property
     def tag(self) -> str:
         """The tag that the strides spell, never an alias; or "any", or "undef"."""
-        return str(self._format) if self.format_kind == "blocked" else self.format_kind
+        return str(Format(self.order, self.blocks)) if self.format_kind == "blocked" else self.format_kind
 
     @property
     def order(self) -> tuple[int, ...]:
         """The dimensions from the outermost in memory to the innermost, blocks aside."""
-        return self._format.order
+        steps = zip(self.strides, self._outer_dims, range(len(self.dims)))
+        return tuple(
+            [dim for *_, dim in sorted([(-(abs(stride) or math.inf), -extent, dim) for stride, extent, dim in steps])]
+        )
 
     @property
     def is_plain(self) -> bool:
@@ -124,10 +130,7 @@ class MemoryDesc:
     @property
     def size(self) -> int:
         """The bytes that a buffer needs after `offset0`. As in oneDNN, the gap after the last row counts."""
-        if not self.span:
-            return 0
-        outer = (digits[0].extent * abs(digits[0].stride) for digits in self.digits if digits[0].extent > 1)
-        return max([self.span.stop - self.span.start, *outer]) * self.dtype.size
+        return self._room * self.dtype.size
 
     @cached_property
     def digits(self) -> tuple[tuple[Digit, ...], ...]:
@@ -137,20 +140,17 @@ class MemoryDesc:
             digits[block.dim].append(Digit(block.size, math.prod(inner.size for inner in self.blocks[index + 1 :])))
         return tuple(map(tuple, digits))
 
-    @cached_property
+    @property
     def span(self) -> range:
         """The element offsets that the tensor reaches, counted from its first element."""
-        if self.format_kind != "blocked" or not self.element_count:
-            return range(0)
-        reaches = [(extent - 1) * stride for digits in self.digits for extent, stride in digits]
-        return range(sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + 1)
+        return self._span
 
     @property
     def may_overlap_itself(self) -> bool:
         """False if each stride steps past all that the smaller ones reach, as in any slice or transpose."""
         reach = 0
-        for stride, extent in sorted((abs(stride), extent) for digits in self.digits for extent, stride in digits):
-            if extent > 1 and stride <= reach and self.element_count:
+        for stride, extent in sorted([(abs(stride), extent) for extent, stride in self._all_digits]):
+            if extent > 1 and stride <= reach and self._span:
                 return True
             reach += (extent - 1) * stride
         return False
@@ -162,7 +162,7 @@ class MemoryDesc:
     def with_dtype(self, dtype: Any) -> MemoryDesc:
         """The same layout for another element type."""
         result = copy.copy(self)
-        result._set(dtype=DataType.of(dtype))
+        vars(result)["dtype"] = DataType.of(dtype)
         return result
 
     def broadcast_to(self, dims: tuple[int, ...]) -> MemoryDesc | None:
@@ -178,35 +178,56 @@ class MemoryDesc:
 
     def same_layout(self, other: MemoryDesc) -> bool:
         """Whether both put every element in the same place, counted from their first."""
-        if any(getattr(self, name) != getattr(other, name) for name in ("dims", "dtype", "format_kind", "blocks")):
+        if (self.dims, self.dtype, self.format_kind, self.blocks) != (
+            other.dims,
+            other.dtype,
+            other.format_kind,
+            other.blocks,
+        ):
             return False
         pairs = zip(self._outer_dims, self.strides, other.strides)
-        return not self.element_count or all(extent == 1 or own == theirs for extent, own, theirs in pairs)
+        return (
+            self.strides == other.strides
+            or not self.element_count
+            or all(extent == 1 or own == theirs for extent, own, theirs in pairs)
+        )
 
     @property
-    def _format(self) -> Format:
-        def outermost_first(dim: int) -> tuple[float, int]:
-            return -(abs(self.strides[dim]) or math.inf), -self._outer_dims[dim]
-
-        return Format(tuple(sorted(range(self.rank), key=outermost_first)), self.blocks)
-
-    @cached_property
     def _outer_dims(self) -> tuple[int, ...]:
+        if not self.blocks:
+            return self.dims
         return tuple(extent // self._block_size(dim) for dim, extent in enumerate(self.padded_dims))
+
+    @property
+    def _all_digits(self) -> Iterable[tuple[int, int]]:
+        return sum(self.digits, ()) if self.blocks else zip(self.dims, self.strides)
+
+    def _measure(self) -> None:
+        """In one pass, since every new shape of a call pays for it several times."""
+        low = high = room = 0
+        for extent, stride in self._all_digits:
+            if stride < 0:
+                low += (extent - 1) * stride
+            else:
+                high += (extent - 1) * stride
+        for extent, stride in zip(self._outer_dims, self.strides):
+            if extent > 1 and extent * abs(stride) > room:
+                room = extent * abs(stride)
+        is_empty = not self.strides or 0 in self.dims
+        vars(self).update(
+            _span=range(0) if is_empty else range(low, high + 1), _room=0 if is_empty else max(room, high + 1 - low)
+        )
 
     def _block_size(self, dim: int) -> int:
         return math.prod(block.size for block in self.blocks if block.dim == dim)
 
-    def _packed_strides(self, order: tuple[int, ...]) -> tuple[int, ...]:
-        strides = [0] * self.rank
-        stride = math.prod(block.size for block in self.blocks)
+    def _packed_strides(self, order: Sequence[int]) -> tuple[int, ...]:
+        strides, extents = [0] * len(self.dims), self._outer_dims
+        stride = math.prod([block.size for block in self.blocks])
         for dim in reversed(order):
             strides[dim] = stride
-            stride *= self._outer_dims[dim] or 1
+            stride *= extents[dim] or 1
         return tuple(strides)
-
-    def _set(self, **fields: object) -> None:
-        vars(self).update(fields)
 
 
 def _integers(name: str, values: Iterable[int]) -> tuple[int, ...]:
@@ -220,7 +241,7 @@ def _checked_dims(dims: Iterable[int]) -> tuple[int, ...]:
     dims = _integers("dims", dims)
     if len(dims) > MAX_RANK:
         raise bad_descriptor(f"tensor has a bad number of dimensions {len(dims)}", f"the limit is {MAX_RANK}")
-    for dim, extent in enumerate(dims):
+    for dim, extent in enumerate(() if 0 < math.prod(dims) <= INT64_MAX and min(dims, default=0) > 0 else dims):
         if extent < 0:
             raise bad_descriptor(f"bad dimension dims:{dim}", f"the extents {dims} cannot be negative")
         if max(extent, math.prod(dims[: dim + 1])) > INT64_MAX:

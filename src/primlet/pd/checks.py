@@ -25,6 +25,7 @@ from primlet.verbose.reasons import Reason
 
 Axis: TypeAlias = int | tuple[int, ...]
 
+_INTEGERS = int, numbers.Integral  # the first is much quicker to check
 _OUR_SPELLING = {
     "sigmoid": "'logistic'",
     "silu": "'swish' with alpha=1",
@@ -40,42 +41,50 @@ _OUR_SPELLING = {
 def require(kind: str, holds: object, reason: str, detail: str, error: type[Error] = InvalidArgumentError) -> None:
     """One check that runs before any implementation is tried."""
     if not holds:
-        events.creation_refused(kind, reason, events.source_of(sys._getframe(1)))
-        raise error(f"{reason}: {detail}")
+        raise refusal(kind, reason, detail, error, depth=2)
+
+
+def refusal(kind: str, reason: str, detail: str, error: type[Error] = InvalidArgumentError, depth: int = 1) -> Error:
+    """For a check that every new shape passes through, and that should not pay for a message that nobody reads."""
+    events.creation_refused(kind, reason, events.source_of(sys._getframe(depth)))
+    return error(f"{reason}: {detail}")
 
 
 def checked_forward_kind(kind: str, prop_kind: str) -> PropKind:
     kinds = PropKind.FORWARD_TRAINING, PropKind.FORWARD_INFERENCE
-    detail = f"it is {shown(prop_kind)} but must be {' or '.join(kinds)}"
-    require(kind, is_one_of(prop_kind, kinds), Reason.PROP_KIND, detail)
-    return PropKind(prop_kind)
+    if not is_one_of(prop_kind, kinds):
+        raise refusal(kind, Reason.PROP_KIND, f"it is {shown(prop_kind)} but must be {' or '.join(kinds)}")
+    return kinds[kinds.index(prop_kind)]
 
 
 def checked_axes(kind: str, axis: Any, rank: int) -> tuple[int, ...]:
     """Ascending, and none negative."""
     given = axis if isinstance(axis, tuple) else (axis,)
-    in_range = all(isinstance(each, numbers.Integral) and -rank <= int(each) < rank for each in given)
-    detail = f"it is {shown(axis)} but must be an integer from {-rank} to {rank - 1}, or a tuple of them"
-    require(kind, in_range, Reason.AXIS, detail)
-    axes = sorted({int(each) % rank for each in given})
-    require(kind, len(axes) == len(given), Reason.AXIS, f"{axis!r} names a dimension twice")
-    return tuple(axes)
+    axes = [int(each) % rank for each in given if isinstance(each, _INTEGERS) and -rank <= int(each) < rank]
+    if len(axes) < len(given):
+        detail = f"it is {shown(axis)} but must be an integer from {-rank} to {rank - 1}, or a tuple of them"
+        raise refusal(kind, Reason.AXIS, detail)
+    if len(set(axes)) < len(given):
+        raise refusal(kind, Reason.AXIS, f"{axis!r} names a dimension twice")
+    return tuple(sorted(axes))
 
 
 def check_concrete(kind: str, name: str, desc: MemoryDesc) -> None:
-    require(kind, desc.format_kind != "any", Reason.TAG.format(name), f"{name} needs a layout, not 'any'")
+    if desc.format_kind == "any":
+        raise refusal(kind, Reason.TAG.format(name), f"{name} needs a layout, not 'any'")
 
 
 def check_output(kind: str, name: str, desc: MemoryDesc) -> None:
-    detail = f"{name} has shape {desc.dims} and strides {desc.strides}, so it may overlap itself; an output must not"
-    require(kind, not desc.may_overlap_itself, Reason.LAYOUT.format(name), detail)
+    if desc.may_overlap_itself:
+        detail = f"{name} has shape {desc.dims} and strides {desc.strides}, so it may overlap itself"
+        raise refusal(kind, Reason.LAYOUT.format(name), f"{detail}; an output must not")
 
 
 def check_descriptors(kind: str, tensors: Mapping[str, Any]) -> None:
     for name, desc in tensors.items():
-        is_present = isinstance(desc, MemoryDesc) and desc.format_kind != "undef"
-        detail = f"{name} is {shown(desc)} but must be a MemoryDesc of rank 1 or more"
-        require(kind, is_present, Reason.MISSING_ARGUMENT, detail)
+        if not isinstance(desc, MemoryDesc) or desc.format_kind == "undef":
+            detail = f"{name} is {shown(desc)} but must be a MemoryDesc of rank 1 or more"
+            raise refusal(kind, Reason.MISSING_ARGUMENT, detail)
 
 
 def check_extents(
@@ -83,6 +92,8 @@ def check_extents(
 ) -> None:
     """`second` has the extents of `first`, or if it `broadcasts`, 1 in place of any."""
     (name, desc), (other_name, other) = first, second
+    if desc.dims == other.dims:
+        return
     detail = f"{other_name} has shape {other.dims} but must have {name}'s {desc.dims}"
     detail += ", or 1 in place of any extent" if broadcasts else ""
     require(kind, desc.rank == other.rank, Reason.RANKS.format(name, other_name, desc.rank, other.rank), detail)
@@ -92,8 +103,9 @@ def check_extents(
 
 
 def check_attr(kind: str, attr: Attr, output: MemoryDesc, scaled: tuple[str, str]) -> None:
-    detail = f"there are scales on {attr.scales} but only {scaled[0]!r} and {scaled[1]!r} take them"
-    require(kind, set(attr.scales) <= set(scaled), Reason.SCALES, detail, UnimplementedError)
+    if not set(attr.scales).issubset(scaled):
+        detail = f"there are scales on {attr.scales} but only {scaled[0]!r} and {scaled[1]!r} take them"
+        raise refusal(kind, Reason.SCALES, detail, UnimplementedError)
     if isinstance(attr.dropout, MemoryDesc):
         _check_dropout_mask(kind, attr.dropout, output)
     for op in attr.post_ops:

@@ -28,7 +28,7 @@ class Geometry(NamedTuple):
 
     @property
     def length(self) -> int:
-        return prod(dim.extent for dim in self.axis)
+        return self.axis[0].extent if len(self.axis) == 1 else prod(dim.extent for dim in self.axis)
 
 
 def dim_arguments(dims: Iterable[Dim], element_sizes: Mapping[str, int]) -> dict[str, int]:

@@ -53,7 +53,7 @@ class Pass:
         """The operands that carry the traffic."""
         return self.inputs if self.program.reduces else (*self.inputs, self.output)
 
-    @property
+    @cached_property
     def operands(self) -> tuple[str, ...]:
         return tuple(name for name in self.tensors if not is_counter(name))
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from primlet.core.algorithms import PropKind
 from primlet.core.arrays.host import HostArray
-from primlet.core.attr import Attr, attr_scalars, attr_tensors, with_layouts
+from primlet.core.attr import NO_ATTR, Attr, attr_scalars, attr_tensors, with_layouts
 from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import InvalidArgumentError, a_type
@@ -25,7 +25,6 @@ from primlet.kernels.formulas.epilogue import epilogue_of
 from primlet.kernels.formulas.steps import Recipe, Take, number_name
 from primlet.kernels.program import Map, Program, RowProgram
 from primlet.pd import checks
-from primlet.pd.checks import require
 from primlet.pd.passes import Pass
 from primlet.verbose.formats import Info, format_attr, format_dims, format_md
 from primlet.verbose.reasons import Reason
@@ -113,11 +112,10 @@ class Problem(ABC):
         cls, prop_kind: str, table: tuple[Operand, ...], tensors: Mapping[str, Any], attr: Any, options: dict[str, Any]
     ) -> Self:
         needed = (each.name for each in table if not each.is_optional or tensors.get(each.name) is not None)
-        given, attr = {name: tensors.get(name) for name in needed}, Attr() if attr is None else attr
+        given, attr = {name: tensors.get(name) for name in needed}, NO_ATTR if attr is None else attr
         checks.check_descriptors(cls.kind, given)
-        require(
-            cls.kind, isinstance(attr, Attr), Reason.MISSING_ARGUMENT, f"attr is {a_type(attr)} but must be an Attr"
-        )
+        if not isinstance(attr, Attr):
+            raise checks.refusal(cls.kind, Reason.MISSING_ARGUMENT, f"attr is {a_type(attr)} but must be an Attr")
         problem = cls(prop_kind, tuple(given.items()), attr, **options)  # type: ignore[arg-type]
         problem.check()
         for name in problem.outputs:
@@ -210,7 +208,7 @@ class Problem(ABC):
 
     @property
     def resolved_attr(self) -> Attr:
-        return with_layouts(self.attr, self.tensors)
+        return with_layouts(self.attr, self.tensors) if len(self.tensors) > len(self.given) else self.attr
 
     @cached_property
     def scalars(self) -> tuple[Parameter, ...]:
@@ -221,7 +219,7 @@ class Problem(ABC):
             *(Parameter(number_name(name), self.real) for name in self.by_value),
         )
 
-    @property
+    @cached_property
     def real(self) -> DataType:
         """The type of the arithmetic."""
         return DataType.F64 if any(desc.dtype is DataType.F64 for _, desc in self.given) else DataType.F32
@@ -271,9 +269,9 @@ class Problem(ABC):
 
     @property
     def _epilogue(self) -> Recipe:
-        return epilogue_of(self.attr, self.tensors, self.output)
+        return epilogue_of(self.attr, self.tensors, self.output) if self.attr.mask else NOTHING
 
-    @property
+    @cached_property
     def _workspace_offsets(self) -> list[int]:
         return [0, *itertools.accumulate(desc.size + -desc.size % CACHE_LINE for desc in self.workspace.values())]
 
@@ -321,7 +319,7 @@ class Problem(ABC):
         )
 
     def _named(self, *names: str) -> dict[str, MemoryDesc]:
-        return {name: {**self.tensors, **self.workspace}[name] for name in names}
+        return {name: self.tensors.get(name) or self.workspace[name] for name in names}
 
 
 def format_options(options: Mapping[str, object]) -> str:

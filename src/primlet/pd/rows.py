@@ -80,7 +80,7 @@ class RowProblem(Problem):
 
     @property
     def _logits(self) -> Recipe:
-        return pre_ops.logits(self.resolved_attr.pre_ops, self.dims)
+        return pre_ops.logits(self.resolved_attr.pre_ops, self.dims) if self.attr.pre_ops else NOTHING
 
     @property
     def _gradient(self) -> Recipe:

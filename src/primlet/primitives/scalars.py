@@ -41,6 +41,8 @@ def checked_number(name: str, value: Any, real: DataType, domain: Domain = FINIT
 
 def scalars_of(request: Request, problem: Problem) -> list[float]:
     """As the kernels take them, in the order of `Problem.scalars`."""
+    if not problem.scalars:
+        return []
     spelled, real = request.operation.spelled, problem.real
     scalars = [
         checked_number(spelled(name), request.values.get(name), real, domain_of(name)) for name in _options(problem)

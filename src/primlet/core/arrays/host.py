@@ -28,9 +28,9 @@ class NumpyKind(ArrayKind):
 
     def describe(self, array: HostArray) -> ArrayInfo:
         size = array.itemsize or 1
-        desc = strided_desc(array.shape, (stride // size for stride in array.strides), array.dtype)
-        whole_strides = all(extent == 1 or stride % size == 0 for extent, stride in zip(array.shape, array.strides))
-        addressable = whole_strides and array.dtype.isnative
+        desc = strided_desc(array.shape, [stride // size for stride in array.strides], array.dtype)
+        steps = zip(array.shape, array.strides)
+        addressable = array.dtype.isnative and not any(stride % size for extent, stride in steps if extent != 1)
         return ArrayInfo(self, desc if addressable else desc.packed(), HOST, array.flags.writeable, addressable)
 
     def allocator(

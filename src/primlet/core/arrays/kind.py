@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from primlet.core.errors import InvalidArgumentError
@@ -15,8 +15,7 @@ CUDA_DEFAULT_STREAMS = range(3)
 """The null stream, the legacy one and the calling thread's. What they name depends on the current context."""
 
 
-@dataclass(frozen=True)
-class ArrayInfo:
+class ArrayInfo(NamedTuple):
     """What is fixed for all arrays with one signature."""
 
     kind: ArrayKind
@@ -105,4 +104,9 @@ def tracing_error() -> InvalidArgumentError:
 
 
 def strided_desc(shape: Iterable[int], strides: Iterable[int], dtype: Any) -> MemoryDesc:
-    return MemoryDesc(tuple(shape) or (1,), dtype, strides=tuple(strides) or (1,))
+    return _strided_desc(tuple(shape) or (1,), tuple(strides) or (1,), dtype)
+
+
+@functools.lru_cache(64)  # a first call describes each array several times, and its result is often like them
+def _strided_desc(dims: tuple[int, ...], strides: tuple[int, ...], dtype: Any) -> MemoryDesc:
+    return MemoryDesc(dims, dtype, strides=strides)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from array import ArrayType
 from collections.abc import Callable, Hashable, Iterable
@@ -42,11 +43,15 @@ def adopt(value: Any) -> Any:
     """`value` as an array whose type is in `KINDS`: itself if possible, else a view, or a copy of a list."""
     if type(value) in KINDS:
         return value
-    for array_type, kind in _LAZY_KINDS.items():
-        if _is_instance(value, array_type):
-            KINDS[type(value)] = _named(kind)(value)
-            return value
+    if kind := _lazy_kind(type(value)):
+        KINDS[type(value)] = _named(kind)(value)
+        return value
     return adopt(_import(value))
+
+
+@functools.lru_cache
+def _lazy_kind(given: type) -> str | None:
+    return next((kind for array_type, kind in _LAZY_KINDS.items() if issubclass(given, _loaded(array_type))), None)
 
 
 def kind_of(array: Any) -> ArrayKind:
@@ -128,23 +133,23 @@ def _named(path: str) -> Any:
     return getattr(import_module(module), name)
 
 
-def _is_instance(value: Any, array_type: str) -> bool:
+def _loaded(array_type: str) -> Any:
     """It imports nothing: a type whose module is not loaded has no instances."""
     module, _, name = array_type.partition(":")
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+    return getattr(sys.modules.get(module), name, ())
 
 
 def _import(value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         raise InvalidArgumentError("a masked array's mask would be ignored; pass array.filled(-numpy.inf)")
-    if _is_instance(value, "torch.fx:Proxy"):
+    if isinstance(value, _loaded("torch.fx:Proxy")):
         raise tracing_error()
-    if _is_instance(value, "jax.core:Tracer"):
+    if isinstance(value, _loaded("jax.core:Tracer")):
         raise InvalidArgumentError(
             "the array is a JAX tracer, which has no memory yet; call primlet outside jax.jit, grad and vmap, "
             "or through jax.pure_callback"
         )
-    if _is_instance(value, "jax:Array") and value.is_deleted():
+    if isinstance(value, _loaded("jax:Array")) and value.is_deleted():
         raise InvalidArgumentError("the JAX array was deleted or donated, so it has no memory; pass a live one")
     device_type = _device_type(value)
     if device_type == dlpack.ONE_API or hasattr(value, "__sycl_usm_array_interface__"):

@@ -107,6 +107,8 @@ class Recipe:
     numbers: Mapping[str, float] = field(default_factory=dict)
 
     def __add__(self, other: Recipe) -> Recipe:
+        if not (other.steps or other.tensors or other.numbers):
+            return self
         return Recipe(self.steps + other.steps, {**self.tensors, **other.tensors}, {**self.numbers, **other.numbers})
 
 

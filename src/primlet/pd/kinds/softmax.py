@@ -16,7 +16,7 @@ from primlet.kernels.formulas.pre_ops import hiding
 from primlet.kernels.formulas.rows import Sum
 from primlet.kernels.formulas.softmax import FastSoftmax, LogitGradient, LogSoftmax, Softmax, SoftmaxGradient
 from primlet.kernels.formulas.steps import Recipe, Save
-from primlet.pd.checks import check_extents, require
+from primlet.pd.checks import check_extents, refusal, require
 from primlet.pd.passes import Pass
 from primlet.pd.problem import NOTHING, Extents, Operand
 from primlet.pd.rows import RowProblem
@@ -137,8 +137,9 @@ class SoftmaxProblem(RowProblem):
 
     def check(self) -> None:
         """In oneDNN's order."""
-        is_known, given, pre_ops = is_one_of(self.alg, tuple(SoftmaxAlg)), dict(self.given), self.attr.pre_ops
-        require(self.kind, is_known, Reason.ALGORITHM, f"{self.alg!r} is not one of {', '.join(SoftmaxAlg)}")
+        given, pre_ops = dict(self.given), self.attr.pre_ops
+        if not is_one_of(self.alg, _FORMULAS):
+            raise refusal(self.kind, Reason.ALGORITHM, f"{self.alg!r} is not one of {', '.join(SoftmaxAlg)}")
         vars(self)["alg"] = SoftmaxAlg(self.alg)
         super().check()
         detail = "the slope of softcap depends on the forward input, so pass it: x= to a function, src= to a pd"
@@ -165,7 +166,7 @@ class SoftmaxProblem(RowProblem):
 
     @property
     def workspace(self) -> Mapping[str, MemoryDesc]:
-        return {"total": self._number_per_row} if self._bias_axes else {}
+        return {"total": self._number_per_row} if "diff_bias" in self.tensors and self._bias_axes else {}
 
     def _passes(self) -> Iterator[Pass]:
         if self.is_forward:
