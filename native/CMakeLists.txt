@@ -6,7 +6,7 @@ python_add_library(_launcher MODULE module.c call_cache.c key.c view.c launch.c 
                    cpu_features.c)
 set_target_properties(_launcher PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden SUFFIX .abi3.so)
 target_compile_definitions(_launcher PRIVATE Py_LIMITED_API=0x030B0000)
-target_compile_options(_launcher PRIVATE -Wall -Wextra)
+target_compile_options(_launcher PRIVATE -Wall -Wextra -fno-plt)
 target_link_libraries(_launcher PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 if(OpenMP_C_FOUND)
   target_link_libraries(_launcher PRIVATE OpenMP::OpenMP_C)

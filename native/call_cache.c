@@ -11,13 +11,6 @@ enum { FORM, ENTRIES, IS_BYPASSED, MISS };
 enum { ENTRY_ARRAYS, ENTRY_NUMBERS, ENTRY_DIRECT, ENTRY_RUN };
 enum { NUMBER_PLACE, NUMBER_LOW, NUMBER_HIGH, NUMBER_LEAST, NUMBER_IS_INTEGER };
 
-/* Python takes a declined call and finds any error again, but an interrupt must go on. */
-static bool is_interrupted(void) {
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return true;
-    PyErr_Clear();
-    return false;
-}
-
 static bool read_numbers(PyObject *numbers, const KeyBuilder *key, Call *call) {
     call->scalar_count = PyTuple_Size(numbers);
     for (Py_ssize_t index = 0; index < call->scalar_count; index++) {
@@ -87,12 +80,12 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, Py_ssize_t cou
     return result;
 }
 
-static PyObject *cached_function(PyObject *Py_UNUSED(module), PyObject *fields) {
+PyObject *cached_function(PyObject *Py_UNUSED(module), PyObject *fields) {
     static PyMethodDef definition = {"cached_function", (PyCFunction)(void (*)(void))call, METH_FASTCALL, NULL};
     return PyCFunction_New(&definition, fields);
 }
 
-static PyObject *key_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+PyObject *key_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     if (count == 0) return PyErr_Format(PyExc_TypeError, "key_of takes a form first");
     KeyBuilder key;
     PyObject *parts = key_build(&key, arguments[0], arguments + 1, count - 1), *answer = NULL;
@@ -106,16 +99,9 @@ static PyObject *key_of(PyObject *Py_UNUSED(module), PyObject *const *arguments,
     return answer != NULL || is_interrupted() ? answer : Py_NewRef(Py_None);
 }
 
-static PyObject *layout_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
+PyObject *layout_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     View view;
-    if (count == 2 && view_read(arguments[0], arguments[1], &view))
-        return PyBytes_FromStringAndSize((char *)&view.layout, view_layout_bytes(&view));
-    return is_interrupted() ? NULL : Py_NewRef(Py_None);
+    if (count != 2 || !view_read(arguments[0], arguments[1], &view)) return is_interrupted() ? NULL : Py_NewRef(Py_None);
+    const char *start = (char *)&view.layout, *end = (char *)&view.layout.dims[view.layout.rank];
+    return PyBytes_FromStringAndSize(start, end - start);
 }
-
-PyMethodDef call_cache_functions[] = {
-    {"cached_function", cached_function, METH_VARARGS, NULL},
-    {"key_of", (PyCFunction)(void (*)(void))key_of, METH_FASTCALL, NULL},
-    {"layout_of", (PyCFunction)(void (*)(void))layout_of, METH_FASTCALL, NULL},
-    {NULL, NULL, 0, NULL},
-};

@@ -3,4 +3,6 @@
 
 #include <Python.h>
 
-extern PyMethodDef call_cache_functions[];
+PyObject *cached_function(PyObject *module, PyObject *fields);
+PyObject *key_of(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *layout_of(PyObject *module, PyObject *const *arguments, Py_ssize_t count);

@@ -1,24 +1,18 @@
-/* A compiled kernel with its fixed arguments, as a Python object. */
+/* Runs compiled kernels with their fixed arguments. `given` holds a call's addresses, and then its scalars. */
 #pragma once
 
 #include <Python.h>
 
 #include "team.h"
 
-/* A chain of 32 post-ops reads up to 64 tensors, beside a primitive's own and those of its pre-ops and dropout. */
-enum { MOST_OPERANDS = 80, MOST_SCALARS = 96 };
+/* A job's first field has the `struct` module's letter for each argument that comes with a call. */
+enum { JOB_GIVEN_TYPES };
 
-typedef struct {
-    PyObject_HEAD
-    PyObject *code_owner;
-    PyObject *fixed_arguments; /* bytes */
-    Py_ssize_t operand_count, scalar_count;
-    Work work;
-} Job;
+/* For a `Job` of primlet/engines/cpu/executables.py. It releases the GIL. False means that an exception is set. */
+bool job_run(PyObject *job, const Argument *given);
 
-extern PyType_Spec job_spec;
+/* For a `CudaJob` of primlet/engines/cuda/launcher.py. Returns the CUresult, or -1 with an exception. */
+int cuda_job_run(PyObject *job, PyObject *stream, const Argument *given);
 
-bool job_check(PyObject *object);
-
-/* Runs without the GIL. `given` holds the operands' addresses, then the scalars. False means an exception is set. */
-bool job_run(const Job *job, const Argument *given);
+/* `_launcher.run_job`, which takes the arguments from Python's sequences. */
+PyObject *run_job(PyObject *module, PyObject *const *arguments, Py_ssize_t count);

@@ -1,26 +1,29 @@
 #include "key.h"
 
-#include <string.h>
-
 #include "record.h"
 #include "view.h"
 
 enum { FORM_SERIAL, FORM_READERS, FORM_HOLDS_VALUES };
-enum { READER_SOURCE, READER_SUMMARISE, READER_IS_WATCHED };
+enum { READER_SOURCE, READER_SUMMARISE, READER_IS_WATCHED, READER_FALLBACK };
 
 /* Each argument's bytes start with one of these, so that different arguments never spell the same key. */
-typedef enum { NONE, YES, NO, INTEGER, FLOAT, OBJECT, NUMBER, ARRAY, RECORD, TUPLE, LIST, DICT, END } Tag;
+typedef enum { NONE, YES, NO, SUBCLASS, INTEGER, FLOAT, OBJECT, NUMBER, ARRAY, RECORD, TUPLE, LIST, DICT, END } Tag;
 
 static bool add_argument(KeyBuilder *key, PyObject *argument, bool holds_values);
 
-static bool add_bytes(KeyBuilder *key, const void *bytes, size_t count) {
-    if (key->byte_count + count > MOST_KEY_BYTES) return false;
-    memcpy(key->bytes + key->byte_count, bytes, count);
-    key->byte_count += count;
-    return true;
+bool is_interrupted(void) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return true;
+    PyErr_Clear();
+    return false;
 }
 
-static bool add_tag(KeyBuilder *key, Tag tag) { return add_bytes(key, &(char){tag}, 1); }
+/* In as few bytes as it needs, seven bits each, since hashing the key is much of a call's time. */
+static bool add_word(KeyBuilder *key, uint64_t word) {
+    if (key->byte_count + 10 > MOST_KEY_BYTES) return false;
+    for (; word >= 128; word >>= 7) key->bytes[key->byte_count++] = word | 128;
+    key->bytes[key->byte_count++] = word;
+    return true;
+}
 
 static bool add_object(KeyBuilder *key, PyObject *object) {
     if (key->object_count == MOST_KEY_OBJECTS) return false;
@@ -28,32 +31,38 @@ static bool add_object(KeyBuilder *key, PyObject *object) {
     return true;
 }
 
+/* The readers keep their types alive, so the address will do. */
+static bool add_read_type(KeyBuilder *key, Tag tag, PyObject *object) {
+    return add_word(key, tag) && add_word(key, (uintptr_t)Py_TYPE(object));
+}
+
 static bool add_value(KeyBuilder *key, Tag tag, Value value) {
     if (key->value_count == MOST_VALUES) return false;
     key->values[key->value_count++] = value;
     Py_INCREF(value.object);
-    return add_tag(key, tag) && add_object(key, (PyObject *)Py_TYPE(value.object));
+    return add_read_type(key, tag, value.object);
 }
 
 /* The bits tell -0.0 from 0.0, and make NaN equal itself. */
 static bool add_float(KeyBuilder *key, PyObject *number) {
-    double bits = PyFloat_AsDouble(number);
-    return !PyErr_Occurred() && add_tag(key, FLOAT) && add_bytes(key, &bits, sizeof bits);
+    Argument bits = {.number = PyFloat_AsDouble(number)};
+    return !PyErr_Occurred() && add_word(key, FLOAT) && add_word(key, bits.index);
 }
 
 static bool add_option(KeyBuilder *key, PyObject *option) {
     PyTypeObject *type = Py_TYPE(option);
-    if (type == &PyBool_Type) return add_tag(key, option == Py_True ? YES : NO);
+    if (type == &PyBool_Type) return add_word(key, option == Py_True ? YES : NO);
     if (type == &PyFloat_Type) return add_float(key, option);
-    if (type == &PyLong_Type) {
+    if (PyLong_Check(option)) {
         int overflow;
         int64_t integer = PyLong_AsLongLongAndOverflow(option, &overflow);
-        if (!overflow) return add_tag(key, INTEGER) && add_bytes(key, &integer, sizeof integer);
+        if (type != &PyLong_Type && !(add_word(key, SUBCLASS) && add_object(key, (PyObject *)type))) return false;
+        if (!overflow) return add_word(key, INTEGER) && add_word(key, integer);
     } else if (!PyUnicode_Check(option)) {
         if (PyType_GetSlot(type, Py_tp_iter)) return false; /* a tensor may hold something else the next time */
         if (PyType_GetSlot(type, Py_nb_float) && !add_float(key, option)) return false;
     }
-    return add_tag(key, OBJECT) && add_object(key, (PyObject *)type) && add_object(key, option);
+    return add_word(key, OBJECT) && add_object(key, (PyObject *)type) && add_object(key, option);
 }
 
 static bool add_number(KeyBuilder *key, PyObject *number, bool is_integer) {
@@ -62,33 +71,42 @@ static bool add_number(KeyBuilder *key, PyObject *number, bool is_integer) {
     return !PyErr_Occurred() && add_value(key, NUMBER, (Value){number, argument, is_integer});
 }
 
+static bool is_unwatched(KeyBuilder *key, PyObject *is_watched) {
+    if (is_watched == Py_None || is_watched == key->unwatched) return true;
+    PyObject *answer = PyObject_CallNoArgs(is_watched);
+    Py_XDECREF(answer);
+    if (answer == Py_False) key->unwatched = is_watched;
+    return answer == Py_False;
+}
+
 static bool add_array(KeyBuilder *key, PyObject *array, PyObject *reader) {
-    PyObject *summarise = field(reader, READER_SUMMARISE), *is_watched = field(reader, READER_IS_WATCHED);
+    PyObject *summarise = field(reader, READER_SUMMARISE);
     View view;
-    if (!view_read(field(reader, READER_SOURCE), array, &view)) return false;
-    if (is_watched != Py_None) key->is_watched = is_watched;
+    if (!is_unwatched(key, field(reader, READER_IS_WATCHED)) || !view_read(field(reader, READER_SOURCE), array, &view)) {
+        PyObject *fallback = field(reader, READER_FALLBACK);
+        return fallback != Py_None && !is_interrupted() && add_array(key, array, fallback);
+    }
     if (!add_value(key, ARRAY, (Value){array, {.address = view.address}, false})) return false;
-    if (!add_bytes(key, &view.layout, view_layout_bytes(&view))) return false;
-    if (summarise == Py_None) return true;
+    bool is_added = add_word(key, view.layout.rank) && add_word(key, view.layout.traits);
+    for (const Dimension *dim = view.layout.dims; dim < view.layout.dims + view.layout.rank; dim++)
+        is_added = is_added && add_word(key, dim->extent) && add_word(key, dim->stride);
+    if (!is_added || summarise == Py_None) return is_added;
     PyObject *summary = PyObject_CallFunctionObjArgs(summarise, array, NULL);
-    bool is_added = summary != NULL && add_object(key, summary);
+    is_added = summary != NULL && add_object(key, summary);
     Py_XDECREF(summary);
     return is_added;
 }
 
 /* Takes over a new reference, or NULL. */
 static bool add_part(KeyBuilder *key, PyObject *part, bool holds_values) {
-    bool is_added = part != NULL && Py_EnterRecursiveCall("") == 0;
-    if (is_added) {
-        is_added = add_argument(key, part, holds_values);
-        Py_LeaveRecursiveCall();
-    }
+    bool is_added = ++key->depth < MOST_KEY_DEPTH && part != NULL && add_argument(key, part, holds_values);
+    key->depth--;
     Py_XDECREF(part);
     return is_added;
 }
 
 static bool add_record(KeyBuilder *key, PyObject *record, PyObject *fields) {
-    bool is_added = add_tag(key, RECORD) && add_object(key, (PyObject *)Py_TYPE(record));
+    bool is_added = add_read_type(key, RECORD, record);
     PyObject *name, *holds_values;
     for (Py_ssize_t position = 0; is_added && PyDict_Next(fields, &position, &name, &holds_values);)
         is_added = add_part(key, PyObject_GetAttr(record, name), holds_values == Py_True);
@@ -96,23 +114,23 @@ static bool add_record(KeyBuilder *key, PyObject *record, PyObject *fields) {
 }
 
 static bool add_items(KeyBuilder *key, PyObject *items, Tag tag, bool holds_values) {
-    bool is_added = add_tag(key, tag);
-    for (Py_ssize_t index = 0; is_added && index < PySequence_Size(items); index++)
+    bool is_added = add_word(key, tag);
+    for (Py_ssize_t index = 0, count = PySequence_Size(items); is_added && index < count; index++)
         is_added = add_part(key, PySequence_GetItem(items, index), holds_values);
-    return is_added && add_tag(key, END);
+    return is_added && add_word(key, END);
 }
 
 static bool add_entries(KeyBuilder *key, PyObject *entries, bool holds_values) {
-    bool is_added = add_tag(key, DICT);
+    bool is_added = add_word(key, DICT);
     PyObject *name, *entry;
     for (Py_ssize_t position = 0; is_added && PyDict_Next(entries, &position, &name, &entry);)
         is_added = add_part(key, Py_NewRef(entry), holds_values) && add_part(key, Py_NewRef(name), false);
-    return is_added && add_tag(key, END);
+    return is_added && add_word(key, END);
 }
 
 static bool add_argument(KeyBuilder *key, PyObject *argument, bool holds_values) {
     PyTypeObject *type = Py_TYPE(argument);
-    if (argument == Py_None) return add_tag(key, NONE);
+    if (argument == Py_None) return add_word(key, NONE);
     if (type == &PyList_Type) return add_items(key, argument, LIST, holds_values);
     if (type == &PyDict_Type) return add_entries(key, argument, holds_values);
     if (PyTuple_Check(argument)) return add_items(key, argument, TUPLE, holds_values);
@@ -125,24 +143,16 @@ static bool add_argument(KeyBuilder *key, PyObject *argument, bool holds_values)
                                 : add_array(key, argument, reader);
 }
 
-static bool is_unwatched(const KeyBuilder *key) {
-    if (key->is_watched == NULL) return true;
-    PyObject *answer = PyObject_CallNoArgs(key->is_watched);
-    Py_XDECREF(answer);
-    return answer == Py_False;
-}
-
 PyObject *key_build(KeyBuilder *key, PyObject *form, PyObject *const *arguments, Py_ssize_t count) {
     PyObject *roles = field(form, FORM_HOLDS_VALUES);
     const char *holds_values = PyBytes_AsString(roles);
-    int64_t serial = integer_field(form, FORM_SERIAL);
     key->readers = field(form, FORM_READERS);
-    key->is_watched = NULL;
-    key->byte_count = key->object_count = key->value_count = 0;
-    bool is_built = count == PyBytes_Size(roles) && add_bytes(key, &serial, sizeof serial);
+    key->unwatched = Py_None;
+    key->depth = key->byte_count = key->object_count = key->value_count = 0;
+    bool is_built = count == PyBytes_Size(roles) && add_word(key, integer_field(form, FORM_SERIAL));
     for (Py_ssize_t index = 0; is_built && index < count; index++)
         is_built = add_argument(key, arguments[index], holds_values[index]);
-    if (!is_built || !is_unwatched(key)) return NULL;
+    if (!is_built) return NULL;
 
     PyObject *bytes = PyBytes_FromStringAndSize(key->bytes, key->byte_count);
     PyObject *parts = bytes == NULL ? NULL : PyTuple_New(1 + key->object_count);

@@ -3,7 +3,8 @@
 
 #include "job.h"
 
-enum { MOST_VALUES = MOST_OPERANDS + MOST_SCALARS, MOST_KEY_BYTES = 8192, MOST_KEY_OBJECTS = 512 };
+/* A chain of 32 post-ops reads up to 64 tensors, beside a primitive's own and those of its pre-ops and dropout. */
+enum { MOST_VALUES = 128, MOST_KEY_BYTES = 4096, MOST_KEY_OBJECTS = 512, MOST_KEY_DEPTH = 8 };
 
 /* An array or a run-time number. */
 typedef struct {
@@ -14,8 +15,8 @@ typedef struct {
 
 /* It owns its objects, since another thread may empty the list that they came from. */
 typedef struct {
-    PyObject *readers, *is_watched;
-    size_t byte_count, object_count, value_count;
+    PyObject *readers, *unwatched; /* the last `is_watched` that has said no */
+    size_t depth, byte_count, object_count, value_count;
     char bytes[MOST_KEY_BYTES];
     PyObject *objects[MOST_KEY_OBJECTS];
     Value values[MOST_VALUES];
@@ -26,3 +27,6 @@ typedef struct {
 PyObject *key_build(KeyBuilder *key, PyObject *form, PyObject *const *arguments, Py_ssize_t count);
 
 void key_release(KeyBuilder *key);
+
+/* Whoever takes a declined call finds any error again, so this clears it. But an interrupt must go on. */
+bool is_interrupted(void);

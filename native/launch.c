@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "cuda_job.h"
 #include "record.h"
 #include "view.h"
 
@@ -11,7 +10,7 @@ enum { WINDOW_PLACE, WINDOW_OUTPUT_PLACE, WINDOW_LOWEST, WINDOW_HIGHEST, WINDOW_
 enum { INDEX_PLACE, INDEX_DIGITS, INDEX_SIZE, INDEX_IS_SIGNED, INDEX_STOP, INDEX_EXEMPT };
 enum { ALLOCATION_FUNCTION, ALLOCATION_TYPE, ALLOCATION_SOURCE };
 enum { PASS_LAUNCHER, PASS_OPERANDS, PASS_ARRAYS };
-enum { STREAM_CURRENT, STREAM_SUBMIT, STREAM_JOB }; /* a `StreamLauncher`, of primlet/engines/runtime.py */
+enum { STREAM_CURRENT, STREAM_SUBMIT }; /* a `StreamLauncher`, of primlet/engines/runtime.py */
 
 static bool may_overlap(PyObject *windows, const Call *call) {
     for (Py_ssize_t index = PyTuple_Size(windows) - 1; index >= 0; index--) {
@@ -117,15 +116,15 @@ static bool run_pass(PyObject *pass, const Call *call) {
         given[index].address = call->addresses[integer_field(operand, 0)] + integer_field(operand, 1);
     }
     memcpy(given + count, call->scalars, call->scalar_count * sizeof(Argument));
-    if (job_check(launcher)) return job_run((Job *)launcher, given);
+    bool is_record = PyTuple_Check(launcher);
+    if (is_record && PyBytes_Check(field(launcher, JOB_GIVEN_TYPES))) return job_run(launcher, given);
 
-    bool has_stream = PyTuple_Check(launcher);
-    PyObject *first = has_stream ? PyObject_CallNoArgs(field(launcher, STREAM_CURRENT))
-                                 : arrays_at(field(pass, PASS_ARRAYS), call);
+    PyObject *first = is_record ? PyObject_CallNoArgs(field(launcher, STREAM_CURRENT))
+                                : arrays_at(field(pass, PASS_ARRAYS), call);
     if (first == NULL) return false;
-    bool has_run = has_stream && field(launcher, STREAM_JOB) != Py_None
-                       ? cuda_job_run(field(launcher, STREAM_JOB), first, given) == 0
-                       : launch_in_python(has_stream ? field(launcher, STREAM_SUBMIT) : launcher, first, given, count, call);
+    PyObject *submit = is_record ? field(launcher, STREAM_SUBMIT) : launcher;
+    bool has_run = PyTuple_Check(submit) ? cuda_job_run(submit, first, given) == 0
+                                         : launch_in_python(submit, first, given, count, call);
     Py_DECREF(first);
     return has_run;
 }

@@ -1,15 +1,15 @@
 /* Runs a binding's passes, after the checks that depend on a call's addresses and labels. */
 #pragma once
 
-#include "job.h"
+#include "key.h"
 
 /* A new output and the workspace come after the caller's arrays, and are the only references that it owns. */
 typedef struct {
     Py_ssize_t array_count, scalar_count;
-    PyObject *arrays[MOST_OPERANDS + 1];
-    char *addresses[MOST_OPERANDS + 1];
-    Argument scalars[MOST_SCALARS];
-    bool is_integer[MOST_SCALARS];
+    PyObject *arrays[MOST_VALUES + 2];
+    char *addresses[MOST_VALUES + 2];
+    Argument scalars[MOST_VALUES];
+    bool is_integer[MOST_VALUES];
 } Call;
 
 /* `direct` is a `DirectLaunch` of primlet/primitives/direct_launch.py. False leaves the call to Python, which says

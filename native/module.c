@@ -1,7 +1,6 @@
 /* The extension module primlet.engines._launcher. _launcher.pyi describes what it exports. */
 #include "call_cache.h"
 #include "cpu_features.h"
-#include "cuda_job.h"
 #include "job.h"
 
 #include <unistd.h>
@@ -38,25 +37,18 @@ static PyMethodDef functions[] = {
     {"cache_bytes", cache_bytes, METH_NOARGS, NULL},
     {"thread_limit", thread_limit, METH_NOARGS, NULL},
     {"choose_threads", choose_threads, METH_O, NULL},
+    {"run_job", (PyCFunction)(void (*)(void))run_job, METH_FASTCALL, NULL},
+    {"cached_function", cached_function, METH_VARARGS, NULL},
+    {"key_of", (PyCFunction)(void (*)(void))key_of, METH_FASTCALL, NULL},
+    {"layout_of", (PyCFunction)(void (*)(void))layout_of, METH_FASTCALL, NULL},
     {NULL, NULL, 0, NULL},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_launcher", .m_size = -1, .m_methods = functions};
 
-static bool add_type(PyObject *module, PyType_Spec *spec) {
-    PyObject *type = PyType_FromSpec(spec);
-    bool is_added = type != NULL && PyModule_AddType(module, (PyTypeObject *)type) == 0;
-    Py_XDECREF(type);
-    return is_added;
-}
-
 PyMODINIT_FUNC PyInit__launcher(void) {
     if (!team_initialise()) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
-    if (module == NULL) return NULL;
-    if (!add_type(module, &job_spec) || !add_type(module, &cuda_job_spec) ||
-        PyModule_AddFunctions(module, call_cache_functions) < 0 ||
-        PyModule_AddObjectRef(module, "HAS_OPENMP", HAS_OPENMP) < 0)
-        Py_CLEAR(module);
+    if (module != NULL && PyModule_AddObjectRef(module, "HAS_OPENMP", HAS_OPENMP) < 0) Py_CLEAR(module);
     return module;
 }

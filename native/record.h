@@ -13,3 +13,7 @@ static inline int64_t integer_field(PyObject *record, Py_ssize_t index) {
 }
 
 static inline double float_field(PyObject *record, Py_ssize_t index) { return PyFloat_AsDouble(field(record, index)); }
+
+static inline const void *bytes_field(PyObject *record, Py_ssize_t index) {
+    return PyBytes_AsString(field(record, index));
+}

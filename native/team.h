@@ -19,6 +19,7 @@ typedef struct {
 
 typedef void (*Kernel)(const Argument *arguments, const Share *share, void (*barrier)(void));
 
+/* `Job.work` in primlet/engines/cpu/executables.py packs it. */
 typedef struct {
     Kernel kernel;
     int64_t units, most_threads, most_members;

@@ -26,8 +26,3 @@ bool view_read(PyObject *source, PyObject *array, View *view);
 
 /* The same for an array that was just allocated, which needs fewer checks. */
 bool view_read_new(PyObject *source, PyObject *array, View *view);
-
-/* How much of the layout is filled in. */
-static inline size_t view_layout_bytes(const View *view) {
-    return sizeof view->layout - (MOST_RANK - view->layout.rank) * sizeof(Dimension);
-}

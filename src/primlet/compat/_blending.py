@@ -58,10 +58,6 @@ class BlendedSoftmax:
         """`arrays` are (x, y), or (y, dy, dx)."""
         front = self._fronts[len(arrays)]
         try:
-            for array in arrays:
-                if array is None:
-                    missing = next(name for name, each in zip(front.tensors, arrays) if each is None)
-                    raise InvalidArgumentError(f"{missing} is None but must be an array or a Memory")
             if type(alpha) is not float:
                 alpha = real_number("alpha", alpha)
             if type(beta) is not float:
@@ -69,6 +65,9 @@ class BlendedSoftmax:
             is_scaled = alpha != 1.0
             front.run(*arrays, algorithm, mode, alpha if is_scaled else None, is_scaled, beta, engine, stream)
         except (InvalidArgumentError, UnimplementedError) as error:
+            missing = [name for name, each in zip(front.tensors, arrays) if each is None]
+            if missing:  # upstream checks that first
+                raise self._invalid(f"{missing[0]} is None but must be an array or a Memory") from None
             raise self._as_upstream(error) from None
 
     def _translate(

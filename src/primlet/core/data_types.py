@@ -105,7 +105,7 @@ _BY_NAME = {name: member for member in DataType for name in (member.value, membe
 @functools.lru_cache
 def _numpy_name(dtype: Any) -> str:
     """NumPy works it out in Python, which takes longer than a small softmax."""
-    return np.dtype(dtype).name
+    return str(np.dtype(dtype).name)
 
 
 def _is_scalar_type(candidate: type) -> bool:

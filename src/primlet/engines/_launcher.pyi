@@ -13,47 +13,8 @@ def thread_limit() -> int: ...
 def choose_threads(count: int, /) -> None:
     """0 leaves the count to OpenMP and the CPU affinity."""
 
-class Job:
-    """A kernel with its fixed arguments, of 8 bytes each. Calling it is a `primlet.engines.runtime.Launcher`."""
-
-    def __init__(
-        self,
-        code_owner: object,
-        address: int,
-        fixed_arguments: bytes,
-        operand_count: int,
-        scalar_count: int,
-        units: int,
-        most_threads: int,
-        most_members: int,
-        scratch_bytes: int,
-        flushes_denormals: bool,
-        /,
-    ) -> None: ...
-    def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float], /) -> None: ...
-
-class CudaJob:
-    """Kernels that share their parameters, each of which has a slot of 8 bytes. Threads may share it.
-
-    `driver` has the addresses of cuCtxGetCurrent, cuCtxPushCurrent, cuCtxPopCurrent and cuLaunchKernelEx. A launch is
-    those of a CUlaunchConfig, whose attributes `owner` keeps alive, and of a CUfunction. Each argument that comes with
-    a call has a uint16 in `given_places`, and the `struct` module's letter in `given_types`.
-    """
-
-    def __init__(
-        self,
-        owner: object,
-        driver: Sequence[int],
-        context: int,
-        has_green_context_current: Callable[[], bool],
-        launches: tuple[tuple[int, int], ...],
-        slots: bytes,
-        given_places: bytes,
-        given_types: bytes,
-        /,
-    ) -> None: ...
-    def submit(self, stream: int, addresses: Sequence[int], scalars: Sequence[float], /) -> int:
-        """The CUresult of the first step that fails, or 0."""
+def run_job(job: tuple[Any, ...], stream: int | None, addresses: Sequence[int], scalars: Sequence[float], /) -> int:
+    """Runs a cpu `Job`, which has no stream, or submits a `CudaJob`. Returns the first CUresult that is not 0."""
 
 def cached_function(
     form: tuple[Any, ...], entries: dict[Hashable, Any], is_bypassed: Callable[[], bool], miss: Callable[..., Any], /

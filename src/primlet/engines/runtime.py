@@ -11,7 +11,6 @@ from primlet.core.arrays.host import HostArray
 from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.device_info import DeviceInfo
 from primlet.core.plan import Plan
-from primlet.engines import _launcher
 from primlet.verbose.sinks import printer
 
 MOST_KERNELS = 1024
@@ -27,8 +26,7 @@ class StreamLauncher(NamedTuple):
 
     current_stream: Callable[[], int]
     submit: Callable[[int, Sequence[int], Sequence[float]], None]
-    job: _launcher.CudaJob | None
-    """If `submit` does no more than run it."""
+    """C runs a `CudaJob` itself."""
 
     def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
         self.submit(self.current_stream(), addresses, scalars)

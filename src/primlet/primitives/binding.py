@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +14,10 @@ from primlet.core.errors import EngineError
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import SumOp
 from primlet.engines.memory import Memory, copy_into, host_values
-from primlet.primitives.allocation import allocator
+from primlet.primitives.allocation import Allocation, allocated
 from primlet.primitives.checks import check_arrays, check_overlap, overlap_windows
 from primlet.primitives.compiled import Compiled, Variant
-from primlet.primitives.direct_launch import Allocation, BoundPass, DirectLaunch, IndexCheck
+from primlet.primitives.direct_launch import BoundPass, DirectLaunch, IndexCheck
 from primlet.verbose import events
 from primlet.verbose.settings import Flag
 from primlet.verbose.sinks import wants
@@ -33,8 +33,8 @@ class _Passes(NamedTuple):
 
     def launch(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
         if self.workspace:
-            arrays = [*arrays, self.workspace.allocate_checked()]
-            addresses = [*addresses, self.workspace.address(arrays[-1])]
+            arrays = [*arrays, self.workspace.new_array()]
+            addresses = [*addresses, self.workspace.kind.address(arrays[-1])]
         times = [
             launch([arrays[each] for each in seen], [addresses[place] + offset for place, offset in operands], scalars)
             for launch, operands, seen in self.passes
@@ -46,16 +46,20 @@ class Binding:
     """Arrays come in the order of `problem.operands`. One made while verbose is on times and reports its calls."""
 
     def __init__(
-        self, compiled: Compiled, arrays: Sequence[Any], stream: Any, allocate: Callable[[], Any] | None = None
+        self, compiled: Compiled, arrays: Sequence[Any], stream: Any, allocation: Allocation | None = None
     ) -> None:
-        """`stream` is in the engine's own form. With `allocate`, which made the last array, a call may lack that."""
+        """`stream` is in the engine's own form. With `allocation`, which made the last array, a call may lack that."""
         problem, runtime, infos = compiled.problem, compiled.runtime, [describe(array) for array in arrays]
         check_arrays(problem, runtime, infos)
         self.problem, self._compiled, self._infos, self._stream = problem, compiled, infos, stream
-        self._is_timed, self._allocate, names = wants(Flag.PROFILE_EXEC, problem.kind), allocate, list(problem.operands)
-        self.given = names[:-1] if allocate else names
+        self._is_timed, self._allocation, names = (
+            wants(Flag.PROFILE_EXEC, problem.kind),
+            allocation,
+            list(problem.operands),
+        )
+        self.given = names[:-1] if allocation else names
         """The operands that a caller brings."""
-        self._gives_scalar = bool(allocate) and type(arrays[-1]) is np.ndarray and not arrays[-1].shape  # as in NumPy
+        self._gives_scalar = bool(allocation) and type(arrays[-1]) is np.ndarray and not arrays[-1].shape  # as in NumPy
         self._outputs = [place for place, name in enumerate(names) if name in problem.outputs]
         writers = ((place, infos[place].kind.writer(arrays[place])) for place in self._outputs)
         self._writers = tuple((place, note) for place, note in writers if note and place < len(self.given))
@@ -66,15 +70,15 @@ class Binding:
         self.direct: DirectLaunch | None = None
         if not any(self._staged):
             self._aligned = self._bind(compiled.aligned, arrays, infos)
-            made = Allocation.of(allocate, arrays[-1]) if allocate else None, self._aligned.workspace
+            made = allocation, self._aligned.workspace
             checks = compiled.aligned.alignments, self._windows, self._indices
             ending = self._writers, len(names) - 1, self._gives_scalar
             self.direct = DirectLaunch(*checks, tuple(filter(None, made)), self._aligned.passes, *ending)
 
     def run(self, arrays: Sequence[Any], scalars: Sequence[float]) -> Any:
         """Returns the main output."""
-        if self._allocate and len(arrays) == len(self.given):
-            arrays = [*arrays, self._allocate()]
+        if self._allocation and len(arrays) == len(self.given):
+            arrays = [*arrays, self._allocation.new_array()]
         addresses = [info.kind.address(array) for info, array in zip(self._infos, arrays)]
         for window in self._windows:
             if window.lowest < addresses[window.place] - addresses[window.output_place] < window.highest:
@@ -96,11 +100,10 @@ class Binding:
     def _bind(self, variant: Variant, arrays: Sequence[Any], infos: Sequence[ArrayInfo]) -> _Passes:
         """On a device the workspace comes from the allocator of the caller's arrays, which knows their streams."""
         workspace = None
-        if variant.steps and (size := self.problem.workspace_bytes):
+        if size := variant.workspace_bytes:
             like = _HOST_ARRAY if infos[0].place == HOST else arrays[0]
-            allocate = allocator(like, (size,), MemoryDesc((size,), "u8"), self._stream)
-            arrays = [*arrays, allocate()]
-            infos, workspace = [*infos, describe(arrays[-1])], Allocation.of(allocate, arrays[-1])
+            example, workspace = allocated(like, (size,), MemoryDesc((size,), "u8"), self._stream)
+            arrays, infos = [*arrays, example], [*infos, describe(example)]
         passes = []
         for executable, operands in variant.steps:
             # Each launch sees the other arrays after its own, so that every one finds the same streams.

@@ -19,7 +19,7 @@ from primlet.core.dropout import Dropout
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp, tensors_of
 from primlet.engines import _launcher
 from primlet.engines.memory import Memory
-from primlet.primitives.allocation import allocator
+from primlet.primitives.allocation import allocated
 from primlet.primitives.binding import Binding
 from primlet.primitives.compiled import primitive_cache
 from primlet.primitives.direct_launch import DirectLaunch
@@ -75,15 +75,22 @@ class CallCache:
         """It takes an argument for each of `parameters`, by position."""
         names = [operation.names.get(each, each) for each in parameters]
         form = KeyForm(next(_serials), _READERS, bytes(name in operation.value_names for name in names))
-        return _launcher.cached_function(form, self._entries, is_listening, partial(self._miss, operation, names, form))
+        return self._function(operation, names, form)
 
     def clear(self) -> None:
         self._entries.clear()
         self._bindings.clear()
 
+    def _function(self, operation: Operation, names: Sequence[str], form: KeyForm) -> Callable[..., Any]:
+        return _launcher.cached_function(form, self._entries, is_listening, partial(self._miss, operation, names, form))
+
     def _miss(self, operation: Operation, names: Sequence[str], form: KeyForm, *arguments: Any) -> Any:
         if (request := operation.request(dict(zip(names, arguments, strict=True)))) is None:
             return None
+        if request.model is None:  # no result goes back to another library, so C can take the adopted arrays
+            adopted = list(map(request.arrays.get, names, arguments))
+            if any(map(operator.is_not, adopted, arguments)):
+                return self._function(operation, names, form)(*adopted)
         key, is_cached = _key_of(request), self._capacity() and not is_listening()
         if is_cached and (binding := self._bindings.get(key)):
             scalars, arrays = scalars_of(request, binding.problem), [request.arrays[name] for name in binding.given]
@@ -134,11 +141,11 @@ def _bound(request: Request) -> tuple[Binding, list[Any], list[float]]:
     scalars = scalars_of(request, problem)  # a bad number should not cost a compile
     compiled, stream = request.operation.compile(request, resolved), request.options.get("stream")
     stream = None if stream is None else compiled.runtime.native_stream(stream)
-    arrays, allocate = [request.arrays[name] for name in problem.operands if name in request.arrays], None
+    arrays, allocation = [request.arrays[name] for name in problem.operands if name in request.arrays], None
     if request.model and problem.output not in request.arrays:
-        allocate = allocator(request.arrays[request.model], shape, problem.tensors[problem.output], stream)
-        arrays.append(allocate())
-    return Binding(compiled, arrays, stream, allocate), arrays, scalars
+        output, allocation = allocated(request.arrays[request.model], shape, problem.tensors[problem.output], stream)
+        arrays.append(output)
+    return Binding(compiled, arrays, stream, allocation), arrays, scalars
 
 
 call_cache = CallCache(lambda: primitive_cache.capacity)

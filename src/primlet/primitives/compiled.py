@@ -10,11 +10,13 @@ import time
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.once import cached_property
-from primlet.core.plan import WORKSPACE
+from primlet.core.plan import SCRATCH, WORKSPACE, Parameter, Plan, Source
+from primlet.core.vector_ops import CACHE_LINE
 from primlet.engines.engine import runtime_of
 from primlet.engines.runtime import Executable
 from primlet.pd.primitive_desc import PrimitiveDesc
@@ -38,6 +40,7 @@ class Variant(NamedTuple):
     steps: tuple[Step, ...]
     """One for each pass, and so none if the outputs are empty."""
     alignments: tuple[int, ...]
+    workspace_bytes: int
 
     def takes(self, addresses: Sequence[int]) -> bool:
         return not any(address % alignment for address, alignment in zip(addresses, self.alignments))
@@ -82,14 +85,22 @@ class Compiled:
 
     def _variant(self, *, aligned: bool) -> Variant:
         names, steps = [*self.problem.operands, WORKSPACE], []
-        alignments = [1] * len(names)
+        alignments, size = [1] * len(names), self.problem.workspace_bytes if self.problem.passes else 0
         for plan in self._implementation.plans(aligned=aligned) if self.problem.passes else ():
+            if size and Parameter(SCRATCH) in plan.launches[0].kernel.parameters and not plan.without_clusters:
+                plan, size = _with_scratch_at(plan, size), size + plan.scratch_bytes + -plan.scratch_bytes % CACHE_LINE
             sources = [plan.sources.get(name, (name, 0)) for name in plan.operands]
             executable = plan.executable or self.runtime.compile(plan)
             steps.append(Step(executable, tuple((names.index(name), at) for name, at in sources)))
             for (place, _), alignment in zip(steps[-1].operands, plan.alignments):
                 alignments[place] = max(alignments[place], alignment)
-        return Variant(tuple(steps), tuple(alignments[:-1]))
+        return Variant(tuple(steps), tuple(alignments[:-1]), size)
+
+
+def _with_scratch_at(plan: Plan, offset: int) -> Plan:
+    """A call that allocates a workspace anyway is spared a second allocation on the device."""
+    sources = {**plan.sources, SCRATCH: Source(WORKSPACE, offset)}
+    return replace(plan, operands=(*plan.operands, SCRATCH), scratch_bytes=0, sources=sources)
 
 
 def _capacity_from_environment() -> int:

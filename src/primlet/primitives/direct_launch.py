@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from primlet.core.arrays.kind import HOST, ArrayInfo
-from primlet.core.arrays.registry import kind_of
 from primlet.core.memory_desc import Digit
 from primlet.engines.runtime import Launcher
 from primlet.pd.problem import Problem
+from primlet.primitives.allocation import Allocation
 from primlet.primitives.checks import Window
 
 
@@ -31,21 +31,6 @@ class IndexCheck(NamedTuple):
         place, desc = list(problem.operands).index(indices.operand), problem.operands[indices.operand]
         layout = sum(desc.digits, ()), desc.dtype.size, desc.dtype.is_signed_integer
         return IndexCheck(place, *layout, indices.stop, indices.exempt) if infos[place].place == HOST else None
-
-
-class Allocation(NamedTuple):
-    allocate: Callable[[], Any]
-    """C declines the call if it fails, and `allocate_checked` then says why."""
-    array_type: type
-    source: Any
-    """A `SignatureReader`'s."""
-    allocate_checked: Callable[[], Any]
-    address: Callable[[Any], int]
-
-    @staticmethod
-    def of(allocate: Callable[[], Any], example: Any) -> Allocation:
-        kind, unchecked = kind_of(example), getattr(allocate, "__wrapped__", allocate)
-        return Allocation(unchecked, type(example), kind.signature_reader(example).source, allocate, kind.address)
 
 
 class BoundPass(NamedTuple):

@@ -67,6 +67,7 @@ class _Execution(Operation):
     def __init__(self, pd: PrimitiveDesc, names: Mapping[str, str]) -> None:
         self._problem = problem = pd._problem
         super().__init__(names, [*problem.table, *problem.numbers, "post_op_args"])
+        self._needed = {*problem.tensors, *(name for name, _ in problem.scalars)}
         self._resolved, self._compiled = Resolved(pd.engine, problem), primitive_cache.compiled_for(pd)
 
     def request(self, arguments: Arguments) -> Request:
@@ -74,14 +75,16 @@ class _Execution(Operation):
         values: Arguments = {}
         for name, value in given.items():
             values |= self._post_op_arrays(value) if name == "post_op_args" else {name: value}
-        problem, numbers = self._problem, [name for name, _ in self._problem.scalars]
-        for name in [name.partition(".")[0] for name in numbers if name not in values]:
-            what = "this scale" if name.endswith("_scale") else name
-            raise bad_argument(Reason.PARAMETER.format(name), f"the attributes have {what}, so pass {name}=")
-        for name in [name for name in values if name not in numbers and name not in problem.tensors]:
-            self._report_unused(name)
+        for name, _ in self._problem.scalars:
+            if name not in values:
+                name = name.partition(".")[0]
+                what = "this scale" if name.endswith("_scale") else name
+                raise bad_argument(Reason.PARAMETER.format(name), f"the attributes have {what}, so pass {name}=")
+        for name in values:
+            if name not in self._needed:
+                self._report_unused(name)
         self._check_operands(values)
-        return Request(self, options, values, {name: adopt(values[name]) for name in problem.tensors})
+        return Request(self, options, values, {name: adopt(values[name]) for name in self._problem.tensors})
 
     def resolve(self, request: Request) -> Resolved:
         return self._resolved

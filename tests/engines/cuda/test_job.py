@@ -5,11 +5,16 @@ import struct
 from ctypes import CFUNCTYPE, POINTER, c_int, c_void_p
 from math import inf
 from types import SimpleNamespace
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import primlet as pl
+from primlet.core.arrays.host import NumpyKind
 from primlet.engines import _launcher
+from primlet.engines.engine import runtime_of
+from primlet.primitives.binding import Binding
 from tests.support.devices import H100, described
 from tests.support.optional import import_peer
 from tests.support.runner import plan_of
@@ -46,22 +51,23 @@ class Driver:
         configurations = [self.cu.CUlaunchConfig() for _ in range(2)]
         for count, each in enumerate(configurations, 1):
             each.gridDimX = each.numAttrs = count
-        return _launcher.CudaJob(
-            configurations,
-            self.addresses,
-            OURS,
-            lambda: self.contexts[-1] == GREEN,
-            tuple((each.getPtr(), function) for function, each in enumerate(configurations, 101)),
-            struct.pack("6q", 0, 77, 0, 0, 0, 0),
-            struct.pack("5H", 2, 0, 3, 4, 5),
+        from primlet.engines.cuda.launcher import CudaJob
+
+        first, second = (each.getPtr() for each in configurations)
+        return CudaJob(
             b"QQfdq",
+            struct.pack("5H", 2, 0, 3, 4, 5),
+            struct.pack("6q", 0, 77, 0, 0, 0, 0),
+            struct.pack("10P", *self.addresses, OURS, 2, first, 101, second, 102),
+            lambda: self.contexts[-1] == GREEN,
+            configurations,
         )
 
 
 @pytest.mark.parametrize("context", [OURS, ANOTHER, None])
 def test_each_kernel_gets_its_arguments_in_our_context_and_the_thread_keeps_its_own(context):
     driver = Driver(context)
-    assert driver.job().submit(STREAM, (2**63 + 16, 32), (0.25, 0.1, -(2**63))) == 0
+    assert _launcher.run_job(driver.job(), STREAM, (2**63 + 16, 32), (0.25, 0.1, -(2**63))) == 0
     values = [32, 77, 2**63 + 16, 0.25, 0.1, -(2**63)]
     assert driver.launches == [(OURS, STREAM, 101, 1, 1, values), (OURS, STREAM, 102, 2, 2, values)]
     assert driver.contexts == [context]
@@ -69,7 +75,7 @@ def test_each_kernel_gets_its_arguments_in_our_context_and_the_thread_keeps_its_
 
 def test_a_green_context_that_is_current_stays_so_for_the_launch():
     driver = Driver(GREEN)
-    assert driver.job().submit(0, (16, 32), (0.25, 0.1, 1)) == 0
+    assert _launcher.run_job(driver.job(), 0, (16, 32), (0.25, 0.1, 1)) == 0
     assert [launch[:2] for launch in driver.launches] == [(GREEN, 0)] * 2
 
 
@@ -88,7 +94,7 @@ def test_the_values_of_a_real_plan_reach_their_parameters(monkeypatch):
     context = SimpleNamespace(
         handle=OURS, capability=(9, 0), load_kernel=lambda spec: 101, has_green_context_current=None
     )
-    assert launcher._job(context, plan).submit(STREAM, (16, 32), (0.25, 4.0, 48)) == 0
+    assert _launcher.run_job(launcher._job(context, plan), STREAM, (16, 32), (0.25, 4.0, 48)) == 0
 
     given = {"src": 16, "dst": 32, "src_scale": 0.25, "dst_scale": 4.0, "scratch": 48, "post_ops[0].beta": inf}
     values = [(plan.arguments | given)[name] for name in formats]
@@ -97,7 +103,7 @@ def test_the_values_of_a_real_plan_reach_their_parameters(monkeypatch):
 
 def test_a_refused_launch_is_reported_and_is_the_last():
     driver = Driver(ANOTHER, launch_status=INVALID_VALUE)
-    assert driver.job().submit(STREAM, (16, 32), (0.25, 0.1, 1)) == INVALID_VALUE
+    assert _launcher.run_job(driver.job(), STREAM, (16, 32), (0.25, 0.1, 1)) == INVALID_VALUE
     assert (len(driver.launches), driver.contexts) == (1, [ANOTHER])
 
 
@@ -105,5 +111,49 @@ def test_a_refused_launch_is_reported_and_is_the_last():
 def test_nothing_is_launched_with_a_missing_or_unreadable_scalar(scalars, error):
     driver = Driver(OURS)
     with pytest.raises(error):
-        driver.job().submit(STREAM, (16, 32), scalars)
+        _launcher.run_job(driver.job(), STREAM, (16, 32), scalars)
     assert driver.launches == []
+
+
+@pytest.mark.parametrize("classes", [64, 32000], ids=["plain", "with scratch and clusters"])
+@pytest.mark.parametrize("is_backward", [False, True])
+def test_a_repeated_loss_hands_the_driver_what_its_first_call_did(monkeypatch, classes, is_backward):
+    """The described GPU takes the host's arrays as its own, and nothing runs."""
+    driver, engine, formats, workspace = Driver(OURS), described(H100), [], np.empty(1 << 16, np.uint8)
+    from primlet.engines.cuda import launcher, streams
+
+    def load_kernel(spec):
+        formats.append([dtype.numpy.char if dtype else "Q" for _, dtype in spec.parameters])
+        return len(formats)
+
+    def launch(address, function, *rest):
+        driver.parameters = formats[function - 1]
+        return driver.launch(address, function, *rest)
+
+    launch = type(driver.functions[-1])(launch)
+    addresses = [*driver.addresses[:-1], ctypes.cast(launch, c_void_p).value]
+    context = SimpleNamespace(handle=OURS, capability=(9, 0), load_kernel=load_kernel, has_green_context_current=None)
+    monkeypatch.setattr(launcher, "entry_point", dict(zip(launcher._ENTRY_POINTS, addresses)).get)
+    monkeypatch.setattr(launcher, "is_green", lambda stream: False)
+    monkeypatch.setattr(streams, "DEFAULT_STREAM", STREAM)
+    monkeypatch.setattr(runtime_of(engine), "compile", lambda plan: launcher.CudaExecutable(context, plan))
+    monkeypatch.setattr(runtime_of(engine), "reaches", lambda place: True)
+    monkeypatch.setattr(NumpyKind, "allocator", lambda self, like, shape, *_: lambda: workspace[: shape[0]])
+    x, labels = np.zeros((8, classes), np.float32), np.zeros(8, np.int64)
+    options = {
+        "temperature": 0.5,
+        "out": np.empty_like(x) if is_backward else np.empty((), np.float32),
+        "engine": engine,
+    }
+    function, arguments = (pl.cross_entropy_backward, [3]) if is_backward else (pl.cross_entropy, [])
+
+    function(x, labels, *arguments, **options)
+    first, driver.launches = driver.launches, []
+    with mock.patch.object(Binding, "run", side_effect=AssertionError):
+        function(x, labels, *arguments, **options)
+    assert driver.launches == first
+    assert len(first) == len(formats) > 1
+    assert all(stream == STREAM and 0.5 in values for _, stream, *_, values in first)
+    driver.launch_status = INVALID_VALUE
+    with pytest.raises(pl.EngineError, match="CUDA_ERROR_INVALID_VALUE"):
+        function(x, labels, *arguments, **options)

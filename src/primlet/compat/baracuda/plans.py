@@ -109,6 +109,7 @@ class _Plan:
 
     def __init__(self, selection: _Selection, engine: Any) -> None:
         self._selection, self._engine = selection, engine
+        self._has_small_extent = min(selection.shape, default=0) <= 1
 
     @classmethod
     def select(
@@ -171,9 +172,10 @@ class _Plan:
             else:
                 arrays.append(each)
                 # NumPy's buffers show the stride of an extent of 1, or of an empty array, as row-major whatever it is.
-                layouts.append(each.strides if isinstance(each, np.ndarray) else None)
+                layouts.append(each.strides if self._has_small_extent and isinstance(each, np.ndarray) else None)
+        arrays += self._selection, layouts, self._engine if engine is None else engine, stream
         try:
-            self._front.run(*arrays, self._selection, layouts, self._engine if engine is None else engine, stream)
+            self._front.run(*arrays)
         except Error as error:
             raise as_variant(error) from None
 

@@ -37,6 +37,8 @@ class SignatureReader(NamedTuple):
     """Gives the rest of the signature, if there is any."""
     is_watched: Callable[[], bool] | None = None
     """Tells when the framework is in a state, such as tracing, that only `ArrayKind.signature` can judge."""
+    fallback: SignatureReader | None = None
+    """It reads an array then, and any that `source` declines."""
 
 
 class ArrayKind(ABC):

@@ -43,7 +43,7 @@ def adopt(value: Any) -> Any:
     """`value` as an array whose type is in `KINDS`: itself if possible, else a view, or a copy of a list."""
     if type(value) in KINDS:
         return value
-    if kind := _lazy_kind(type(value)):
+    if kind := _lazy_kind(value.__class__):
         KINDS[type(value)] = _named(kind)(value)
         return value
     return adopt(_import(value))

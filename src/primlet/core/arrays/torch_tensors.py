@@ -59,7 +59,7 @@ class TorchKind(ArrayKind):
 
     def signature_reader(self, array: torch.Tensor) -> SignatureReader:
         if self._source and not (array.is_xpu or torch.version.xpu):  # DLPack does not tell an XPU tensor's queue
-            return SignatureReader(self._source, None, checks.is_watched)
+            return SignatureReader(self._source, None, checks.is_watched, super().signature_reader(array))
         return super().signature_reader(array)
 
     def check_new(self, array: torch.Tensor) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -28,25 +28,31 @@ def _loaded(spec: KernelSpec, isa: Isa) -> MachineCode:
     return load_kernel(spec, isa)
 
 
+class Job(NamedTuple):
+    """A kernel with its fixed arguments, as native/job.c reads it. It is a `Launcher`."""
+
+    given_types: bytes
+    work: bytes
+    fixed_arguments: bytes
+    code_owner: object
+
+    def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
+        _launcher.run_job(self, None, addresses, scalars)
+
+
 class JitExecutable:
     """The kernel's parameters start with the plan's operands and scalars, which the launcher fills in."""
 
     def __init__(self, plan: Plan, isa: Isa) -> None:
-        (launch,) = plan.launches
-        code, fixed = _loaded(launch.kernel, isa), launch.kernel.parameters[len(plan.operands + plan.scalars) :]
-        layout = "".join("d" if dtype and dtype.is_float else "q" for _, dtype in fixed)
-        self.job = _launcher.Job(
-            code.owner,
-            code.address,
-            struct.pack(layout, *(plan.arguments[name] for name, _ in fixed)),
-            len(plan.operands),
-            len(plan.scalars),
-            launch.groups,
-            plan.most_threads,
-            plan.most_members,
-            plan.scratch_bytes,
-            launch.kernel.flushes_denormals,
+        ((spec, units),), given = plan.launches, len(plan.operands + plan.scalars)
+        code, types = (
+            _loaded(spec, isa),
+            "".join("d" if dtype and dtype.is_float else "q" for _, dtype in spec.parameters),
         )
+        sizes = units, plan.most_threads, plan.most_members, plan.scratch_bytes
+        work = struct.pack("PqqqN?0q", code.address, *sizes, spec.flushes_denormals)
+        fixed = struct.pack(types[given:], *(plan.arguments[name] for name, _ in spec.parameters[given:]))
+        self.job = cast("Launcher", Job(types[:given].encode(), work, fixed, code.owner))
 
     def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
         return self._launch_timed if timed else self.job

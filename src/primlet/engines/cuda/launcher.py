@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, cast
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from cuda.bindings import driver as cu
@@ -27,7 +28,25 @@ _NO_ROOM = int(cu.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE)
 _in_flight = InFlight(Event.is_done)
 
 
-def _job(context: Context, plan: Plan) -> _launcher.CudaJob:
+class CudaJob(NamedTuple):
+    """Kernels that share their parameters, as native/cuda_job.c reads them. Threads may share it."""
+
+    given_types: bytes
+    given_places: bytes
+    """For each argument that comes with a call, a uint16 that says which slot it goes into."""
+    slots: bytes
+    schedule: bytes
+    """The `_ENTRY_POINTS`, the context, the number of launches, and each one's CUlaunchConfig and CUfunction."""
+    has_green_context_current: Callable[[], bool]
+    configurations: object
+    """They stay alive with it."""
+
+    def __call__(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
+        if status := _launcher.run_job(self, stream, addresses, scalars):
+            raise failure(cu.CUresult(status))
+
+
+def _job(context: Context, plan: Plan) -> CudaJob:
     """The plan in the driver's form. C submits it, since Python's way there would take longer than torch's launch."""
     types = {name: np.dtype(dtype.numpy if dtype else np.uint64) for name, dtype in plan.launches[0].kernel.parameters}
     given = [*plan.operands, *plan.scalars, *([SCRATCH] if plan.scratch_bytes else [])]
@@ -35,15 +54,15 @@ def _job(context: Context, plan: Plan) -> _launcher.CudaJob:
         values = [dtype.type(0 if name in given else plan.arguments[name]) for name, dtype in types.items()]
     configurations = [_configuration(context, each) for each in plan.launches]
     functions = [context.load_kernel(each.kernel) for each in plan.launches]
-    return _launcher.CudaJob(
-        configurations,
-        [entry_point(name) for name in _ENTRY_POINTS],
-        int(context.handle),
-        context.has_green_context_current,
-        tuple((each.getPtr(), int(function)) for each, function in zip(configurations, functions)),
-        b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in values),
-        np.array([list(types).index(name) for name in given], np.uint16).tobytes(),
+    launches = [word for each, function in zip(configurations, functions) for word in (each.getPtr(), int(function))]
+    schedule = [*map(entry_point, _ENTRY_POINTS), int(context.handle), len(functions), *launches]
+    return CudaJob(
         "".join(types[name].char for name in given).encode(),
+        np.array([list(types).index(name) for name in given], np.uint16).tobytes(),
+        b"".join(value.tobytes().ljust(_SLOT_BYTES, b"\0") for value in values),
+        struct.pack(f"{len(schedule)}P", *schedule),
+        context.has_green_context_current,
+        configurations,
     )
 
 
@@ -73,7 +92,7 @@ def _is_foreign(array: Any, info: ArrayInfo) -> bool:
 class CudaExecutable:
     def __init__(self, context: Context, plan: Plan) -> None:
         self._context, self._plan, self._job = context, plan, _job(context, plan)
-        submit = self._submit_with_scratch if plan.scratch_bytes else self._submit_plainly
+        submit: Any = self._submit_with_scratch if plan.scratch_bytes else self._job
         self._submit = self._submit_in_clusters if plan.without_clusters else submit
 
     def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
@@ -104,19 +123,12 @@ class CudaExecutable:
 
         if stream is not None or foreign or timed:
             return launch
-        if other_streams:
-            return launch_if_streams_agree
-        job = self._job if submit == self._submit_plainly else None
-        return cast("Launcher", StreamLauncher(own_stream, submit, job))
-
-    def _submit_plainly(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
-        if status := self._job.submit(stream, addresses, scalars):
-            raise failure(cu.CUresult(status))
+        return launch_if_streams_agree if other_streams else cast("Launcher", StreamLauncher(own_stream, submit))
 
     def _submit_in_clusters(self, stream: int, addresses: Sequence[int], scalars: Sequence[float]) -> None:
         """Part of a GPU may lack the room. The launch then says so, unless it is captured: that fails only later."""
         cannot_tell = is_green(stream) and is_capturing(stream)
-        status = _NO_ROOM if cannot_tell else self._job.submit(stream, addresses, scalars)
+        status = _NO_ROOM if cannot_tell else _launcher.run_job(self._job, stream, addresses, scalars)
         if status == _NO_ROOM:
             self._without_clusters._submit(stream, addresses, scalars)
         elif status:
@@ -126,7 +138,7 @@ class CudaExecutable:
         with self._context.entered():
             scratch = self._context.allocate_on(stream, self._plan.scratch_bytes)
             try:
-                self._submit_plainly(stream, addresses, (*scalars, scratch))
+                self._job(stream, addresses, (*scalars, scratch))
             finally:
                 self._context.free_on(stream, scratch)
 

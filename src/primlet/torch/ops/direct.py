@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, ParamSpec
 
 import torch
 from torch import _C, Tensor
-from torch.autograd import forward_ad
 
 from primlet.core.arrays.torch_checks import is_watched
 from primlet.core.errors import InvalidArgumentError
@@ -70,8 +69,9 @@ def _request_of(call: OperatorCall) -> Request:
 
 
 def _is_observed(x: Any) -> bool:
-    """The cache itself declines a call under a tracer or a mode, and any tensor without plain memory of its own."""
-    return _C._has_torch_function_unary(x) or _C._are_functorch_transforms_active() or _C._autograd._profiler_enabled()
+    """The rest of `is_ordinary` is ten times as slow, and the cache declines any tensor without plain memory."""
+    is_transformed = _C._has_torch_function_unary(x) or _C._are_functorch_transforms_active()
+    return is_transformed or is_watched() or _C._autograd._profiler_enabled()
 
 
 def _is_tracked(x: Any) -> bool:
@@ -87,8 +87,7 @@ class _Translation(Operation):
 
     def request(self, arguments: Arguments) -> Request | None:
         given = arguments.values()
-        is_seen = any(map(_is_tracked, given)) or forward_ad._current_level >= 0 or not is_ordinary(*given)
-        if is_seen or arguments.get("group") is not None:
+        if any(map(_is_tracked, given)) or not is_ordinary(*given) or arguments.get("group") is not None:
             return None
         # The operator has the values in another order, and has converted the numbers.
         return _request_of(self._translate(*given))._replace(values=self.split(arguments)[1])
@@ -126,7 +125,7 @@ class _DirectCall:
         others += (_C._is_any_autocast_enabled() and tuple(map(torch.is_autocast_enabled, AUTOCAST_DEVICES)),)
         if not _is_tracked(x):
             return self._forward(x, *others)
-        if self._gradient is None or type(x) not in _PLAIN_TYPES or is_watched():
+        if self._gradient is None or type(x) not in _PLAIN_TYPES:
             return None
         for place in self._unusual_places:
             if others[place] is not None and others[place] is not False:
