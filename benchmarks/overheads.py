@@ -112,7 +112,7 @@ class Comparison(NamedTuple):
 
     def __str__(self) -> str:
         ratio = self.microseconds / self.peer_microseconds
-        return f"{self.name:50} {self.microseconds:8.1f} us {ratio:6.2f}x {self.peer} ({self.peer_microseconds:.1f} us)"
+        return f"{self.name:52} {self.microseconds:8.1f} us {ratio:6.2f}x {self.peer} ({self.peer_microseconds:.1f} us)"
 
 
 def comparisons(engine: pl.Engine, *, with_compile: bool = True) -> list[Comparison]:
@@ -145,7 +145,7 @@ def comparisons(engine: pl.Engine, *, with_compile: bool = True) -> list[Compari
     )
     unseen = iter(list(itertools.islice(views, 1 + ROUNDS * CALLS)))
 
-    def trained(function: Callable[..., Any], *arguments: Any) -> Callable[[], Any]:
+    def trained(function: Callable[..., Any], *arguments: Any, leaf: Any = leaf) -> Callable[[], Any]:
         gradient = torch.ones_like(function(leaf, *arguments))
         return lambda: torch.autograd.grad(function(leaf, *arguments), leaf, gradient)
 
@@ -165,6 +165,10 @@ def comparisons(engine: pl.Engine, *, with_compile: bool = True) -> list[Compari
         f"pt.softmax, {both}": (trained(pt.softmax, -1), "a Python Function", trained(TorchsKernels.apply)),
         f"pt.cross_entropy, {both}": (trained(pt.cross_entropy, labels), "torch", trained(loss, labels)),
     }
+    if not logits.is_cpu:  # such rows are split over many work-groups, in further launches
+        wide = torch.randn(8, 32000, device=engine.name, requires_grad=True)
+        ours, peer = (trained(each, labels, leaf=wide) for each in (pt.cross_entropy, loss))
+        rows[f"pt.cross_entropy of 8x32000, {both}"] = ours, "torch", peer
     for name, theirs, argument in [("softmax", torch.softmax, -1), ("cross_entropy", loss, labels)] * with_compile:
         ours, peer = (torch.compile(each, fullgraph=True, dynamic=False) for each in (getattr(pt, name), theirs))
         forwards = [functools.partial(each, logits, argument) for each in (ours, peer)]

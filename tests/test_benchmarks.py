@@ -60,6 +60,15 @@ def test_a_calls_cost_is_measured_on_sycl_without_dpnp(engine, monkeypatch):
     assert list(fronts.array_makers(engine)) == ["Memory"]
 
 
+@pytest.mark.engines("cpu", "cuda")
+def test_calls_are_compared_with_their_peers(engine, monkeypatch):
+    import_peer("torch")
+    monkeypatch.setattr(overheads, "ROUNDS", 1)
+    rows = overheads.comparisons(engine, with_compile=False)
+    assert len(rows) >= 8
+    assert all(row.name in str(row) and row.peer_microseconds > 0 for row in rows)
+
+
 def test_a_wrong_result_stops_the_benchmark():
     a, b = np.ones((2, 4)), np.ones((2, 1))
     with pytest.raises(RuntimeError, match="torch is wrong for add f32 2x4 with 2x1"):

@@ -14,6 +14,7 @@ from primlet.cli.reading import fields, older_logs
 from primlet.cli.reading.batch import DRIVERS
 from primlet.cli.reading.files import numbered_lines, require_text
 from primlet.core.errors import InvalidArgumentError
+from primlet.core.fused_options import PRE_OPS
 from primlet.verbose.formats import Info
 
 # Anything may precede it, such as a logger's prefix. Before oneDNN 3.3 the lines had no "primitive" field.
@@ -25,7 +26,7 @@ _TENSOR = re.compile(
     r"(?::(?P<strides>[-x0-9]*))?:(?:f.*)?"
 )
 _PROP_KINDS = fields.one_of(("forward_training", "forward_inference", "backward_data"))
-_PRE_OPS = fields.one_of(("scale", "temperature", "softcap", "bias", "mask", "causal"))
+_PRE_OPS = fields.one_of(PRE_OPS)
 _UNLOGGED_SCALE, _UNLOGGED_PROBABILITY = 0.5, 0.1
 
 
