@@ -92,7 +92,7 @@ COMMON = [
     case(cross_entropy, SEGMENTATION, False, builders="resident", full=True),
 ]
 HEAVY = [
-    case(softmax_backward, SCORES, capped, (1, *SCORES[1:]), builders="streaming resident"),
+    case(softmax_backward, SCORES, capped, (1, *SCORES[1:]), builders="resident"),
     case(logsumexp_backward, SCORES, builders="resident"),
     case(cross_entropy, (4096, 50257), True, True, builders="streaming elementwise", full=True),
     case(cross_entropy, (4096, 50257), False, True, builders="streaming elementwise", full=True),
