@@ -44,9 +44,6 @@ class VectorOps(Math, Protocol):
     def scaled(self, value: Value, exponent: Value) -> Value:
         """value * 2^floor(exponent)"""
 
-    def any(self, condition: Value) -> Value:
-        """A scalar: whether it holds in some lane."""
-
     def when(self, condition: Value) -> AbstractContextManager[None]:
         """Run the body only if the scalar `condition` holds."""
 
@@ -61,8 +58,8 @@ class VectorOps(Math, Protocol):
     def join(self, parts: Sequence[Value]) -> Value:
         """One vector from a power of two of equal parts."""
 
-    def split(self, vector: Value, count: int) -> list[Value]:
-        """The opposite of `join`."""
+    def split(self, vector: Value, count: int | None = None) -> list[Value]:
+        """The opposite of `join`, by default into single lanes."""
 
     def shuffle(self, vectors: Sequence[Value], lanes: Sequence[int]) -> Value:
         """The given lanes of equal vectors, numbered through all of them."""

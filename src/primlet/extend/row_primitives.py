@@ -34,7 +34,8 @@ _SHARED_OPTIONS = [
     each for each in inspect.signature(log_softmax).parameters.values() if each.kind is each.KEYWORD_ONLY
 ]
 _KERNEL_ARGUMENTS = (
-    *(SCRATCH, WORKSPACE, *SHARE_FIELDS, "rows", "length", "lines", "unpadded", "units_per_line", "rows_ahead"),
+    *(SCRATCH, WORKSPACE, *SHARE_FIELDS, "rows", "length", "slices", "block_slices", "cuts", "unpadded"),
+    *("units_per_line", "rows_ahead"),
     *("is_aligned", "segments", "block_segments", "blocks", "first_staged", "first_kept", "pieces", "steps_per_piece"),
 )
 RESERVED_NAMES = frozenset(

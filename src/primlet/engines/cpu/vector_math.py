@@ -53,10 +53,6 @@ class VectorMath(TracedMath):
         chosen, other = self.unify(if_true, if_false)
         return super().where(condition, self._repeated(chosen, lanes_of(condition)), other)
 
-    def any(self, condition: Traced) -> Traced:
-        bits = self.builder.bitcast(condition.node, ir.IntType(lanes_of(condition)))
-        return Traced(self, self.builder.icmp_unsigned("!=", bits, bits.type(0)), DataType.BOOLEAN)
-
     # On x86 a comparison and a choice make one instruction, and C's fmin and fmax make three.
 
     def minimum(self, value: Value, limit: Value) -> Traced:
@@ -175,7 +171,8 @@ class VectorMath(TracedMath):
         low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
         return self._shuffle_pair(low, high, range(2 * lanes_of(low)))
 
-    def split(self, vector: Traced, count: int) -> list[Traced]:
+    def split(self, vector: Traced, count: int | None = None) -> list[Traced]:
+        count = count or lanes_of(vector)
         lanes = lanes_of(vector) // count
         return [self.shuffle([vector], range(index * lanes, (index + 1) * lanes)) for index in range(count)]
 

@@ -1,4 +1,4 @@
-"""One vector of neighbouring elements in every operand, for the kernels that need no tiling."""
+"""One vector of neighbouring elements in every operand, for the elementwise kernel."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from primlet.core.vector_ops import CACHE_LINE, VectorOps
 from primlet.kernels.cpu.layout import PREFETCH_BYTES
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import is_counter
-from primlet.kernels.operands import Access, Operand, extent_name, stride_name
+from primlet.kernels.operands import Access, Operand, stride_name
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,6 @@ class Cursor:
     addresses: Mapping[str, Value]
     lanes: int = 1
 
-    @staticmethod
-    def first(ops: VectorOps, call: Call, operands: Iterable[Operand], dim: int) -> Cursor:
-        by_name = {operand.name: operand for operand in operands}
-        return Cursor(ops, call, by_name, dim, {name: call[name] for name in by_name})
-
     def stride(self, name: str, dim: int) -> Value:
         operand = self.operands[name]
         fixed = {Access.PACKED: operand.dtype.size, Access.UNIFORM: 0}.get(operand.access) if dim == self.dim else None
@@ -38,13 +33,6 @@ class Cursor:
     def moved(self, dim: int, count: Value, lanes: int | None = None) -> Cursor:
         addresses = {name: address + count * self.stride(name, dim) for name, address in self.addresses.items()}
         return replace(self, addresses=addresses, lanes=lanes or self.lanes)
-
-    def moved_through(self, dims: Sequence[int], index: Value) -> Cursor:
-        """To the place that has this number in the row-major order of `dims`."""
-        cursor = self
-        for dim in reversed(dims[1:]):
-            cursor, index = cursor.moved(dim, index % self.call[extent_name(dim)]), index // self.call[extent_name(dim)]
-        return cursor.moved(dims[0], index) if dims else cursor
 
     def stored(self, name: str, dtype: DataType | None = None) -> Value:
         ops, operand, address = self.ops, self.operands[name], self.addresses[name]
@@ -76,12 +64,16 @@ class Cursor:
         return [steps + ops.convert(self.addresses[name], dtype)]
 
     def gather(self, name: str, offsets: Value) -> Value:
-        ops, dtype = self.ops, self.operands[name].dtype
-        stored = [ops.load(self.call[name] + each * dtype.size, dtype, 1) for each in ops.split(offsets, self.lanes)]
-        return widen(ops, [ops.join(stored)], dtype)[0]
+        return gathered(self.ops, self.call, self.operands[name], offsets)
 
     def write(self, name: str, values: Sequence[Value]) -> None:
         self.store(name, *narrow(self.ops, values, self.operands[name].dtype))
 
     def _elements(self, name: str) -> list[Value]:
         return [self.addresses[name] + self.stride(name, self.dim) * lane for lane in range(self.lanes)]
+
+
+def gathered(ops: VectorOps, call: Call, operand: Operand, offsets: Value) -> Value:
+    name, dtype, _ = operand
+    stored = [ops.load(call[name] + each * dtype.size, dtype, 1) for each in ops.split(offsets)]
+    return widen(ops, [ops.join(stored)], dtype)[0]

@@ -14,6 +14,7 @@ from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
 from primlet.kernels.cpu.cursor import Cursor
 from primlet.kernels.cpu.layout import suits_streaming
+from primlet.kernels.cpu.spans import moved
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.steps import apply_steps
 from primlet.kernels.operands import Operand, extent_name
@@ -95,10 +96,11 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
         return index * size, ops.where(is_last, call[extent_name(dim)], index * size + size)
 
     def kernel(call: Call) -> None:
-        first = Cursor.first(ops, call, (*constants.inputs, *constants.others, output), along)
+        operands = {each.name: each for each in (*constants.inputs, *constants.others, output)}
         pieces_down, pieces_along = call[f"pieces[{down}]"], call[f"pieces[{along}]"]
         with ops.loop(call["first_unit"], call["stop_unit"]) as unit:
-            plane = first.moved_through(outer, unit // pieces_along // pieces_down)
+            corner = moved(call, {name: call[name] for name in operands}, outer, unit // pieces_along // pieces_down)
+            plane = Cursor(ops, call, operands, along, corner)
             (top, bottom), span = (
                 piece(call, down, unit // pieces_along % pieces_down),
                 piece(call, along, unit % pieces_along),

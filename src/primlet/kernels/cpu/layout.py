@@ -52,6 +52,8 @@ class Layout:
     output: Operand
     batch_rank: int
     """A unit's rows are neighbours in the last batch dimension."""
+    axis_rank: int
+    """A row is a *slice* along the last of these dimensions, for each index in the others."""
     block: int = 0
     """The elements in a block of a `BLOCKED` operand."""
     is_padded: bool = False

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from primlet.core.ops import Call, Value
@@ -28,28 +29,44 @@ class Turn(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A range of a row's segments. The last block also has the tail."""
+    """A range of segments, in each of some slices. The last block of a slice also has its tail."""
 
     start: Value
     stop: Value
     is_last: Value
+    first_slice: Value
+    stop_slice: Value
+
+
+def block_at(ops: VectorOps, layout: Layout, call: Call, index: Value) -> Block:
+    outer, inner = (index // call["cuts"], index % call["cuts"]) if layout.axis_rank > 1 else (0, index)
+    start, first = inner * call["block_segments"], outer * call["block_slices"]
+    stop, stop_slice = start + call["block_segments"], ops.minimum(first + call["block_slices"], call["slices"])
+    return Block(start, ops.minimum(stop, call["segments"]), stop >= call["segments"], first, stop_slice)
+
+
+def slot_at(layout: Layout, call: Call, slice_number: Value, segment: Value) -> Value:
+    """The number within its unit of a segment's first vector."""
+    return (slice_number * (call["segments"] + TAIL * (not layout.tiling.across)) + segment) * layout.tiling.groups
 
 
 def turns(ops: VectorOps, layout: Layout, call: Call, block: Block) -> Iterator[Turn]:
     """Yields once for each copy of the loops' body, which the caller then traces."""
-    tiling, segment = layout.tiling, layout.tiling.segment
-    if tiling.across:
-        groups = range(tiling.groups)
-        with ops.loop(block.start, block.stop) as index:
-            yield Turn([Spot(group, index) for group in groups], [index * tiling.groups + group for group in groups])
-        return
+    segment, groups = layout.tiling.segment, range(layout.tiling.groups)
+    with ops.loop(block.first_slice, block.stop_slice) if layout.axis_rank > 1 else nullcontext(0) as number:
 
-    remainder = block.stop - (block.stop - block.start) % UNROLL
-    for start, stop, count in (block.start, remainder, UNROLL), (remainder, block.stop, 1):
-        with ops.loop(start, stop, count) as index:
-            slots = [index + offset for offset in range(count)]
-            yield Turn([Spot(0, slot * segment) for slot in slots], slots)
-    with ops.when(block.is_last):
-        spots = [Spot(0, block.stop * segment), Spot(0, call["length"] - segment)]
-        repeated = lanes_before(ops, layout, (block.stop + TAIL) * segment - call["length"])
-        yield Turn(spots, [block.stop, block.stop + 1], repeated)
+        def turn(index: Value, positions: Iterable[Value], repeated: Value = None) -> Turn:
+            spots = [Spot(group, position, number) for position in positions for group in groups]
+            return Turn(spots, [slot_at(layout, call, number, index) + each for each in range(len(spots))], repeated)
+
+        if layout.tiling.across:
+            with ops.loop(block.start, block.stop) as index:
+                yield turn(index, [index])
+            return
+        remainder = block.stop - (block.stop - block.start) % UNROLL
+        for start, stop, count in (block.start, remainder, UNROLL), (remainder, block.stop, 1):
+            with ops.loop(start, stop, count) as index:
+                yield turn(index, ((index + offset) * segment for offset in range(count)))
+        with ops.when(block.is_last):
+            repeated = lanes_before(ops, layout, (block.stop + TAIL) * segment - call["length"])
+            yield turn(block.stop, (block.stop * segment, call["length"] - segment), repeated)

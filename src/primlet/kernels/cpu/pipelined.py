@@ -8,8 +8,8 @@ merged in order once the row is scanned. Threads can therefore share a row's blo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,7 +18,7 @@ from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import VectorOps
 from primlet.kernels.cpu.bundles import bundled
 from primlet.kernels.cpu.layout import PREFETCH_BYTES, Layout
-from primlet.kernels.cpu.loops import UNROLL, Block, Turn, turns
+from primlet.kernels.cpu.loops import UNROLL, Block, Turn, block_at, slot_at, turns
 from primlet.kernels.cpu.spans import span_of
 from primlet.kernels.cpu.statistics import (
     Accumulator,
@@ -32,6 +32,7 @@ from primlet.kernels.cpu.statistics import (
 from primlet.kernels.cpu.unit import Spot, Unit
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
 from primlet.kernels.formulas.rows import Numbers, Row, Statistic, concluded, counted_if, terms_of
+from primlet.kernels.operands import Access
 from primlet.kernels.program import RowProgram
 
 
@@ -56,7 +57,7 @@ def pipelined(ops: VectorOps, constants: Pipelined) -> Callable[[Call], None]:
 
 
 def _ahead(turn: Turn, distance: Value) -> list[Spot]:
-    return [Spot(group, position + distance) for group, position in turn.spots]
+    return [spot._replace(position=spot.position + distance) for spot in turn.spots]
 
 
 class _Pipeline:
@@ -78,7 +79,8 @@ class _Pipeline:
         with ops.loop(first, stop + 1) as number:
             scans, emits = number < stop, number > first
             scanned, emitted = self.unit(number), self.unit(number - 1)
-            with self.blocks() as (index, block):
+            with self.blocks() as index:
+                block = block_at(ops, self.layout, self.call, index)
                 following, distance = self.next_block(number, index)
                 # The unit after the last is another thread's, whose results a prefetch would take from its cache.
                 to_scan, to_emit = self.unit(following), self.unit(ops.minimum(following, stop) - 1)
@@ -87,8 +89,9 @@ class _Pipeline:
                 for turn in turns(ops, self.layout, self.call, block):
                     ahead = _ahead(turn, distance)
                     with ops.when(emits):
-                        to_emit.prefetch([*self.far_inputs, self.layout.output], ahead)
-                        self.emit(emitted, turn, emitted_rows)
+                        if not self.formula.reduces:
+                            to_emit.prefetch([*self.far_inputs, self.layout.output], ahead)
+                            self.emit(emitted, turn, emitted_rows)
                     with ops.when(scans & self.is_visible(scanned, turn)):
                         to_scan.prefetch(self.layout.inputs, ahead[self.early_prefetches(turn) :])
                         self.scan(scanned, block, turn, rows, running)
@@ -107,21 +110,13 @@ class _Pipeline:
     def unit(self, number: Value) -> Unit:
         return Unit(self.ops, self.layout, self.call, span_of(self.ops, self.layout, self.call, number))
 
-    @contextmanager
-    def blocks(self) -> Iterator[tuple[Value, Block]]:
-        ops, segments, size = self.ops, self.call["segments"], self.call["block_segments"]
-        if not self.constants.has_blocks:
-            yield 0, Block(0, segments, segments >= 0)
-            return
-        with ops.loop(self.first_block, self.stop_block) as index:
-            yield (
-                index,
-                Block(index * size, ops.minimum(index * size + size, segments), index * size + size >= segments),
-            )
+    def blocks(self) -> AbstractContextManager[Value]:
+        only = nullcontext(self.ops.vector([0], DataType.S64))
+        return self.ops.loop(self.first_block, self.stop_block) if self.constants.has_blocks else only
 
     def is_visible(self, unit: Unit, turn: Turn) -> Value:
         """Whether a turn has anything before the causal diagonal. Other turns are neither read nor scanned."""
-        if self.tiling.across or not self.program.is_causal:
+        if self.tiling.across or not self.program.is_causal or self.layout[PAST_DIAGONAL].access is not Access.PACKED:
             return self.ops.vector([True], DataType.BOOLEAN)
         return unit.count(self.layout[PAST_DIAGONAL], turn.spots[0]) <= 0
 
@@ -207,7 +202,7 @@ class _Pipeline:
         """What to prefetch: a unit, and how far along the axis from here. Mostly it is this thread's next block."""
         if self.constants.reads_straight:
             return number, PREFETCH_BYTES // self.layout.inputs[0].dtype.size
-        if not self.constants.has_blocks:
+        if not self.constants.has_blocks or self.layout.axis_rank > 1:
             return number + 1, 0
         wraps, length = index + 1 == self.stop_block, self.call["block_segments"] * self.tiling.segment
         return self.ops.where(wraps, number + 1, number), self.ops.where(wraps, self.first_block - index, 1) * length
@@ -268,7 +263,7 @@ class _Pipeline:
         return [self.vectors_at(self.call["team_scratch"], (first + group) * size, size) for group in range(groups)]
 
     def staged(self, block: Block, slot: Value) -> list[Value]:
-        count, place = len(self.layout.inputs), slot - block.start * self.tiling.groups
+        count, place = len(self.layout.inputs), slot - slot_at(self.layout, self.call, block.first_slice, block.start)
         return self.vectors_at(self.call["scratch"], self.call["first_staged"] + place * count, count)
 
     def kept(self, slot: Value) -> list[Value]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from primlet.core.ops import Call, Value
@@ -33,7 +33,15 @@ class Span(NamedTuple):
 def span_of(ops: VectorOps, layout: Layout, call: Call, unit: Value) -> Span:
     origins, last = {operand.name: call[operand.name] for operand in layout}, layout.batch_rank - 1
     line, piece = (unit // call["units_per_line"], unit % call["units_per_line"]) if last else (0, unit)
-    for dim in reversed(range(last)):
-        line, index = (line // call[extent_name(dim)], line % call[extent_name(dim)]) if dim else (0, line)
-        origins = {name: origin + index * call[stride_name(name, dim)] for name, origin in origins.items()}
-    return Span(origins, 0, call[extent_name(last)]).piece(ops, piece, layout.tiling.rows, layout.tiling.groups)
+    line_start = moved(call, origins, range(last), line)
+    return Span(line_start, 0, call[extent_name(last)]).piece(ops, piece, layout.tiling.rows, layout.tiling.groups)
+
+
+def moved(call: Call, addresses: Mapping[str, Value], dims: Sequence[int], index: Value) -> Mapping[str, Value]:
+    """To the place that has this number in the row-major order of `dims`."""
+    for dim in reversed(dims):
+        index, digit = (
+            (index // call[extent_name(dim)], index % call[extent_name(dim)]) if dim > dims[0] else (0, index)
+        )
+        addresses = {name: address + digit * call[stride_name(name, dim)] for name, address in addresses.items()}
+    return addresses

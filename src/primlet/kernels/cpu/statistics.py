@@ -117,7 +117,3 @@ class Accumulator(Variables):
         totals, carries = accumulated(self._ops, self._statistic, self.get(), self._carries.get(), more)
         self.set(totals)
         self._carries.set(carries)
-
-    def rebase(self, row: Row, pivot: Numbers) -> None:
-        for part in filter(None, (self, self._carries)):
-            part.set(self._statistic.rebased(self._ops, row, part.get(), pivot))

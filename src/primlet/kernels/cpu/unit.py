@@ -14,8 +14,9 @@ from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
 from primlet.kernels.cpu.bundles import bundle, unbundle
+from primlet.kernels.cpu.cursor import gathered
 from primlet.kernels.cpu.layout import Layout, suits_streaming
-from primlet.kernels.cpu.spans import Span
+from primlet.kernels.cpu.spans import Span, moved
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.rows import Numbers, Row
 from primlet.kernels.formulas.steps import Steps, apply_steps, is_counter
@@ -28,7 +29,8 @@ class Spot(NamedTuple):
 
     group: int
     position: Value
-    """Along the axis."""
+    """Along its slice."""
+    slice_number: Value = 0
 
 
 class Unit:
@@ -93,7 +95,7 @@ class Unit:
 
     def count(self, counter: Operand, spot: Spot) -> Value:
         """A counter's value in the first lane."""
-        row = self._span.origins[counter.name] + self._first_row(spot) * self._stride(counter, across=True)
+        row = self._origin(counter, spot) + self._first_row(spot) * self._stride(counter, across=True)
         return row + self._stride(counter, across=False) * spot.position
 
     def store(self, operand: Operand, spots: Sequence[Spot], vectors: Sequence[Value]) -> None:
@@ -158,14 +160,21 @@ class Unit:
     def _after(self, steps: Steps, spots: Sequence[Spot], vectors: Sequence[Value]) -> list[Value]:
         if not steps:
             return list(vectors)
-        ops, site = self._ops, _Bundles(self._ops, self._layout, self, spots)
+        ops, site = self._ops, _Bundles(self._ops, self._call, self._layout, self, spots)
         return unbundle(ops, apply_steps(ops, steps, bundle(ops, vectors), self._call, site), len(vectors))
 
     def _narrowed(self, operand: Operand, vectors: Sequence[Value]) -> list[Value]:
         return unbundle(self._ops, narrow(self._ops, bundle(self._ops, vectors), operand.dtype), len(vectors))
 
     def _stride(self, operand: Operand, *, across: bool) -> Value:
-        return self._call[stride_name(operand.name, self._layout.batch_rank - across)]
+        return self._call[
+            stride_name(operand.name, self._layout.batch_rank - 1 + self._layout.axis_rank * (not across))
+        ]
+
+    def _origin(self, operand: Operand, spot: Spot) -> Value:
+        """Where the spot's slice starts in the line's first row."""
+        name, dims = operand.name, range(self._layout.batch_rank, self._layout.batch_rank + self._layout.axis_rank - 1)
+        return moved(self._call, {name: self._span.origins[name]}, dims, spot.slice_number)[name]
 
     def _gather(self, operand: Operand, spot: Spot) -> Value:
         ops, tiling, addresses = self._ops, self._tiling, self._addresses(operand, spot)
@@ -179,14 +188,14 @@ class Unit:
 
     def _row_address(self, operand: Operand, spot: Spot, row: int, stride: Value) -> Value:
         """In two parts, of which a full unit's second is the same in every turn."""
-        start = self._span.origins[operand.name] + self._span.start * stride
+        start = self._origin(operand, spot) + self._span.start * stride
         return start + (self._row_offsets[spot.group] + row) * stride
 
     def _addresses(self, operand: Operand, spot: Spot) -> list[Value]:
         """Where each piece of a vector starts."""
         row_stride, axis_stride = self._stride(operand, across=True), self._stride(operand, across=False)
         if self._tiling.across:
-            starts = [self._span.origins[operand.name] + axis_stride * spot.position]
+            starts = [self._origin(operand, spot) + axis_stride * spot.position]
             offsets = self._run_offsets(operand, self._first_row(spot), row_stride)
         else:
             starts = [self._row_address(operand, spot, row, row_stride) for row in range(self._tiling.rows)]
@@ -234,6 +243,7 @@ class _Bundles(NamedTuple):
     """Spots of a unit as a `Site`, whose values are bundles."""
 
     ops: VectorOps
+    call: Call
     layout: Layout
     unit: Unit
     spots: Sequence[Spot]
@@ -246,7 +256,7 @@ class _Bundles(NamedTuple):
         return bundle(self.ops, self.unit.integers(self.layout[name], self.spots, dtype))
 
     def gather(self, name: str, offsets: Value) -> Value:
-        raise NotImplementedError("a step that gathers belongs in a map or a reduction")
+        return gathered(self.ops, self.call, self.layout[name], offsets)
 
     def write(self, name: str, values: Sequence[Value]) -> None:
         self.unit.store(self.layout[name], self.spots, unbundle(self.ops, values, len(self.spots)))

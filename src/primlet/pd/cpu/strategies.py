@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Iterator
 
 from primlet.core.format_tags import Block
@@ -12,8 +11,8 @@ from primlet.kernels.program import Map
 from primlet.kernels.ref.blocks import Layouts
 from primlet.kernels.ref.kernels import Reference, reference
 from primlet.pd.boxes import boxes_of
-from primlet.pd.cpu.linear_plans import elementwise_plan, reducing_plan
-from primlet.pd.cpu.row_plans import row_plan
+from primlet.pd.cpu.elementwise import elementwise_plan
+from primlet.pd.cpu.plans import row_plan
 from primlet.pd.cpu.tilings import Blocking, Tiler
 from primlet.pd.geometry import Dim, Geometry, fold
 from primlet.pd.passes import Pass
@@ -30,10 +29,20 @@ class _Jit(Strategy):
         yield self.expect_vectors()
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
-        if work.program.reduces:
-            yield reducing_plan(work, self.device)
-        else:
+        if isinstance(work.program, Map):
             yield from (elementwise_plan(box, self.device) for box in boxes_of(work))
+        elif work is self.work:
+            yield self.row_plan()
+        else:
+            yield row_plan(tiler := Tiler(work, work.geometry, self.device), tiler.best())
+
+    def row_plan(self) -> Plan:
+        """For the main pass."""
+        return row_plan(self.tiler, self.tiler.best())
+
+    @cached_property
+    def tiler(self) -> Tiler:
+        return Tiler(self.work, self.geometry, self.device)
 
 
 class Elementwise(_Jit):
@@ -43,35 +52,12 @@ class Elementwise(_Jit):
 
 
 class Reduce(_Jit):
-    """One read of each row. Short rows stay in registers, and longer ones have running statistics in each lane."""
+    """One result for each row, along or across them as the strides suggest."""
 
     name = "jit:reduce"
 
-    def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
-        if work.program.reduces and not work.is_minor and len(work.geometry.axis) == 1:
-            tiler, (*_, line), (axis,) = Tiler(work, work.geometry, self.device), *work.geometry
-            is_packed = all(axis.strides[name] == 1 for name in work.inputs)
-            size_class = tiler.rows() if is_packed else tiler.columns()
-            if size_class.vectors and (is_packed or line.strides[work.inputs[0]] == 1):
-                yield row_plan(tiler, size_class)
-                return
-        yield from super().plans_for(work, aligned=aligned)
 
-
-class _RowJit(_Jit):
-    @abstractmethod
-    def row_plan(self) -> Plan: ...
-
-    def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
-        is_linear = work.program.reduces or isinstance(work.program, Map)
-        yield from super().plans_for(work, aligned=aligned) if is_linear else [self.row_plan()]
-
-    @cached_property
-    def tiler(self) -> Tiler:
-        return Tiler(self.work, self.geometry, self.device)
-
-
-class Rows(_RowJit):
+class Rows(_Jit):
     """A contiguous axis. Short rows stay in registers, several at a time, and long ones go by blocks."""
 
     name = "jit:rows"
@@ -86,7 +72,7 @@ class Rows(_RowJit):
         return row_plan(self.tiler, self.tiler.rows())
 
 
-class Columns(_RowJit):
+class Columns(_Jit):
     """A strided axis. The lanes of a vector take neighbouring columns."""
 
     name = "jit:columns"
@@ -101,7 +87,7 @@ class Columns(_RowJit):
         return row_plan(self.tiler, self.tiler.columns())
 
 
-class Strided(_RowJit):
+class Strided(_Jit):
     """Any strides. Vectors are put together element by element, along the dimension with the smaller steps."""
 
     name = "jit:strided"
@@ -111,12 +97,8 @@ class Strided(_RowJit):
         yield self.expect_plain(reason=Reason.TAG)
         yield self.expect_one_axis()
 
-    def row_plan(self) -> Plan:
-        row_step, axis_step = (abs(side[-1].strides[self.first_input]) for side in self.geometry)
-        return row_plan(self.tiler, self.tiler.columns() if 0 < row_step < axis_step else self.tiler.rows())
 
-
-class Blocked(_RowJit):
+class Blocked(_Jit):
     """Layouts with one block, such as nChw16c. Vectors run along the block, whether or not that is the axis."""
 
     name = "jit:blocked"

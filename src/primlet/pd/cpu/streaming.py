@@ -43,10 +43,12 @@ def streams_rows(work: Pass, tiling: Tiling, output: Operand) -> bool:
 
 def has_aligned_runs(geometry: Geometry, layout: Layout) -> bool:
     """Whether each run of the output starts at a multiple of `STREAM_BYTES`, also one that steps back from an end."""
-    (*outer, line), (axis,), (name, dtype, access) = *geometry, layout.output
+    (*outer, line), (*slices, axis), (name, dtype, access) = *geometry, layout.output
     along, other = (line, axis) if layout.tiling.across else (axis, line)
     steps = [line.extent * axis.extent] if access is Access.DENSE else [along.extent, other.strides[name]]
-    return not any(step * dtype.size % STREAM_BYTES for step in (*steps, *(dim.strides[name] for dim in outer)))
+    return not any(
+        step * dtype.size % STREAM_BYTES for step in (*steps, *(dim.strides[name] for dim in outer + slices))
+    )
 
 
 def _repays(work: Pass) -> bool:

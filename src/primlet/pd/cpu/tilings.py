@@ -72,9 +72,16 @@ class Tiler:
     device: DeviceInfo
     blocking: Blocking | None = None
 
+    def best(self) -> SizeClass:
+        """Runs along the dimension with the smaller steps, unless a row is too short for the loop's vectors."""
+        row_step, axis_step = (abs(side[-1].strides[self.work.inputs[0]]) for side in self.geometry)
+        along = self.rows()
+        is_narrow = not along.vectors and along.tiling.lanes < self._longest_run(self._line.extent)
+        return self.columns() if 0 < row_step < axis_step or is_narrow else along
+
     def rows(self) -> SizeClass:
         """Runs along the axis. Rows too short to fill a vector share one."""
-        length, lanes, line = self.geometry.length, self._lanes, self._line.extent
+        length, lanes, line = self.geometry.axis[-1].extent, self._lanes, self._line.extent
         first = self.work.inputs[0]
         if self._is_dense(first) and not self.blocking:
             segment = min(length & -length, lanes)
@@ -111,17 +118,17 @@ class Tiler:
         return groups if shares_well or 2 * lines * divide_up(vectors, fewer) < cores else fewer
 
     def _resident(self, segment: int, rows: int, *, across: bool) -> SizeClass | None:
-        """None if the rows are too long."""
+        """None if the rows are too long, in several slices, or of a minor pass."""
         vectors, tiling = divide_up(self.geometry.length, segment), Tiling(segment, rows, LEAST_GROUPS, across)
         room = self._scaled_down(_MOST_UNIT_VECTORS, tiling) // vectors
-        if room < LEAST_GROUPS:
+        if room < LEAST_GROUPS or len(self.geometry.axis) > 1 or self.work.is_minor:
             return None
         enough = min(_BUSY_VECTORS // (vectors * len(self.work.inputs)), _MOST_GROUPS, room)
         return SizeClass(tiling._replace(groups=power_of_two_below(max(LEAST_GROUPS, enough))), vectors)
 
     def access(self, name: str, size_class: SizeClass) -> Access:
         tiling, vectors = size_class
-        stride = (self._line if tiling.across else self.geometry.axis[0]).strides[name]
+        stride = (self._line if tiling.across else self.geometry.axis[-1]).strides[name]
         if self.work.tensors[name].blocks and stride:
             return Access.BLOCKED
         if not self.blocking and self._is_dense(name) and (vectors or 0) * tiling.segment == self.geometry.length:
@@ -149,7 +156,7 @@ class Tiler:
         )
 
     def _is_dense(self, name: str) -> bool:
-        length, axis = self.geometry.length, self.geometry.axis[0]
+        length, axis = self.geometry.length, self.geometry.axis[-1]
         return length <= _LONGEST_DENSE_ROW and axis.strides[name] == 1 and self._line.strides[name] == length
 
     def _scaled_down(self, vectors: int, tiling: Tiling) -> int:

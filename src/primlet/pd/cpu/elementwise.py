@@ -1,4 +1,4 @@
-"""Plans for the kernels that go through memory once and need no tiling: elementwise ones and reductions."""
+"""From a box to the elementwise kernel and its units of work."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ from math import prod
 from primlet.core.device_info import DeviceInfo
 from primlet.core.plan import Plan
 from primlet.kernels.cpu.elementwise import Elementwise, elementwise
-from primlet.kernels.cpu.reducing import Reducing, reducing
 from primlet.kernels.formulas.steps import is_counter
 from primlet.kernels.operands import Access, Operand
 from primlet.kernels.program import Map
 from primlet.pd.boxes import Box
-from primlet.pd.cpu.row_plans import jit_plan
+from primlet.pd.cpu.plans import jit_plan
 from primlet.pd.cpu.streaming import streams_box
 from primlet.pd.cpu.tilings import most_threads
-from primlet.pd.geometry import Dim, divide_up, power_of_two_below
-from primlet.pd.passes import Pass
+from primlet.pd.geometry import Dim, power_of_two_below
 
 _UNIT_ELEMENTS = 8192
 _LEAST_TRANSPOSED_SIDE = 64
@@ -25,8 +23,6 @@ _MAPS_PER_ROW_PASS = 2
 """In time per vector, which is what decides whether threads pay."""
 _UNROLL, _MOST_LIGHT_STEPS = 4, 3
 """Each vector has its own copy of the steps, so with more of them a turn has fewer vectors."""
-_SHORTEST_ROW_FOR_LANES = 32
-"""Combining the lanes costs more than gathering shorter rows element by element."""
 
 
 def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
@@ -36,24 +32,17 @@ def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
     dims = [*(dim for dim in outer if dim is not down), down, along]
     height = min(most_lanes if is_light else 2, power_of_two_below(down.extent)) if crossed else 1
 
-    operands = _operands(work, along)
+    accesses = {
+        name: {0: Access.UNIFORM, 1: Access.PACKED}.get(each, Access.STRIDED) for name, each in along.strides.items()
+    }
+    operands = tuple(Operand(name, desc.dtype, accesses[name]) for name, desc in work.tensors.items())
     gathers = any(each.access is Access.STRIDED and not is_counter(each.name) for each in operands)
     unroll = 1 if gathers or work.is_minor or lanes < most_lanes else _UNROLL if is_light else 2
     count = len(work.inputs)
     streams = unroll > 1 and not crossed and streams_box(box, operands[-1], lanes * unroll)
     assert isinstance(work.program, Map)
-    constants = Elementwise(
-        work.program,
-        operands[:count],
-        operands[count:-1],
-        operands[-1],
-        len(dims),
-        lanes,
-        unroll,
-        height,
-        crossed,
-        streams,
-    )
+    groups = operands[:count], operands[count:-1], operands[-1]
+    constants = Elementwise(work.program, *groups, len(dims), lanes, unroll, height, crossed, streams)
 
     least_lines = power_of_two_below(min(down.extent, _LEAST_TRANSPOSED_SIDE)) if crossed else 1
     length = min(along.extent, _UNIT_ELEMENTS // least_lines)
@@ -64,29 +53,3 @@ def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
         units *= pieces
     threads = most_threads(prod(dim.extent for dim in dims) // most_lanes // _MAPS_PER_ROW_PASS)
     return jit_plan(work, elementwise, constants, dims, arguments, units, most_threads=threads)
-
-
-def reducing_plan(work: Pass, device: DeviceInfo) -> Plan:
-    (batch, axis), source, most_lanes = work.geometry, work.inputs[0], device.vector_bytes // work.real.size
-    line, run = batch[-1], axis[-1]
-    is_short = run.extent < min(_SHORTEST_ROW_FOR_LANES, line.extent)
-    across = is_short or (line.extent > 1 and 0 < abs(line.strides[source]) < abs(run.strides[source]))
-    along = line if across else run
-    operands = _operands(work, along)
-    is_packed = operands[0].access is Access.PACKED and not work.is_minor
-    lanes = min(most_lanes * (_UNROLL if across and is_packed else 1), power_of_two_below(along.extent))
-    unroll = (_UNROLL if across else 2 * _UNROLL) if is_packed else 1
-    constants = Reducing(work.row_program, operands, len(batch), len(axis), lanes, across, unroll)
-
-    units_per_line = divide_up(line.extent, lanes if across else 1)
-    arguments = {"units_per_line": units_per_line, "lines": work.geometry.length // run.extent}
-    units, threads = work.geometry.rows // line.extent * units_per_line, most_threads(prod(work.dims) // most_lanes)
-    return jit_plan(work, reducing, constants, batch + axis, arguments, units, most_threads=threads)
-
-
-def _operands(work: Pass, along: Dim) -> tuple[Operand, ...]:
-    accesses = {0: Access.UNIFORM, 1: Access.PACKED}
-    return tuple(
-        Operand(name, desc.dtype, accesses.get(along.strides[name], Access.STRIDED))
-        for name, desc in work.tensors.items()
-    )

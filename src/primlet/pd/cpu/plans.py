@@ -55,7 +55,7 @@ def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     layout = _layout(tiler, size_class)
     *outer, line = geometry.batch
     units_per_line = divide_up(line.extent, tiling.rows * tiling.groups)
-    indices = {"length": geometry.length, "units_per_line": units_per_line}
+    indices = {"length": geometry.axis[-1].extent, "units_per_line": units_per_line}
     indices |= {"unpadded": tiler.blocking.unpadded} if tiler.blocking else {}
 
     if layout.streams:
@@ -87,27 +87,29 @@ def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
     work, count = tiler.work, len(tiler.work.inputs)
     *read, output = (Operand(name, desc.dtype, tiler.access(name, size_class)) for name, desc in work.tensors.items())
     block = tiler.blocking.size if tiler.blocking else 0
-    batch_rank, streams = len(tiler.geometry.batch), streams_rows(work, size_class.tiling, output)
+    (batch, axis), streams = tiler.geometry, streams_rows(work, size_class.tiling, output)
     inputs, others = tuple(read[:count]), tuple(read[count:])
-    return Layout(size_class.tiling, inputs, others, output, batch_rank, block, tiler.is_padded, streams)
+    return Layout(size_class.tiling, inputs, others, output, len(batch), len(axis), block, tiler.is_padded, streams)
 
 
 def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[Pipelined, int]:
     """The constants, and the vectors of scratch memory. It adds the kernel's own `arguments`."""
     tiling, inputs, program, formula = layout.tiling, layout.inputs, tiler.work.row_program, tiler.work.formula
     tail, turn = (0, 1) if tiling.across else (TAIL, UNROLL)
-    segments = divide_up(tiler.geometry.length, tiling.segment) - tail
-    turns = divide_up(segments, turn)
+    segments = max(0, divide_up(arguments["length"], tiling.segment) - tail)
+    turns, slices = max(1, divide_up(segments, turn)), tiler.geometry.length // arguments["length"]
     most_blocks = _MOST_BLOCKS if len(formula.sweeps) == 1 else 1  # blocks with their own pivots need rebasing
-    block_turns = divide_up(turns, min(divide_up(turns, _BLOCK_TURNS), most_blocks))
-    block_segments, blocks, is_vast = block_turns * turn, divide_up(turns, block_turns), block_turns > _BLOCK_TURNS
+    block_turns = divide_up(turns, min(divide_up(turns, _BLOCK_TURNS), max(1, most_blocks // slices)))
+    block_slices = min(slices, max(_BLOCK_TURNS // (turns + tail), divide_up(slices, most_blocks)))
+    block_segments, cuts = block_turns * turn, divide_up(turns, block_turns)
+    blocks, is_vast = cuts * divide_up(slices, block_slices), block_turns * block_slices > _BLOCK_TURNS
 
     # A second read is as cheap as scratch memory only if it is packed, and not a stride that maps to few cache sets.
     is_packed = not tiling.across and all(operand.access is Access.PACKED for operand in inputs)
     rereads_cheaply = is_packed and not (formula.exponentiates and any(program.prologues))
-    kept = (segments + tail) * tiling.groups * len(inputs)
+    kept = slices * (segments + tail) * tiling.groups * len(inputs)
     fits = kept * tiling.lanes * tiler.work.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
-    keeps = fits and (formula.scales_terms or not rereads_cheaply)
+    keeps = fits and not formula.reduces and (formula.scales_terms or not rereads_cheaply)
     stages = formula.pivot.size > 0 and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
     has_gaps = any(tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length for operand in inputs)
     reads_straight = (
@@ -115,12 +117,7 @@ def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[
     )
 
     first_staged = 2 * blocks * tiling.groups * formula.record_size  # for the unit being scanned, and the one before
-    first_kept = first_staged + stages * (block_segments + tail) * tiling.groups * len(inputs)
-    arguments.update(
-        segments=segments,
-        block_segments=block_segments,
-        blocks=blocks,
-        first_staged=first_staged,
-        first_kept=first_kept,
-    )
+    first_kept = first_staged + stages * block_slices * (block_segments + tail) * tiling.groups * len(inputs)
+    arguments.update(segments=segments, block_segments=block_segments, slices=slices, block_slices=block_slices)
+    arguments.update(cuts=cuts, blocks=blocks, first_staged=first_staged, first_kept=first_kept)
     return Pipelined(program, layout, blocks > 1, keeps, stages, is_vast, reads_straight), first_kept + keeps * kept
