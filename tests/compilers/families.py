@@ -22,6 +22,7 @@ FAMILIES = {
     "split": Family(":long", ("split_scan", "split_emit"), (2, 1 << 20)),
     "columns": Family(":columns", ("resident",), (16, 21, 512 * 512)),
     "long columns": Family(":columns", ("streaming",), (16, 20000, 4096)),
+    "slices": Family(":rows", ("resident",), (16, 4096, 64), (0, 2)),
     "ref": Family(":ref", ("streaming",), (100, 4096, 30), (0, 2)),
 }
 

@@ -5,8 +5,9 @@ import pytest
 
 import primlet as pl
 from tests.support import oracle
+from tests.support.row_calls import check_call
 from tests.support.runner import EVERY, check, descriptor, with_successors
-from tests.support.samples import BACKWARD, FORWARD, LOG_BACKWARD, MODES, noise
+from tests.support.samples import BACKWARD, FORWARD, MODES, noise
 from tests.support.views import OVERLAPPING, VIEWS
 
 SHAPE = (6, 37)
@@ -51,8 +52,26 @@ def test_axes_that_merge(engine, axis):
     check(engine, "ref", noise((2, 3, 7)), axis=axis)
 
 
-def test_axes_that_do_not_merge(engine):
-    check(engine, EVERY, *LOG_BACKWARD.inputs((4, 3, 7), (0, 2)), axis=(0, 2), alg=LOG_BACKWARD.alg)
+SLICED = [
+    ((4, 3, 7), (0, 2)),
+    ((5, 9, 2), (0, 2)),
+    ((70, 3, 16), (0, 2)),
+    ((3, 2, 2600), (0, 2)),
+    ((600, 2, 40), (0, 2)),
+    ((5, 3, 6, 34), (0, 2)),
+    ((3, 2, 5, 2, 24), (0, 2, 4)),
+]
+
+
+@pytest.mark.parametrize(("shape", "axes"), SLICED, ids=str)
+def test_axes_that_do_not_merge(engine, shape, axes):
+    mode = MODES[SLICED.index((shape, axes)) % len(MODES)]
+    check(engine, EVERY, *mode.inputs(shape, axes), axis=axes, alg=mode.alg, in_place=True)
+    check_call(engine, EVERY, pl.logsumexp, noise(shape), axes)
+
+
+def test_axes_that_only_a_mask_keeps_apart(engine):
+    check_call(engine, EVERY, pl.softmax, noise((6, 7, 9)), (1, 2), mask=noise((1, 9), seed=1) > -2)
 
 
 @pytest.mark.engines("cpu")

@@ -25,7 +25,6 @@ def alike(is_forward, layout=None, dtype="f32", output_layout=None, **options):
 FAULTS = [
     *((name, "unsupported format tag", "is aB8b, which is blocked", {"layout": "aB8b"}) for name in PLAIN),
     *((name, "unsupported format tag for post_ops", "is aB8b", {"operand": ("f32", "aB8b")}) for name in PLAIN),
-    *((name, "tensor layout", "merge into one", {"dims": (4, 5, 6), "axis": (0, 2)}) for name in PLAIN),
     *((name, "unsupported attribute", "ACCUMULATOR_TYPE", {"mode": "f16"}) for name in (*PLAIN, "jit:blocked")),
     *((name, "unsupported datatype", "is s32", {"dtype": "s32"}) for name in (*PLAIN, "jit:blocked")),
     ("jit:rows", "tensor layout", "axis stride is 16 but must be 1", {"axis": 0}),

@@ -35,7 +35,7 @@ def accepting(pd):
         (MemoryDesc((2, 19, 8, 8), "f32", "nchw"), 1, ["columns"]),
         (MemoryDesc((2, 19, 8, 8), "f32", "nhwc"), 1, ["rows", "long"]),
         (MemoryDesc((2, 19, 8, 8), "f32"), (2, 3), ["rows", "long"]),
-        (MemoryDesc((2, 19, 8, 8), "f32"), (1, 3), []),
+        (MemoryDesc((2, 19, 8, 8), "f32"), (1, 3), ["rows", "long"]),
         (MemoryDesc((8, 16), "f32", strides=(32, 2)), 1, []),
     ],
 )
@@ -89,7 +89,7 @@ def test_a_rejection_points_at_the_line_of_its_check():
 
 
 def test_different_refusals_cite_different_lines():
-    rejections = pl.SoftmaxForward.pd("cpu", *[MemoryDesc((4, 5, 6), "f32")] * 2, axis=(0, 2)).rejections
+    rejections = pl.SoftmaxForward.pd("cpu", *[MemoryDesc((8, 8), "f32", "AB4a4b")] * 2).rejections
     own = [each for each in rejections if each.reason != "bad propagation kind"]
     assert len({(each.file, each.line) for each in own}) == len(own) == 4
 

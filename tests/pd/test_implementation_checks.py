@@ -113,10 +113,6 @@ def test_the_propagation_kind_is_checked_before_all_else(device, name, is_forwar
 @pytest.mark.parametrize(
     ("name", "dims", "axis", "strides", "reason", "detail"),
     [
-        *(
-            (name, (4, 8, 16), (0, 2), None, "unsupported {} tensor layout", "axes (0, 2) merge")
-            for name in GPU_NAMES[:3]
-        ),
         ("dpex:rows", (8, 16), 0, None, "unsupported {} tensor layout", "axis stride is 16 but must be 1"),
         ("dpex:long", (8, 16), 1, (16, -1), "unsupported {} tensor layout", "axis stride is -1 but must be 1"),
         ("dpex:rows", (2, 2**24), 1, None, "failed shape restrictions", f"a row has {2**24} elements"),

@@ -47,12 +47,8 @@ class Strategy(CheckList):
     def expect_layout(self, holds: object, detail: str) -> Fault | None:
         return expect(holds, Reason.LAYOUT.format(self.first_input), detail)
 
-    def expect_one_axis(self, geometry: Geometry | None = None) -> Fault | None:
-        is_merged = len((geometry or self.geometry).axis) == 1
-        return self.expect_layout(is_merged, f"the strides do not let axes {self.work.axes} merge into one")
-
     def expect_contiguous_axis(self) -> Fault | None:
-        stride = self.geometry.axis[0].strides[self.first_input]
+        stride = self.geometry.axis[-1].strides[self.first_input]
         return self.expect_layout(stride == 1, f"axis stride is {stride} but must be 1")
 
     def expect_contiguous_batch(self) -> Fault | None:

@@ -70,7 +70,7 @@ class Unit:
     def store_rows(self, program: RowProgram, rows: Sequence[Row]) -> None:
         """The results of which each row has one, from each group's `Row`."""
         ops, tiling = self._ops, self._tiling
-        for spot, row in ((Spot(group, 0), row) for group, row in enumerate(rows)):
+        for spot, row in ((Spot(group, 0, ops.vector([0], DataType.S64)), row) for group, row in enumerate(rows)):
             for name, result in program.row_results(ops, row).items():
                 operand, vectors = (
                     self._layout[name],

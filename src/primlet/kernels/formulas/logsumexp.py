@@ -9,7 +9,7 @@ from math import inf, nan
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.rows import Row, Statistic
-from primlet.kernels.formulas.softmax import Exponentials, ExponentialsAndRest, OverExponentials
+from primlet.kernels.formulas.softmax import ExponentialsAndRest, OverExponentials
 from primlet.kernels.formulas.steps import Element
 
 
@@ -32,13 +32,6 @@ class Logsumexp(OverExponentials):
         return {self.peak_output: row.pivot[0]} if self.peak_output else {}
 
 
-class TotalOfExponentials(Logsumexp):
-    statistic = Exponentials(keeps_infinity=True)
-
-    def result(self, math: Math, row: Row, *inputs: Value) -> Value:
-        return row.factors[0]
-
-
 @dataclass(frozen=True)
 class Weigh:
     """From a logit's probability to its gradient. As in torch, that of +inf is NaN, and those beside it are 0."""
@@ -49,19 +42,8 @@ class Weigh:
 
 
 @dataclass(frozen=True)
-class Normalise:
-    """From a row's total to its slope, the result's gradient over that total."""
-
-    def __call__(self, math: Math, at: Element, total: Value) -> Value:
-        return math.where(total == 0.0, 0.0, at.read("diff_dst") / total)  # a row of -inf has nothing to share
-
-
-@dataclass(frozen=True)
 class ShareOut:
-    """Each logit's share of the result's gradient, from the operands that hold its row's peak and slope."""
-
-    peak: str
-    slope: str
+    """Each logit's share of the gradient, where `dst` holds its row's peak and `diff_dst` its slope."""
 
     def __call__(self, math: Math, at: Element, z: Value) -> Value:
-        return at.read(self.slope) * elementary.exp(math, z - at.read(self.peak))
+        return at.read("diff_dst") * elementary.exp(math, z - at.read("dst"))

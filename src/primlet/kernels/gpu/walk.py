@@ -143,18 +143,22 @@ class Walk:
                 yield pack, PackSite(stage.math, stage.call, {each.operand.name: each for each in addresses})
 
     def _addresses(self, stage: Stage, operand: Operand, run: Run) -> Iterator[PackAddress]:
-        math, call, operands = stage.math, stage.call, self.operands
-        if operand.name in stage.buffers:
-            address = stage.element(operand, run.row, run.first_position)
-        else:
-            start = operands.offset(math, call, operand, "batch", run.row)
-            offset = start + operands.offset(math, call, operand, "axis", run.first_position)
-            address = advanced(call[operand.name], offset, operand)
-            if self.is_uncached and operand.access is Access.PACKED and operand not in operands.others:
-                address = address.uncached()
-        for pack in run.packs:
+        call, operands, address = stage.call, self.operands, self._address(stage, operand, run.row, run.first_position)
+        for number, pack in enumerate(run.packs, 1):
             yield PackAddress(operand, address, operands.stride(call, operand, operands.pack_side), len(pack.slots))
-            address = advanced(address, operands.stride(call, operand, "axis") * run.spacing, operand)
+            if operands.axis_rank > 1:  # the next pack may be in another slice of the row
+                address = self._address(stage, operand, run.row, run.first_position + number * run.spacing)
+            else:
+                address = advanced(address, operands.stride(call, operand, "axis") * run.spacing, operand)
+
+    def _address(self, stage: Stage, operand: Operand, row: Value, position: Value) -> Value:
+        if operand.name in stage.buffers:
+            return stage.element(operand, row, position)
+        math, call, offset = stage.math, stage.call, self.operands.offset
+        elements = offset(math, call, operand, "batch", row) + offset(math, call, operand, "axis", position)
+        is_hinted = self.is_uncached and operand.access is Access.PACKED and operand not in self.operands.others
+        address = advanced(call[operand.name], elements, operand)
+        return address.uncached() if is_hinted else address
 
     def _first_row(self, math: DeviceMath, group: Value) -> Value:
         return math.convert(group, self.operands.row_index) * self.tiling.rows_per_group

@@ -65,11 +65,7 @@ class Rows(_Jit):
     def checks(self) -> Checks:
         yield self.expect_vectors()
         yield self.expect_plain(reason=Reason.TAG)
-        yield self.expect_one_axis()
         yield self.expect_contiguous_axis()
-
-    def row_plan(self) -> Plan:
-        return row_plan(self.tiler, self.tiler.rows())
 
 
 class Columns(_Jit):
@@ -80,7 +76,6 @@ class Columns(_Jit):
     def checks(self) -> Checks:
         yield self.expect_vectors()
         yield self.expect_plain(reason=Reason.TAG)
-        yield self.expect_one_axis()
         yield self.expect_contiguous_batch()
 
     def row_plan(self) -> Plan:
@@ -95,7 +90,6 @@ class Strided(_Jit):
     def checks(self) -> Checks:
         yield self.expect_vectors()
         yield self.expect_plain(reason=Reason.TAG)
-        yield self.expect_one_axis()
 
 
 class Blocked(_Jit):
@@ -125,7 +119,9 @@ class Blocked(_Jit):
             yield expect(work.tensors[name].blocks or not work.dims[dim] % size, Reason.TAG.format(name), detail)
         detail = "the gradient of a broadcast bias is summed over plain tensors only"
         yield expect(len(self.problem.passes) == 1, bad_tag, detail)
-        yield self.expect_one_axis(self.unblocked)
+        yield self.expect_layout(
+            len(self.unblocked.axis) == 1, f"the strides do not let axes {work.axes} merge into one"
+        )
         detail = f"the blocked dimension {dim} cannot merge with the rest of axes {work.axes}"
         yield self.expect_layout(dim not in work.axes or self.unblocked.length == 1, detail)
 

@@ -62,7 +62,6 @@ class Rows(GpuStrategy):
     strategy = "rows"
 
     def checks(self) -> Checks:
-        yield self.expect_one_axis()
         yield self.expect_contiguous_axis()
         tiler = Tiler(self.work, tuning_for(self.device, self.work), aligned=True)
         length, longest = self.geometry.length, tiler.longest_resident_row
@@ -79,7 +78,6 @@ class Long(GpuStrategy):
     strategy = "long"
 
     def checks(self) -> Checks:
-        yield self.expect_one_axis()
         yield self.expect_contiguous_axis()
         yield self.expect_room_for_arguments()
 
@@ -93,7 +91,6 @@ class Columns(GpuStrategy):
     strategy = "columns"
 
     def checks(self) -> Checks:
-        yield self.expect_one_axis()
         yield self.expect_contiguous_batch()
         yield self.expect_room_for_arguments()
 
@@ -108,7 +105,7 @@ class Elementwise(GpuStrategy):
 
 
 class Ref(GpuStrategy):
-    """One element at a time: any strides and any axes."""
+    """One element at a time, for any strides."""
 
     strategy, is_tuned = "ref:any", False
 

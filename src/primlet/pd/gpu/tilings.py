@@ -44,10 +44,10 @@ class Tiler:
 
     def best(self) -> Tiling:
         """For a pass that no strategy has checked."""
-        (*_, line), axis, first = *self.geometry, self.work.inputs[0]
-        if self.work.is_minor or len(axis) > 1 or 1 not in (axis[0].strides[first], line.strides[first]):
+        (*_, line), (*_, axis), first = *self.geometry, self.work.inputs[0]
+        if self.work.is_minor or 1 not in (axis.strides[first], line.strides[first]):
             return self.single_elements()
-        if axis[0].strides[first] != 1:
+        if axis.strides[first] != 1:
             return self.columns()
         return self.resident_rows() if self.geometry.length <= self.longest_resident_row else self.streamed_rows()
 
@@ -90,10 +90,11 @@ class Tiler:
         return Tiling(group_size, tuning.sub_group_size, team_size, packs, rows_per_item=rows_per_item, staged=True)
 
     def streamed_rows(self) -> Tiling:
-        tuning, (width, _) = self.tuning, self._row_packs
+        tuning, (width, _), is_one_slice = self.tuning, self._row_packs, len(self.geometry.axis) == 1
         packs = max(1, self._values(tuning.streamed_values) // width)
         team_size = tuning.reducing_group_size if self.work.program.reduces else tuning.streamed_group_size
-        return Tiling(team_size, tuning.sub_group_size, team_size, packs, width, ragged=width > 1, loops=True)
+        ragged = width > 1 and is_one_slice
+        return Tiling(team_size, tuning.sub_group_size, team_size, packs, width, ragged=ragged, loops=True)
 
     def columns(self) -> Tiling:
         """A column is resident if a team of modest size can hold it."""
@@ -152,9 +153,13 @@ class Tiler:
     @cached_property
     def _row_packs(self) -> tuple[int, bool]:
         """The width of a pack along a row, and whether rows are ragged at that width."""
-        width, length = self._widest(self._values(self.tuning.values_per_item), across=False), self.geometry.length
-        whole = self._dividing(width, length, self.geometry.batch)
-        return (width, True) if whole < width and length >= self.tuning.ragged_from_packs * width else (whole, False)
+        width, (*slices, axis) = (
+            self._widest(self._values(self.tuning.values_per_item), across=False),
+            self.geometry.axis,
+        )
+        whole = self._dividing(width, axis.extent, (*self.geometry.batch, *slices))
+        is_ragged = whole < width and axis.extent >= self.tuning.ragged_from_packs * width and not slices
+        return width if is_ragged else whole, is_ragged
 
     def _widest(self, limit: int, *, across: bool) -> int:
         """The widest pack that the inputs and the output all allow."""

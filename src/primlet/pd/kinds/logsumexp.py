@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from primlet.core.attr import AttrMask
-from primlet.core.memory_desc import MemoryDesc
-from primlet.kernels.formulas.logsumexp import Logsumexp, Normalise, ShareOut, TotalOfExponentials, Weigh
+from primlet.kernels.formulas.logsumexp import Logsumexp, ShareOut, Weigh
 from primlet.kernels.formulas.softmax import Softmax
 from primlet.kernels.formulas.steps import Recipe
-from primlet.pd.geometry import fold
 from primlet.pd.passes import Pass
 from primlet.pd.problem import Extents, Operand
 from primlet.pd.rows import RowProblem
@@ -45,22 +43,22 @@ class LogsumexpBackward(Validation):
         yield from self.layout_checks(Reason.LAYOUT.format("src"))
 
     def layout_checks(self, reason: str) -> Checks:
-        yield expect(self.problem.is_softmax, reason, "it does not hold whole rows along axes that merge")
+        yield expect(not self.problem.is_shard, reason, "it does not hold whole rows")
 
 
-class LogsumexpBackwardByElement(LogsumexpBackward):
-    """The gradient as a map, for the rest."""
+class LogsumexpBackwardOfShard(LogsumexpBackward):
+    """The gradient as a map, for rows that go on elsewhere."""
 
     kernels = Kernels.ELEMENTWISE
 
     def layout_checks(self, reason: str) -> Checks:
-        yield expect(not self.problem.is_softmax, reason, "a softmax kernel takes its rows in one pass")
+        yield expect(self.problem.is_shard, reason, "a softmax kernel takes its rows in one pass")
 
 
 @dataclass(frozen=True)
 class LogsumexpProblem(RowProblem):
     kind = "logsumexp"
-    validations = LogsumexpForward, LogsumexpBackward, LogsumexpBackwardByElement
+    validations = LogsumexpForward, LogsumexpBackward, LogsumexpBackwardOfShard
     forward_operands = (
         Operand("src"),
         Operand("peak_dst", Extents.PER_ROW, is_output=True, is_optional=True),  # then `dst` gets only the rest
@@ -76,42 +74,19 @@ class LogsumexpProblem(RowProblem):
     is_shard: bool = False
     """Backward: whether the rows go on elsewhere, so that `dst` holds their peaks and `diff_dst` their slopes."""
 
-    @property
-    def is_softmax(self) -> bool:
-        """Whether the gradient is one softmax pass, which needs whole rows along axes that merge."""
-        if self.is_forward or self.is_shard or not all(self.dims):
-            return False
-        return (
-            len(fold(self.dims, self.axes, {**self.tensors, **self._weighing.tensors, **self._logits.tensors}).axis)
-            == 1
-        )
-
-    @property
-    def workspace(self) -> Mapping[str, MemoryDesc]:
-        has_two_passes = not (self.is_forward or self.is_shard or self.is_softmax)
-        return dict.fromkeys(("peak", "slope") * has_two_passes, self._number_per_row)
-
     def _passes(self) -> Iterator[Pass]:
         src = self._named("src")
         if self.is_forward:
             peak = self._per_row("peak_dst") if "peak_dst" in self.tensors else {}
             formula = Logsumexp(peak_output=next(iter(peak), None))
             yield self._rows(formula, src, self._per_row("dst"), before=self._logits, row_outputs=peak)
-        elif self.is_shard:
-            yield self._sharing(self._per_row("dst") | self._per_row("diff_dst"))
-        elif self.is_softmax:  # the totals are found again, since beside a large peak `dst` has rounded them away
-            softmax, after = Softmax(inf_as_zero=True, keeps_infinity=True), self._weighing + self._gradient
-            yield self._rows(softmax, src, self._named("diff_src"), before=self._logits, after=after)
-        elif all(self.dims):
-            total, after = TotalOfExponentials(peak_output="peak"), Recipe((Normalise(),), self._per_row("diff_dst"))
-            peak, slope = self._named("peak"), self._named("slope")
-            yield self._rows(total, src, slope, before=self._logits, after=after, row_outputs=peak)
-            yield self._sharing(peak | slope)
-
-    @property
-    def _weighing(self) -> Recipe:
-        return Recipe((Weigh(),), self._per_row("dst") | self._per_row("diff_dst"))
-
-    def _sharing(self, peak_and_slope: dict[str, MemoryDesc]) -> Pass:
-        steps = self._logits + Recipe((ShareOut(*peak_and_slope),), peak_and_slope) + self._gradient
-        return self._map(self._named("src"), self._named("diff_src"), steps)
+            return
+        per_row, diff_src = self._per_row("dst") | self._per_row("diff_dst"), self._named("diff_src")
+        if self.is_shard:
+            yield self._map(src, diff_src, self._logits + Recipe((ShareOut(),), per_row) + self._gradient)
+        else:  # the totals are found again, since beside a large peak `dst` has rounded them away
+            softmax, after = (
+                Softmax(inf_as_zero=True, keeps_infinity=True),
+                Recipe((Weigh(),), per_row) + self._gradient,
+            )
+            yield self._rows(softmax, src, diff_src, before=self._logits, after=after)
