@@ -9,6 +9,7 @@ import pytest
 from primlet.core.data_types import DataType
 from primlet.engines.cpu.numpy_math import NumpyMath
 from primlet.kernels.formulas.eltwise import ELTWISE
+from primlet.kernels.formulas.rows import Row
 from tests.support.arguments import PARAMETERS, as_given, samples
 from tests.support.devices import ARC_B, described
 from tests.support.functions import EVERY_ELTWISE, WELL_CONDITIONED, ulp_errors
@@ -41,8 +42,10 @@ def test_the_bounds_hold_when_every_error_points_the_same_way(ulps, peak):
     assert softmax.hardware_exp
     x = (peak + np.stack([np.zeros(200001), np.linspace(-110, 0, 200001)], axis=1)).astype(np.float32)
     peaks = x.max(axis=1, keepdims=True)
-    total = softmax.weight(SloppyMath(DataType.F32, -ulps), x, peaks).sum(axis=1, keepdims=True)
-    result = softmax.weight(SloppyMath(DataType.F32, ulps), x, peaks) * degraded(1 / total.astype(np.float64), ulps)
+    sloppy, sloppier = SloppyMath(DataType.F32, ulps), SloppyMath(DataType.F32, -ulps)
+    row, statistic = Row({}, softmax.quick_exp, (peaks,)), softmax.formula.statistic
+    total = statistic.terms(sloppier, row, x)[0].sum(axis=1, keepdims=True)
+    result = statistic.terms(sloppy, row, x)[0] * degraded(1 / total.astype(np.float64), ulps)
     assert_softmax(degraded(result, 0), x)
 
 

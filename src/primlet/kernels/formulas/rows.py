@@ -52,6 +52,10 @@ class Statistic(ABC):
     def merged(self, math: Math, left: Numbers, right: Numbers) -> Numbers:
         """Those of two stretches together."""
 
+    def added(self, math: Math, row: Row, totals: Numbers, terms: Numbers, *inputs: Value) -> Numbers:
+        """The same where the second is one element. An override may spare instructions, as with an `fma`."""
+        return self.merged(math, totals, terms)
+
     def rebased(self, math: Math, row: Row, totals: Numbers, pivot: Numbers) -> Numbers:
         """Totals that were measured from `row.pivot`, as if from `pivot`. Either may be that of an empty stretch.
 

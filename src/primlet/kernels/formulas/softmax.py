@@ -59,6 +59,9 @@ class ExponentialsAndRest(Exponentials):
         (weight,) = super().terms(math, row, *inputs)
         return weight, math.where(inputs[0] == row.pivot[0], 0.0, weight)
 
+    def added(self, math: Math, row: Row, totals: Numbers, terms: Numbers, *inputs: Value) -> Numbers:
+        return totals[0] + terms[0], math.fma(terms[0], math.where(inputs[0] == row.pivot[0], 0.0, 1.0), totals[1])
+
     def rebased(self, math: Math, row: Row, totals: Numbers, pivot: Numbers) -> Numbers:
         (total,) = super().rebased(math, row, totals, pivot)
         return total, math.where(row.pivot[0] == pivot[0], totals[1], total)
@@ -118,6 +121,9 @@ class _GradientTerms(Sums):
     def terms(self, math: Math, row: Row, *inputs: Value) -> Numbers:
         y, dy = inputs
         return (dy if self.is_log else y * dy,)
+
+    def added(self, math: Math, row: Row, totals: Numbers, terms: Numbers, *inputs: Value) -> Numbers:
+        return self.merged(math, totals, terms) if self.is_log else (math.fma(*inputs, *totals),)
 
 
 @dataclass(frozen=True)

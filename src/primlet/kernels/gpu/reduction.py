@@ -55,11 +55,13 @@ class Reduction(NamedTuple):
 
     def of_elements(self, statistic: Statistic, pivot: Numbers, own: list[Element]) -> tuple[Numbers, list[Numbers]]:
         """The statistic of an item's own elements of a row, and their terms."""
-        math, row = self.math, self.bare._replace(pivot=pivot)
-        counted = terms = [terms_of(math, statistic, row, *each.inputs) for each in own]
-        if self.walk.program.formula.padding is None:
-            counted = [counted_if(math, statistic, each.present, term) for each, term in zip(own, terms)]
-        return functools.reduce(functools.partial(statistic.merged, math), counted, self._empty(statistic)), terms
+        math, row, totals = self.math, self.bare._replace(pivot=pivot), self._empty(statistic)
+        terms = [terms_of(math, statistic, row, *each.inputs) for each in own]
+        for (inputs, present), term in zip(own, terms):
+            pairs = zip(statistic.added(math, row, totals, term, *inputs), totals)
+            is_padded = self.walk.program.formula.padding is not None
+            totals = tuple(new if is_padded else math.where(present, new, old) for new, old in pairs)
+        return totals, terms
 
     def of_sub_group(self, own: list[Element], given: Numbers) -> tuple[Partial, list[Numbers]]:
         """The same for all lanes' elements. `given` is the pivot from an earlier sweep."""

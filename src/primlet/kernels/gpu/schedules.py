@@ -37,11 +37,11 @@ class RowKernel:
         return self.walk.program.formula
 
     def reduction(self, math: DeviceMath, call: Call, sweep: Sweep) -> Reduction:
-        return Reduction(math, self.walk, sweep, Row(call, self._quick_exp))
+        return Reduction(math, self.walk, sweep, Row(call, self.quick_exp))
 
     def concluded(self, math: DeviceMath, call: Call, record: Numbers) -> Row:
         start = self.formula.pivot.size
-        return concluded(math, self.formula, Row(call, self._quick_exp, record[:start]), record[start:])
+        return concluded(math, self.formula, Row(call, self.quick_exp, record[:start]), record[start:])
 
     def record(self, running: Slots, row: int) -> Numbers:
         return tuple(running[2 * row * self.formula.record_size + index] for index in range(self.formula.record_size))
@@ -65,7 +65,7 @@ class RowKernel:
             else count
         )
 
-    def _quick_exp(self, math: Any, x: Value) -> Value:
+    def quick_exp(self, math: Any, x: Value) -> Value:
         if math.real is DataType.F64:
             return elementary.exp(math, x)
         return math.exp2(x * elementary.LOG2_E) if self.hardware_exp else elementary.exp_below_one(math, x)
