@@ -135,6 +135,11 @@ def variant(**members):
     return type("Variant", (Scaled,), members)()
 
 
+class Positives(extend.Sums):
+    def terms(self, math, row, x):
+        return (x > 0,)
+
+
 SRC, DST = Operand("src"), Operand("dst", is_output=True)
 REFUSED = {
     "is taken": {"name": "softmax"},
@@ -144,6 +149,9 @@ REFUSED = {
     "one value": {"formula": variant(result=lambda self, math, row, x: None)},
     r"reads row.call\['eps'\]": {"formula": variant(result=lambda self, math, row, x: row.call["eps"])},
     "terms must give a tuple of size 1": {"operands": [SRC, Operand("other"), DST]},
+    "an item of terms is a condition": {"formula": variant(statistic=Positives())},
+    "its padding is a str": {"formula": variant(padding="0")},
+    "must give a dictionary": {"formula": variant(row_outputs=lambda self, math, row: None)},
     "derive another merge": {"formula": variant(statistic=type("Odd", (extend.Sums,), {"merged": max})())},
     "row_outputs must give": {"operands": [SRC, Operand("norm", Extents.PER_ROW, is_output=True), DST]},
     "the last is a required output": {"operands": [SRC, Operand("dst")]},

@@ -2,9 +2,9 @@
 
 from primlet.core.ops import Math, Value
 from primlet.extend.activations import add_activation
+from primlet.extend.functions import exp, log, tanh
 from primlet.extend.implementations import Implementation, add_implementation
 from primlet.extend.row_primitives import add_row_primitive
-from primlet.kernels.formulas.elementary import exp, log, tanh
 from primlet.kernels.formulas.rows import Numbers, Row, RowFormula, Statistic, Sums
 from primlet.kernels.formulas.softmax import Peak
 from primlet.pd.problem import Extents, Operand

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from primlet.core.errors import InvalidArgumentError, shown
-from primlet.extend.fingerprints import fingerprint
+from primlet.extend.fingerprints import fingerprint, require, require_number, require_value
 from primlet.kernels.formulas.rows import Row, RowFormula, Statistic, Sums
 
 
@@ -21,7 +21,7 @@ class OutsideFormula:
     def __init__(
         self, formula: RowFormula, inputs: int, numbers: Sequence[str], by_element: Sequence[str], by_row: Sequence[str]
     ) -> None:
-        _require(isinstance(formula, RowFormula), f"it is {shown(formula)} but must be an instance of a RowFormula")
+        require(isinstance(formula, RowFormula), f"it is {shown(formula)} but must be an instance of a RowFormula")
         self._formula, self._inputs, self._numbers = formula, inputs, numbers
         self._by_element, self._by_row = by_element, by_row
         repr(self)
@@ -35,6 +35,8 @@ class OutsideFormula:
     def _parts(self, math: Any) -> Iterator[object]:
         formula, inputs = self._formula, math.symbols(self._inputs)
         row = Row(_Call({name: math.note(name) for name in self._numbers}), lambda _, x: math.note("exp", x))
+        if formula.padding is not None:
+            require_number("its padding", formula.padding)
         yield formula.reduces, formula.padding, formula.exponentiates, formula.scales_terms, formula.may_flush
         yield from _statistic(math, formula.pivot, row, inputs)
         row = row._replace(pivot=math.symbols(formula.pivot.size))
@@ -45,36 +47,37 @@ class OutsideFormula:
             yield _numbers("rebased", formula.statistic.rebased(math, row, totals, math.symbols(len(row.pivot))), size)
 
         factors = formula.factors(math, row, totals)
-        _require(size and isinstance(factors, tuple) and factors, "its statistic and its factors need a number each")
+        require(size and isinstance(factors, tuple) and factors, "its statistic and its factors need a number each")
+        _numbers("factors", factors, len(factors))
         is_scalable = size == len(factors) == 1 and not (formula.reduces or self._by_element)
-        _require(is_scalable or not formula.scales_terms, "scales_terms needs one term, one factor and one result")
+        require(is_scalable or not formula.scales_terms, "scales_terms needs one term, one factor and one result")
         row, kept = row._replace(factors=math.symbols(len(factors))), inputs[:1] if formula.scales_terms else inputs
         result = formula.result(math, row) if formula.reduces else formula.result(math, row, *kept)
-        _require(result is not None and not isinstance(result, tuple), "its result must be one value")
+        require_value("its result", result)
         yield factors, result, _outputs("row_outputs", formula.row_outputs(math, row), self._by_row)
         if not formula.reduces:
             yield _outputs("element_outputs", formula.element_outputs(math, row, *kept), self._by_element)
 
 
 def _statistic(math: Any, statistic: Statistic, row: Row, inputs: Sequence[object]) -> Iterator[object]:
-    _require(isinstance(statistic, Statistic), f"{shown(statistic)} must be an instance of a Statistic")
+    require(isinstance(statistic, Statistic), f"{shown(statistic)} must be an instance of a Statistic")
     is_sums, size = isinstance(statistic, Sums), statistic.size
-    _require(not is_sums or type(statistic).merged is Sums.merged, "Sums add up; derive another merge from Statistic")
+    require(not is_sums or type(statistic).merged is Sums.merged, "Sums add up; derive another merge from Statistic")
     yield is_sums, statistic.ignores_repeats, _numbers("empty", statistic.empty(math), size)
     yield _numbers("terms", statistic.terms(math, row, *inputs), size)
     yield _numbers("merged", statistic.merged(math, math.symbols(size), math.symbols(size)), size)
 
 
-def _numbers(method: str, numbers: object, size: int) -> object:
-    _require(isinstance(numbers, tuple) and len(numbers) == size, f"{method} must give a tuple of size {size}")
+def _numbers(method: str, numbers: Any, size: int) -> object:
+    require(isinstance(numbers, tuple) and len(numbers) == size, f"{method} must give a tuple of size {size}")
+    for number in numbers:
+        require_number(f"an item of {method}", number)
     return numbers
 
 
 def _outputs(method: str, values: Any, names: Sequence[str]) -> object:
-    _require(set(names) <= set(values), f"{method} must give a value for each of {', '.join(names)}")
+    require(isinstance(values, Mapping), f"{method} must give a dictionary")
+    for name in names:
+        require(name in values, f"{method} must give a value for each of {', '.join(names)}")
+        require_value(f"its output {name}", values[name])
     return [values[name] for name in names]
-
-
-def _require(holds: object, rule: str) -> None:
-    if not holds:
-        raise InvalidArgumentError(f"bad formula: {rule}")

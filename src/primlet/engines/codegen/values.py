@@ -114,7 +114,8 @@ class TracedMath(Math):
 
     def constant(self, number: float, dtype: DataType) -> Traced:
         if dtype.is_float:
-            return Traced(self, llvm_type(dtype)(float(number)), dtype)
+            with np.errstate(over="ignore"):  # a number beyond f32's range is infinite
+                return Traced(self, llvm_type(dtype)(float(dtype.numpy.type(float(number)))), dtype)
         bits = llvm_type(dtype).width
         if not (float(number).is_integer() and -(1 << bits - 1) <= int(number) < 1 << bits):
             raise TracingError(f"traced code takes {number} as {dtype}, which cannot hold it; use math.convert")
@@ -134,17 +135,27 @@ class TracedMath(Math):
             return chosen
         return Traced(self, self.builder.select(condition.node, chosen.node, other.node), chosen.dtype)
 
+    # On x86 a comparison and a choice make one instruction, and C's fmin and fmax make three.
+
+    def minimum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return self.where(value < limit, value, limit)
+
+    def maximum(self, value: Value, limit: Value) -> Traced:
+        value, limit = self.unify(value, limit)
+        return self.where(value > limit, value, limit)
+
     def when(self, condition: Traced) -> AbstractContextManager[None]:
         return self.builder.if_then(condition.node)  # type: ignore[no-any-return]
 
-    def abs(self, value: Traced) -> Traced:
-        return self.float_function("fabs", value)
+    def abs(self, value: Value) -> Traced:
+        return self.float_function("fabs", *self.unify(value))
 
-    def sqrt(self, value: Traced) -> Traced:
-        return self.float_function("sqrt", value)
+    def sqrt(self, value: Value) -> Traced:
+        return self.float_function("sqrt", *self.unify(value))
 
-    def rint(self, value: Traced) -> Traced:
-        return self.float_function("rint", value)
+    def rint(self, value: Value) -> Traced:
+        return self.float_function("rint", *self.unify(value))
 
     def fma(self, left: Value, right: Value, addend: Value) -> Traced:
         return self.float_function("fma", *self.unify(left, right, addend))

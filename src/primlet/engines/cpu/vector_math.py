@@ -53,16 +53,6 @@ class VectorMath(TracedMath):
         chosen, other = self.unify(if_true, if_false)
         return super().where(condition, self._repeated(chosen, lanes_of(condition)), other)
 
-    # On x86 a comparison and a choice make one instruction, and C's fmin and fmax make three.
-
-    def minimum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return self.where(value < limit, value, limit)
-
-    def maximum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return self.where(value > limit, value, limit)
-
     def float_function(self, name: str, *arguments: Traced) -> Traced:
         first = arguments[0]
         suffix = f"v{lanes_of(first)}{first.dtype}" if lanes_of(first) > 1 else first.dtype
@@ -71,8 +61,9 @@ class VectorMath(TracedMath):
             self, self.call(f"llvm.{_INTRINSICS.get(name, name)}.{suffix}", first.node.type, nodes), first.dtype
         )
 
-    def sqrt(self, value: Traced) -> Traced:
+    def sqrt(self, value: Value) -> Traced:
         """Importing numba can make all of LLVM call SVML at the usual widths. The unused lanes here are dropped."""
+        (value,) = self.unify(value)
         lanes = lanes_of(value)
         if not 1 < lanes <= _WIDEST_IN_SVML:
             return self.float_function("sqrt", value)
