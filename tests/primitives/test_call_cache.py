@@ -72,6 +72,15 @@ def test_a_read_only_output_is_refused(softmax):
         softmax(X, out)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_view_that_numpy_exports_as_read_only_is_an_input_but_no_output():
+    view, _ = np.broadcast_arrays(X[0].copy(), X[:1])
+    np.testing.assert_array_equal(pl.softmax(view), pl.softmax(X[:1]))
+    for out in (view, np.frombuffer(bytes(view.nbytes), X.dtype)[None]):  # C gives them one key
+        with pytest.raises(pl.InvalidArgumentError, match="read-only"):
+            pl.softmax(X[:1], out=out)
+
+
 def test_overlap_is_refused_unless_in_place(softmax):
     block = np.zeros((13, 6), np.float32)
     warm(softmax, block[:6], block[6:12])

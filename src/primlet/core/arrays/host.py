@@ -15,10 +15,13 @@ from primlet.core.memory_desc import MemoryDesc
 
 HostArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
+_WRITEABLE, _WARNS_ON_WRITE = 1 << 10, 1 << 31
+"""Among NumPy's array flags."""
+
 
 class NumpyKind(ArrayKind):
     def signature(self, array: HostArray) -> Hashable:
-        return array.shape, array.strides, array.dtype, array.flags.writeable
+        return array.shape, array.strides, array.dtype, _is_writable(array)
 
     def address(self, array: HostArray) -> int:
         return array.ctypes.data
@@ -31,7 +34,7 @@ class NumpyKind(ArrayKind):
         desc = strided_desc(array.shape, [stride // size for stride in array.strides], array.dtype)
         steps = zip(array.shape, array.strides)
         addressable = array.dtype.isnative and not any(stride % size for extent, stride in steps if extent != 1)
-        return ArrayInfo(self, desc if addressable else desc.packed(), HOST, array.flags.writeable, addressable)
+        return ArrayInfo(self, desc if addressable else desc.packed(), HOST, _is_writable(array), addressable)
 
     def allocator(
         self, like: HostArray, shape: tuple[int, ...], desc: MemoryDesc, stream: Any
@@ -41,6 +44,11 @@ class NumpyKind(ArrayKind):
             return functools.partial(np.empty, shape, desc.dtype.numpy)
         stored_shape, logical_order = [desc.dims[dim] for dim in order], np.argsort(order)
         return lambda: np.empty(stored_shape, desc.dtype.numpy).transpose(logical_order)
+
+
+def _is_writable(array: HostArray) -> bool:
+    """As the buffer protocol tells C. For a view from `broadcast_arrays`, `flags.writeable` would warn and say yes."""
+    return array.flags.num & (_WRITEABLE | _WARNS_ON_WRITE) == _WRITEABLE
 
 
 def bytes_at(address: int, count: int) -> HostArray:
