@@ -136,6 +136,16 @@ def test_huge_logits_lose_nothing_between_the_shards(ranks, device, name):
     assert_near(actual, exact, units=16)
 
 
+@pytest.mark.parametrize("shards", [TWO, THREE_OUT_OF_ORDER, ONE_EMPTY], ids=["two", "three", "one empty"])
+@pytest.mark.parametrize("name", ["log_softmax", "logsumexp", "cross_entropy"])
+def test_results_near_zero_keep_their_relative_accuracy(ranks, device, name, shards):
+    x = torch.full((3, sum(map(len, shards))), -INF)
+    x[:, 0], x[0, -1], x[1, 1], x[2, 1:] = 0, -30, -30, -20
+    actual, _ = sharded_and_exact(ranks, device, name, shards, bare(name, x))
+    found = -actual["result"][:, 0] if name == "log_softmax" else actual["result"]
+    torch.testing.assert_close(found.double(), x[:, 1:].double().exp().sum(-1).log1p(), rtol=3e-6, atol=0)
+
+
 @pytest.mark.parametrize("kind", INPUTS)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_hard_inputs_give_the_gradients_of_float64(ranks, device, name, kind):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from primlet.primitives.functions.losses import logsumexp_in_parts
+from primlet.primitives.functions.losses import logsumexp, logsumexp_in_parts
 from primlet.torch.ops.logsumexp import one_per_row
 from primlet.torch.ops.pre_ops import PreOps
 
@@ -30,7 +30,7 @@ class Parts(NamedTuple):
     def joined(self) -> Parts:
         """Of whole rows, from those of the shards along the first axis. Without a finite peak, the rest is NaN."""
         peak = self.peak.amax(0)
-        return Parts(peak, (self.peak - peak + self.log_total).logsumexp(0))
+        return Parts(peak, over_shards(self.peak - peak + self.log_total))
 
     def log_share(self, whole: Parts) -> Tensor:
         """The logarithm of the probability that a shard holds."""
@@ -38,3 +38,8 @@ class Parts(NamedTuple):
 
     def logsumexp(self) -> Tensor:
         return self.peak + self.log_total
+
+
+def over_shards(logarithms: Tensor) -> Tensor:
+    """The logsumexp along the first axis. torch's own would round that of [0, -30] to 0."""
+    return logsumexp(logarithms, 0, out=logarithms.new_empty(logarithms.shape[1:]))  # type: ignore[no-any-return]

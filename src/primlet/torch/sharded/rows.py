@@ -15,7 +15,7 @@ from primlet.torch.ops.batching import over_rows
 from primlet.torch.ops.operator import Gradients, Needs, Operator, add_alias
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, real_type, wanted_bias_shape, widened
 from primlet.torch.sharded.groups import gathered
-from primlet.torch.sharded.parts import Parts
+from primlet.torch.sharded.parts import Parts, over_shards
 
 
 def _exchanged(own: Parts, group: str) -> Parts:
@@ -94,8 +94,8 @@ def _softmax_gradient(
 def _logsumexp(x: Tensor, axes: Sequence[int], dtype: torch.dtype, group: str, *pre_ops: Any) -> tuple[Tensor, ...]:
     """The result, and for the gradient its two parts."""
     everyone = _exchanged(Parts.of(x, axes, dtype, PreOps(*pre_ops)), group)
-    result, whole = everyone.logsumexp().logsumexp(0), everyone.joined()
-    return result.contiguous(), whole.peak.contiguous(), whole.log_total.masked_fill(result.isinf(), 0.0).contiguous()
+    result, whole = over_shards(everyone.logsumexp()), everyone.joined()
+    return result, whole.peak.contiguous(), whole.log_total.masked_fill(result.isinf(), 0.0).contiguous()
 
 
 def _logsumexp_gradient(
