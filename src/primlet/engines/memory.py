@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -77,8 +77,7 @@ class Memory:
             return
         if desc.padded_dims != desc.dims:
             values = np.pad(values, [(0, padded - extent) for extent, padded in zip(desc.dims, desc.padded_dims)])
-        with self._mapped(read=not desc.is_dense(with_padding=True), write=True) as image:
-            view = digit_view(image, desc)
+        with _mapped(self, read=not desc.is_dense(with_padding=True), write=True) as view:
             view[...] = values.reshape(view.shape)
         if note_write := _KIND.writer(self):
             note_write(self)
@@ -120,11 +119,6 @@ class Memory:
     def _view(self) -> dlpack.View:
         desc, writable = self._desc, _KIND.describe(self).writable
         return dlpack.View(_KIND.address(self), desc.dims, desc.strides, desc.dtype, self.__dlpack_device__(), writable)
-
-    def _mapped(self, *, read: bool, write: bool) -> AbstractContextManager[HostArray]:
-        span, size = _KIND.describe(self).desc.span, self._desc.dtype.size
-        start = _KIND.address(self) + span.start * size
-        return self._runtime.mapped(self._buffer, start, len(span) * size, read=read, write=write)
 
     def _check_again(self) -> None:
         """torch can free, shrink or replace a buffer's memory at any time."""
@@ -204,8 +198,8 @@ def export_copy(array: Any, shape: tuple[int, ...], max_version: Any, dl_device:
 def _copy_to_host(memory: Memory, target: HostArray) -> None:
     desc = memory.desc
     if desc.element_count:
-        with memory._mapped(read=True, write=False) as image:
-            target[...] = digit_view(image, desc).reshape(desc.padded_dims)[tuple(map(slice, desc.dims))]
+        with _mapped(memory, read=True, write=False) as view:
+            target[...] = view.reshape(desc.padded_dims)[tuple(map(slice, desc.dims))]
 
 
 def copy_into(array: Any, memory: Memory) -> None:
@@ -215,16 +209,18 @@ def copy_into(array: Any, memory: Memory) -> None:
         array.copy_from(memory)
     elif info.place == HOST:
         _copy_to_host(memory, host_values(array))
-    elif (desc := info.desc).element_count:
-        with _mapped_array(array, write=True) as image:
-            digit_view(image, desc)[...] = memory.numpy()
+    elif info.desc.element_count:
+        with _mapped(array, read=True, write=True) as view:
+            view[...] = memory.numpy()
 
 
-def _mapped_array(array: Any, *, write: bool) -> AbstractContextManager[HostArray]:
+@contextmanager
+def _mapped(array: Any, *, read: bool, write: bool) -> Iterator[HostArray]:
     info = describe(array)
     span, size = info.desc.span, info.desc.dtype.size
     start = info.kind.address(array) + span.start * size
-    return runtime_of(info.place).mapped(array, start, len(span) * size, read=True, write=write)
+    with runtime_of(info.place).mapped(start, len(span) * size, read=read, write=write) as image:
+        yield digit_view(image, info.desc)
 
 
 def host_values(array: Any) -> HostArray:
@@ -240,5 +236,5 @@ def host_values(array: Any) -> HostArray:
         return digit_view(span_bytes(address, desc), desc)
     if isinstance(array, Memory):
         return array.numpy()
-    with _mapped_array(array, write=False) as image:
-        return digit_view(image, desc)
+    with _mapped(array, read=True, write=False) as view:
+        return view

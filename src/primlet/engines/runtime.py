@@ -62,10 +62,8 @@ class Runtime(ABC):
         """An uninitialised array of bytes, aligned for any access."""
 
     @abstractmethod
-    def mapped(
-        self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool
-    ) -> AbstractContextManager[HostArray]:
-        """Bytes of the array `owner` on the host, after all work on it. Changes last only if `write` is set."""
+    def mapped(self, address: int, byte_count: int, *, read: bool, write: bool) -> AbstractContextManager[HostArray]:
+        """Bytes of an array at `place` on the host, after all work on it. Changes last only if `write` is set."""
 
     @abstractmethod
     def wait(self) -> None: ...

@@ -15,8 +15,6 @@ import importlib.util
 import os
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +24,7 @@ from primlet.bench.report import DTYPES, Report, cells, summary
 from primlet.bench.softmax import rows
 from primlet.bench.timing import OURS, WrongResultError
 from primlet.cli import terminal
-from primlet.cli.reading.files import quoted
+from primlet.cli.reading.files import file_errors, quoted
 from primlet.cli.running.descriptors import engine_named
 
 _DEFAULTS = {
@@ -129,7 +127,7 @@ def _loaded(arguments: argparse.Namespace) -> Report:
     for name, default in _DEFAULTS.items():
         if getattr(arguments, name) != default:
             raise pl.InvalidArgumentError(f"--load measures nothing, so leave out --{name.replace('_', '-')}")
-    with _file_errors("read", arguments.load), arguments.load.open("rb") as file:
+    with file_errors("read", arguments.load), arguments.load.open("rb") as file:
         data = file.read(_MOST_FILE_BYTES)
     try:
         return Report.from_json(data)
@@ -145,7 +143,7 @@ def _require_outputs(json_path: Path | None, plot_paths: list[Path]) -> None:
         if path == json_path:
             raise pl.InvalidArgumentError(f"--json and --plot both name {path}")
     for path in filter(None, [json_path, *plot_paths]):
-        with _file_errors("write", path):
+        with file_errors("write", path):
             if path.exists():
                 os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))
             else:
@@ -159,16 +157,8 @@ def _require_outputs(json_path: Path | None, plot_paths: list[Path]) -> None:
 
 
 def _save(path: Path, data: bytes) -> None:
-    with _file_errors("write", path):
+    with file_errors("write", path):
         path.write_bytes(data)
-
-
-@contextmanager
-def _file_errors(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise pl.InvalidArgumentError(f"cannot {action} {path}: {error.strerror}") from None
 
 
 def _format_of(path: Path) -> str:

@@ -31,7 +31,7 @@ _MASKS = {
     "per_tensor": EVERY_DIM,
 }
 _ELTWISE_NAMES = {alg.replace(USE_DST, "_dst"): alg for alg in ELTWISE_ALGS} | {"srelu": "soft_relu"}
-_SOFTMAX_NAMES = {
+SOFTMAX_NAMES = {
     "softmax": "softmax_accurate",
     "logsoftmax": "softmax_log",
     "softmax_inf_as_zero": "softmax_accurate_inf_as_zero",
@@ -126,7 +126,7 @@ def mask(text: str) -> int:
 
 
 def softmax_alg(text: str) -> str:
-    return named(_SOFTMAX_NAMES | {alg: alg for alg in _SOFTMAX_NAMES.values()})(text.lower())
+    return named(SOFTMAX_NAMES | {alg: alg for alg in SOFTMAX_NAMES.values()})(text.lower())
 
 
 def eltwise_alg(text: str) -> str:

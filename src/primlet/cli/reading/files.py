@@ -25,12 +25,20 @@ class Location(NamedTuple):
 
 
 @contextmanager
-def located(place: Location | None) -> Iterator[None]:
+def located(place: Location | str | None) -> Iterator[None]:
     """Errors inside the block begin with `place`. None stands for the command line."""
     try:
         yield
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{place}: {error}" if place else str(error)) from None
+
+
+@contextmanager
+def file_errors(action: str, path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InvalidArgumentError(f"cannot {action} {path}: {error.strerror}") from None
 
 
 def quoted(text: str) -> str:
@@ -46,12 +54,12 @@ def require_text(line: str) -> None:
 
 def numbered_lines(path: str) -> Iterator[tuple[Location, str]]:
     """Each line with its ending as "\\n", if it has one. UTF-16 is what Windows PowerShell's `>` writes."""
-    try:
-        with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as source:
-            buffered = io.BufferedReader(source)  # type: ignore[type-var]
-            is_utf16 = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            with io.TextIOWrapper(buffered, "utf-16" if is_utf16 else "utf-8", errors="replace") as text:
-                for number, line in enumerate(text, start=1):
-                    yield Location(path, number), line.replace(_BYTE_ORDER_MARK, "")  # joined files have several
-    except OSError as error:
-        raise InvalidArgumentError(f"cannot read {path}: {error.strerror}") from None
+    with (
+        file_errors("read", path),
+        nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as source,
+    ):
+        buffered = io.BufferedReader(source)  # type: ignore[type-var]
+        is_utf16 = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        with io.TextIOWrapper(buffered, "utf-16" if is_utf16 else "utf-8", errors="replace") as text:
+            for number, line in enumerate(text, start=1):
+                yield Location(path, number), line.replace(_BYTE_ORDER_MARK, "")  # joined files have several

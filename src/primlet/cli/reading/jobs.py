@@ -88,12 +88,10 @@ class _Reader:
             raise InvalidArgumentError(self._why_unknown(name, known))
         option = known[name]
         is_list = option not in GLOBALS + FILTERS
-        try:
+        with located(name):
             choices = [_choice(option, item) for item in (text.split(",") if is_list and text else [text])]
             if len(choices) > 1 and "" in text.split(",") and not option.name.startswith("attr-"):
                 raise InvalidArgumentError(f"{quoted(text)} has an empty item, which only attribute lists may")
-        except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"{name}: {error}") from None
         (self.globals if option in GLOBALS else self._states[self._driver])[option.name] = choices
 
     def _why_unknown(self, name: str, known: Iterable[str]) -> str:

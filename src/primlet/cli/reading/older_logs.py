@@ -14,10 +14,7 @@ _ENGINE = re.compile("cpu|gpu")
 _ATTRIBUTES = Info._fields.index("attributes")
 _KEYED = re.compile("$|[a-z_]+:")
 
-_SOFTMAX_KINDS = {"softmax": "softmax", "softmax_v2": "softmax", "logsoftmax": "logsoftmax"}
-"""Each with the algorithm of a line that names none."""
-_SOFTMAX_ALGS = {"softmax": "softmax_accurate", "logsoftmax": "softmax_log"}
-REPLAYED_KINDS = (*_SOFTMAX_KINDS, "eltwise")
+REPLAYED_KINDS = ("softmax", "softmax_v2", "logsoftmax", "eltwise")
 """The primitives that are replayed, under each name that they have had."""
 
 
@@ -74,8 +71,8 @@ def _softmax(info: Info, assumptions: list[str]) -> Info:
     if not auxiliary:
         assumptions.append("softmax along axis 1")
         auxiliary["axis"] = "1" if "x" in info.problem_desc else "0"
-    alg = auxiliary.get("alg", _SOFTMAX_KINDS[info.primitive])
-    auxiliary["alg"] = _SOFTMAX_ALGS.get(alg, alg)
+    alg = auxiliary.get("alg", info.primitive.removesuffix("_v2"))
+    auxiliary["alg"] = fields.SOFTMAX_NAMES.get(alg, alg)
     # Before 2.6, `data` described both src and dst, and `diff` both of their gradients.
     tensors = re.sub(r"\bdata_(\S+)", r"src_\1 dst_\1", info.memory_descriptors)
     tensors = re.sub(r"\bdiff_(?!src|dst)(\S+)", r"src_\1 diff_dst_\1", tensors)

@@ -12,10 +12,11 @@ import primlet as pl
 from primlet.bench.host_memory import require_host_memory
 from primlet.cli.case import USE_DST, Case
 from primlet.cli.running.descriptors import primitive_class
-from primlet.core.fused_options import pre_op_tensors
+from primlet.core.fused_options import FUSED_OPTIONS, pre_op_tensors
 from primlet.core.post_ops import tensors_of
 
-_PRE_OP_NUMBERS = {"scale": 0.5, "temperature": 2.0, "softcap": 30.0}
+_PRE_OP_NUMBER = 2
+"""Logs hold none of their values, and every pre-op that takes a number takes this one."""
 _PATTERN_LENGTH = 4099
 _FEWEST_RUNS, _MOST_RUNS = 3, 10_000
 
@@ -74,7 +75,7 @@ class Workload:
 
     def _options_for(self, case: Case) -> dict[str, Any]:
         options: dict[str, Any] = {f"{scale.argument}_scale": scale.value for scale in case.scales}
-        options |= {step.name: _PRE_OP_NUMBERS[step.name] for step in case.pre_ops if step.name in _PRE_OP_NUMBERS}
+        options |= {step.name: _PRE_OP_NUMBER for step in case.pre_ops if FUSED_OPTIONS[step.name].numbers}
         options |= self._named
         if self.chain:
             options["post_op_args"] = {place: each[0] if len(each) == 1 else each for place, each in self.chain.items()}

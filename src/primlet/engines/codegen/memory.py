@@ -27,6 +27,13 @@ def local_array(builder: ir.IRBuilder, dtype: DataType, count: int) -> ir.Value:
     return builder.gep(array, [WORD(0), WORD(0)])
 
 
+def vector_of(values: Sequence[Traced]) -> ir.Value:
+    vector = ir.VectorType(values[0].node.type, len(values))(ir.Undefined)
+    for lane, value in enumerate(values):
+        vector = value.math.builder.insert_element(vector, value.node, WORD(lane))
+    return vector
+
+
 @dataclass(frozen=True)
 class TracedSlots:
     """An array of `math.real` in registers or local memory."""
@@ -104,7 +111,7 @@ class TracedPointer:
         return joined
 
     def store_words(self, words: Sequence[Traced]) -> None:
-        pack = self._vector(words) if len(words) > 1 else words[0].node
+        pack = vector_of(words) if len(words) > 1 else words[0].node
         self.hint(self.math.builder.store(pack, self._as(pack.type), align=words[0].dtype.size * len(words)))
 
     def load_words(self, word: DataType, count: int) -> list[Traced]:
@@ -128,12 +135,6 @@ class TracedPointer:
 
     def hint(self, access: ir.Instruction) -> None:
         """Mark a load or store that `is_uncached`, if the target has a way to."""
-
-    def _vector(self, values: Sequence[Traced]) -> ir.Value:
-        vector = ir.VectorType(values[0].node.type, len(values))(ir.Undefined)
-        for index, each in enumerate(values):
-            vector = self.math.builder.insert_element(vector, each.node, WORD(index))
-        return vector
 
     def _as(self, pointee: ir.Type) -> ir.Value:
         return self.math.builder.bitcast(self.node, pointee.as_pointer(self.node.type.addrspace))

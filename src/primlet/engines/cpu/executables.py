@@ -45,10 +45,8 @@ class JitExecutable:
 
     def __init__(self, plan: Plan, isa: Isa) -> None:
         ((spec, units),), given = plan.launches, len(plan.operands + plan.scalars)
-        code, types = (
-            _loaded(spec, isa),
-            "".join("d" if dtype and dtype.is_float else "q" for _, dtype in spec.parameters),
-        )
+        code = _loaded(spec, isa)
+        types = "".join("d" if dtype and dtype.is_float else "q" for _, dtype in spec.parameters)
         sizes = units, plan.most_threads, plan.most_members, plan.scratch_bytes
         work = struct.pack("PqqqN?0q", code.address, *sizes, spec.flushes_denormals)
         fixed = struct.pack(types[given:], *(plan.arguments[name] for name, _ in spec.parameters[given:]))

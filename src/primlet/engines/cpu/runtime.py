@@ -69,9 +69,7 @@ class CpuRuntime(Runtime):
             raise EngineError(f"the host could not allocate {byte_count} bytes") from error
         return block[-block.ctypes.data % CACHE_LINE :][:byte_count]
 
-    def mapped(
-        self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool
-    ) -> AbstractContextManager[HostArray]:
+    def mapped(self, address: int, byte_count: int, *, read: bool, write: bool) -> AbstractContextManager[HostArray]:
         return nullcontext(bytes_at(address, byte_count))
 
     def wait(self) -> None:

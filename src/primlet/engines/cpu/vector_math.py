@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Value
-from primlet.engines.codegen.memory import WORD
+from primlet.engines.codegen.memory import WORD, vector_of
 from primlet.engines.codegen.values import Traced, TracedMath, llvm_type
 from primlet.engines.cpu.isa import Isa
 
@@ -155,10 +155,7 @@ class VectorMath(TracedMath):
         if len(parts) == 1:
             return parts[0]
         if lanes_of(parts[0]) == 1:
-            node = ir.VectorType(parts[0].node.type, len(parts))(ir.Undefined)
-            for lane, part in enumerate(parts):
-                node = self.builder.insert_element(node, part.node, WORD(lane))
-            return Traced(self, node, parts[0].dtype)
+            return Traced(self, vector_of(parts), parts[0].dtype)
         low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
         return self._shuffle_pair(low, high, range(2 * lanes_of(low)))
 

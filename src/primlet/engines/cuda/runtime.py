@@ -57,7 +57,7 @@ class CudaRuntime(Runtime):
             raise EngineError(f"{self.device.name} could not allocate {byte_count} bytes: {error}") from None
 
     @contextmanager
-    def mapped(self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
+    def mapped(self, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
         image = np.empty(byte_count, np.uint8)
         with current(context_of(self.index).handle):
             self.wait()

@@ -55,15 +55,11 @@ def _first_file(name: str, folders: Sequence[str]) -> str | None:
     return next(filter(os.path.exists, (os.path.join(folder, name) for folder in folders)), None)
 
 
-def require_toolchain() -> None:
+@once()
+def _found_devices() -> list[Any]:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise EngineError(f"the sycl engine needs Linux on x86-64, and this is {sys.platform} on {platform.machine()}")
     require_dpctl()
-
-
-@once()
-def _found_devices() -> list[Any]:
-    require_toolchain()
     import dpctl
 
     return list(dpctl.get_devices())

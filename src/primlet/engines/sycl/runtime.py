@@ -13,7 +13,6 @@ import numpy as np
 
 from primlet.core.arrays import usm_pool
 from primlet.core.arrays.host import HostArray
-from primlet.core.arrays.registry import describe
 from primlet.core.arrays.sycl_abi import is_recording
 from primlet.core.arrays.usm import UsmArray
 from primlet.core.arrays.xpu import is_torch_stream, queue_of, usm_memory_at
@@ -83,12 +82,11 @@ class SyclRuntime(Runtime):
         return UsmArray.of_bytes(usm_pool.allocate(self.queue, byte_count), byte_count)
 
     @contextmanager
-    def mapped(self, owner: Any, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
+    def mapped(self, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
         self.require_own_process()
-        queue = describe(owner).place
-        _refuse_recording(queue, "copy between the host and the device, as a list needs too")
-        order_of(queue).wait_for_submitted()
-        window, image = usm_memory_at(address, byte_count, queue), np.empty(byte_count, np.uint8)
+        _refuse_recording(self.queue, "copy between the host and the device, as a list needs too")
+        order_of(self.queue).wait_for_submitted()
+        window, image = usm_memory_at(address, byte_count, self.queue), np.empty(byte_count, np.uint8)
         if read:
             window.copy_to_host(image)
         yield image

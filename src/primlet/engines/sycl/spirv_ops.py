@@ -11,7 +11,7 @@ from llvmlite import ir
 from primlet.core.data_types import DataType
 from primlet.core.ops import Value
 from primlet.engines.codegen.device_math import DeviceTracedMath
-from primlet.engines.codegen.memory import WORD, TracedPointer
+from primlet.engines.codegen.memory import WORD, TracedPointer, vector_of
 from primlet.engines.codegen.values import Traced, llvm_type
 from primlet.engines.sycl.compilers import Target
 
@@ -98,7 +98,7 @@ class XePointer(TracedPointer):
 
     def joined(self, values: Sequence[Traced], word: DataType) -> Traced:
         """An instruction can write a part of each word, so this needs no shifts."""
-        return Traced(self.math, self.math.builder.bitcast(self._vector(values), llvm_type(word)), word)
+        return Traced(self.math, self.math.builder.bitcast(vector_of(values), llvm_type(word)), word)
 
 
 class XeMath(SpirvMath):
