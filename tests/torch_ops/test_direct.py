@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import primlet as pl
 import primlet.torch as pt
@@ -120,3 +121,28 @@ def test_python_still_refuses_a_wrong_spelling(arguments, keywords):
 def test_explain_refuses_a_group(alone):
     with pytest.raises(pl.InvalidArgumentError, match="group="):
         pl.explain(pt.softmax, noise(5, 7), group=alone)
+
+
+@pytest.mark.parametrize("observed", ["forward", "backward"])
+@pytest.mark.parametrize("function", [pt.softmax, pt.cross_entropy])
+def test_a_checkpoint_may_compute_again_by_the_other_way(device, function, observed):
+    x = noise(5, 7, device=device).requires_grad_()
+    options = {"temperature": x.detach()[:, :1].abs() + 1}
+    options |= {"mask": x > -1} if function is pt.softmax else {"weight": x.detach()[0].abs(), "labels": labels_of(x)}
+    call = partial(function, **options)
+    with mock.patch.object(direct, "_is_observed", return_value=observed == "forward"):
+        total = checkpoint(call, x, use_reentrant=False).square().sum()
+    with mock.patch.object(direct, "_is_observed", return_value=observed == "backward"):
+        found = torch.autograd.grad(total, x)
+    torch.testing.assert_close(found, torch.autograd.grad(call(x).square().sum(), x))
+
+
+def test_a_subclass_is_heard_after_a_call_in_which_it_was_not(device):
+    class Marked(torch.Tensor):
+        pass
+
+    x = noise(5, 7, device=device)
+    mask = (x > -1).as_subclass(Marked)
+    with torch._C.DisableTorchFunctionSubclass():  # as within its own `__torch_function__`
+        pt.softmax(x, mask=mask)
+    assert type(pt.softmax(x, mask=mask)) is Marked

@@ -18,11 +18,13 @@ from primlet.core.errors import InvalidArgumentError
 from primlet.primitives.call_cache import call_cache
 from primlet.primitives.request import Arguments, Operation, Request
 from primlet.torch.ops.kernels import KERNELS
-from primlet.torch.ops.operator import AUTOCAST_DEVICES, OperatorCall, bare_apply, is_ordinary
+from primlet.torch.ops.operator import AUTOCAST_DEVICES, OperatorCall, bare_apply, is_ordinary, save, saved
 
 _Parameters = ParamSpec("_Parameters")
 
 _PLAIN_TYPES = Tensor, torch.nn.Parameter
+_SAVED_AFTER_X = "labels", "weight", "mask", "temperature"
+"""In the operators' order, since a checkpoint may run a call one way and compute it again the other."""
 
 
 class InputGradient(NamedTuple):
@@ -87,7 +89,10 @@ class _Translation(Operation):
 
     def request(self, arguments: Arguments) -> Request | None:
         given = arguments.values()
-        if any(map(_is_tracked, given)) or not is_ordinary(*given) or arguments.get("group") is not None:
+        # A subclass can be silent now and have a say in the next call, which has the same key.
+        has_subclass = any(isinstance(each, Tensor) and type(each) not in _PLAIN_TYPES for each in given)
+        is_special = has_subclass or any(map(_is_tracked, given)) or not is_ordinary(*given)
+        if is_special or arguments.get("group") is not None:
             return None
         # The operator has the values in another order, and has converted the numbers.
         return _request_of(self._translate(*given))._replace(values=self.split(arguments)[1])
@@ -111,7 +116,7 @@ class _DirectCall:
         forward = _Translation({x: "src"}, self._call)
         self._forward, self._gradient = call_cache.function(forward, names), gradient
         if gradient:
-            self._value_places = [place for place, name in enumerate(names) if not place or name in forward.value_names]
+            self._saved_places = [0, *(names.index(name) for name in _SAVED_AFTER_X if name in names)]
             self._unusual_places = [place for place, name in enumerate(others) if name in gradient.unless]
             backward = _Translation(
                 {"d_output": "diff_dst", x: "dst" if gradient.reads_output else "src"},
@@ -136,21 +141,12 @@ class _DirectCall:
 
     def _save(self, context: Any, x: Tensor, call: tuple[Tensor, list[Any]]) -> Tensor:
         output, given = call
-        tensors = {}
-        for place, value in enumerate(given):
-            if isinstance(value, list):  # of axes, which the caller may change
-                given[place] = value.copy()
-            elif place in self._value_places and isinstance(value, Tensor):
-                tensors[place], given[place] = value, None
-        context.save_for_backward(*tensors.values())
-        context.saved_call = given, tuple(tensors)
+        given = [each.copy() if isinstance(each, list) else each for each in given]  # the caller may change its axes
+        save(context, given, self._saved_places)
         return output
 
     def _backward(self, context: Any, d_output: Tensor) -> tuple[Tensor | None, None]:
-        given, places = context.saved_call
-        given = given.copy()
-        for place, tensor in zip(places, context.saved_tensors):
-            given[place] = tensor
+        given = saved(context)
         is_seen = torch.is_grad_enabled() or torch.compiler.is_compiling() or _is_observed(d_output)
         if not is_seen and (dx := self._backward_kernel(d_output, *given)) is not None:
             return dx, None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import torch
@@ -21,7 +21,6 @@ Needs: TypeAlias = Container[str]
 Gradients: TypeAlias = Mapping[str, Tensor | None]
 
 WEIGHT_NEEDS_GRADIENT = "weight needs a gradient, which class weights do not get; pass weight.detach()"
-_SAVED = "a tensor that was saved for the backward pass"
 
 _LIBRARY = torch.library.Library("primlet", "DEF")  # type: ignore[no-untyped-call]
 AUTOCAST_DEVICES = "cpu", "cuda", "xpu"
@@ -102,8 +101,7 @@ class Operator(Generic[Result]):
     def gradient_by_x(self, d_output: Tensor, arguments: Sequence[Any]) -> Tensor | None:
         """For a call that was recorded elsewhere. If the gradient reads the output, that stands in for x."""
         assert self._gradient
-        for _, tensor in self._tensors(arguments):
-            check_memory(_SAVED, tensor)
+        _check_saved(arguments)
         return self._gradient({"x"}, d_output, *self._keep({"x"}, arguments[0], *arguments))["x"]
 
     def _dispatch(self, *arguments: Any) -> Result:
@@ -152,9 +150,7 @@ class Operator(Generic[Result]):
         if isinstance(output, tuple) and self._gradient:
             ctx.mark_non_differentiable(*output[1:])
         kept = self._keep(ctx.needs, output, *inputs)
-        tensors = {place: value for place, value in enumerate(kept) if value is not None and isinstance(value, Tensor)}
-        ctx.places, ctx.others = list(tensors), [None if place in tensors else each for place, each in enumerate(kept)]
-        ctx.save_for_backward(*tensors.values())
+        save(ctx, list(kept), range(len(kept)))
 
     def _backward(self, context: Any, d_output: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         if self._gradient is None:
@@ -164,12 +160,9 @@ class Operator(Generic[Result]):
             )
         if "weight" in context.needs:  # vmap and stored programs get past the function's own check
             raise InvalidArgumentError(WEIGHT_NEEDS_GRADIENT)
-        kept = list(context.others)
-        for place, tensor in zip(context.places, context.saved_tensors):
-            kept[place] = tensor
+        kept = saved(context)
         if context.needs != {"x"} or torch.is_grad_enabled() or "group" in self._names:  # else only kernels read them
-            for place in context.places:
-                check_memory(_SAVED, kept[place])
+            _check_saved(kept)
         gradients = self._gradient(context.needs, d_output, *kept)
         return tuple([gradients[name] if name in context.needs else None for name in self._names])
 
@@ -182,6 +175,30 @@ class OperatorCall(NamedTuple):
     arguments: tuple[Any, ...]
     finish: Callable[[Any], Tensor] | None = None
     """What makes the function's result of the operator's."""
+
+
+def save(context: Any, values: list[Any], places: Iterable[int]) -> None:
+    """Takes over `values`. The tensors at `places` go to autograd in that order, so that it checks and frees them."""
+    tensors = {}
+    for place in places:
+        if values[place] is not None and isinstance(values[place], Tensor):
+            tensors[place], values[place] = values[place], None
+    context.save_for_backward(*tensors.values())
+    context.saved_call = values, tuple(tensors)
+
+
+def saved(context: Any) -> list[Any]:
+    values, places = context.saved_call
+    values = values.copy()
+    for place, tensor in zip(places, context.saved_tensors):
+        values[place] = tensor
+    return values  # type: ignore[no-any-return]
+
+
+def _check_saved(values: Sequence[Any]) -> None:
+    for value in values:
+        if isinstance(value, Tensor):
+            check_memory("a tensor that was saved for the backward pass", value)
 
 
 def bare_apply(name: str, forward: Callable[..., Any], backward: Callable[..., Any]) -> Callable[..., Any]:
