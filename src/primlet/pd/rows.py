@@ -61,19 +61,14 @@ class RowProblem(Problem):
         `before` is the prologue of all inputs, or has one for each. `after` is the main output's epilogue.
         """
         prologues = [before] * len(inputs) if isinstance(before, Recipe) else before
-        by_element, by_row, dims = (
-            dict(element_outputs or {}),
-            dict(row_outputs or {}),
-            next(iter(inputs.values())).dims,
-        )
+        by_element, by_row = dict(element_outputs or {}), dict(row_outputs or {})
+        dims, axes = next(iter(inputs.values())).dims, self.axes if axes is None else axes
         further, steps = Recipe((), by_element | by_row), tuple(each.steps for each in prologues)
         (by_row if formula.reduces else by_element).update(output)
         program = RowProgram(formula, steps, after.steps, next(iter(output)), tuple(by_element), tuple(by_row))
         if all(dims) or not by_row:
             used = sum(prologues, NOTHING) + after + further
-            return self._pass(
-                program, dims, self.axes if axes is None else axes, inputs, used, output, is_minor=is_minor
-            )
+            return self._pass(program, dims, axes, inputs, used, output, is_minor=is_minor)
         *others, (name, desc) = by_row.items()
         empty = Recipe((OfEmptyRow(program, name),), dict(others), after.numbers)
         return self._map({}, {name: desc}, empty + after if formula.reduces else empty)

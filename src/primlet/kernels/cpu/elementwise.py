@@ -101,10 +101,8 @@ def elementwise(ops: VectorOps, constants: Elementwise) -> Callable[[Call], None
         with ops.loop(call["first_unit"], call["stop_unit"]) as unit:
             corner = moved(call, {name: call[name] for name in operands}, outer, unit // pieces_along // pieces_down)
             plane = Cursor(ops, call, operands, along, corner)
-            (top, bottom), span = (
-                piece(call, down, unit // pieces_along % pieces_down),
-                piece(call, along, unit % pieces_along),
-            )
+            top, bottom = piece(call, down, unit // pieces_along % pieces_down)
+            span = piece(call, along, unit % pieces_along)
             for height in dict.fromkeys((constants.height, 1)):
                 stop = bottom - (bottom - top) % height
                 with ops.loop(top, stop, height) as line:

@@ -138,9 +138,8 @@ class _Pipeline:
                     if early := self.early_prefetches(turn):
                         to_scan.prefetch(self.layout.inputs, _ahead(turn, distance)[:early])
                     inputs = unit.load_inputs(self.program, turn.spots)
-                    self.add(
-                        self.pivot, turn, [terms_of(ops, self.pivot, self.bare, *each) for each in inputs], running
-                    )
+                    terms = [terms_of(ops, self.pivot, self.bare, *each) for each in inputs]
+                    self.add(self.pivot, turn, terms, running)
                     for slot, vectors in zip(turn.slots, inputs) if self.constants.stages else ():
                         self.store(self.staged(block, slot), vectors)
         pivots = self.by_group(self.pivot, running)
@@ -209,9 +208,8 @@ class _Pipeline:
 
     def merge_blocks(self, number: Value) -> None:
         ops, start, lanes, groups = self.ops, self.pivot.size, self.tiling.lanes, range(self.tiling.groups)
-        pivots, totals = (
-            [Accumulator(ops, each, lanes, compensated=True) for _ in groups] for each in (self.pivot, self.statistic)
-        )
+        pivots = [Accumulator(ops, self.pivot, lanes, compensated=True) for _ in groups]
+        totals = [Accumulator(ops, self.statistic, lanes, compensated=True) for _ in groups]
         with ops.loop(0, self.call["blocks"]) as index:
             for addresses, pivot in zip(self.records(number, index), pivots):
                 pivot.add(self.load(addresses[:start]))
@@ -223,9 +221,8 @@ class _Pipeline:
         self.conclude([self.bare._replace(pivot=each) for each in found], [total.get() for total in totals])
 
     def conclude(self, rows: Sequence[Row], totals: Sequence[Numbers]) -> None:
-        for (pivot, factors), row in zip(
-            self.emitted, concluded_rows(self.ops, self.tiling, self.formula, rows, totals)
-        ):
+        found = concluded_rows(self.ops, self.tiling, self.formula, rows, totals)
+        for (pivot, factors), row in zip(self.emitted, found):
             pivot.set(row.pivot)
             factors.set(row.factors)
 

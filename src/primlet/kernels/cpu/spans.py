@@ -40,8 +40,7 @@ def span_of(ops: VectorOps, layout: Layout, call: Call, unit: Value) -> Span:
 def moved(call: Call, addresses: Mapping[str, Value], dims: Sequence[int], index: Value) -> Mapping[str, Value]:
     """To the place that has this number in the row-major order of `dims`."""
     for dim in reversed(dims):
-        index, digit = (
-            (index // call[extent_name(dim)], index % call[extent_name(dim)]) if dim > dims[0] else (0, index)
-        )
+        extent = call[extent_name(dim)]
+        index, digit = (index // extent, index % extent) if dim > dims[0] else (0, index)
         addresses = {name: address + digit * call[stride_name(name, dim)] for name, address in addresses.items()}
     return addresses

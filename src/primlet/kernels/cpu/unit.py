@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import product
 from typing import NamedTuple
 
 from primlet.core.data_types import DataType
@@ -72,15 +73,11 @@ class Unit:
         ops, tiling = self._ops, self._tiling
         for spot, row in ((Spot(group, 0, ops.vector([0], DataType.S64)), row) for group, row in enumerate(rows)):
             for name, result in program.row_results(ops, row).items():
-                operand, vectors = (
-                    self._layout[name],
-                    self._after(program.epilogue * (name == program.output), [spot], [result]),
-                )
+                operand = self._layout[name]
+                vectors = self._after(program.epilogue * (name == program.output), [spot], [result])
                 (stored,) = narrow(ops, [ops.shuffle(vectors, range(0, tiling.lanes, tiling.segment))], operand.dtype)
-                stride, is_packed = (
-                    self._stride(operand, across=True),
-                    tiling.across and operand.access is Access.PACKED,
-                )
+                stride = self._stride(operand, across=True)
+                is_packed = tiling.across and operand.access is Access.PACKED
                 for index, piece in enumerate(ops.split(stored, 1 if is_packed else tiling.rows)):
                     ops.store(self._row_address(operand, spot, index, stride), piece)
 
@@ -167,9 +164,8 @@ class Unit:
         return unbundle(self._ops, narrow(self._ops, bundle(self._ops, vectors), operand.dtype), len(vectors))
 
     def _stride(self, operand: Operand, *, across: bool) -> Value:
-        return self._call[
-            stride_name(operand.name, self._layout.batch_rank - 1 + self._layout.axis_rank * (not across))
-        ]
+        dim = self._layout.batch_rank - 1 + (0 if across else self._layout.axis_rank)
+        return self._call[stride_name(operand.name, dim)]
 
     def _origin(self, operand: Operand, spot: Spot) -> Value:
         """Where the spot's slice starts in the line's first row."""
@@ -225,12 +221,8 @@ class Unit:
     def _dense_order(self, vectors: int) -> list[int]:
         """For each lane of each vector, which element of the dense rows it holds."""
         segment, rows = self._tiling.segment, self._tiling.rows
-        return [
-            (row * vectors + vector) * segment + lane
-            for vector in range(vectors)
-            for row in range(rows)
-            for lane in range(segment)
-        ]
+        places = product(range(vectors), range(rows), range(segment))
+        return [(row * vectors + vector) * segment + lane for vector, row, lane in places]
 
     def _padded(self, spot: Spot, vector: Value, padding: float) -> Value:
         if not self._layout.is_padded:

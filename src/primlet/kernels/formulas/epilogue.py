@@ -100,10 +100,8 @@ def _post_op(op: PostOp, place: int, tensors: Mapping[str, MemoryDesc], output: 
         case SumOp(scale=0):
             return Recipe()  # so that NaN in the old output cannot leak
         case SumOp():
-            numbers = {
-                parameter_name(place, "scale"): op.scale,
-                parameter_name(place, "zero_point"): float(op.zero_point),
-            }
+            scale, zero_point = parameter_name(place, "scale"), parameter_name(place, "zero_point")
+            numbers = {scale: op.scale, zero_point: float(op.zero_point)}
             return Recipe((AddOld(output, op.dtype, *numbers),), numbers=numbers)
         case BinaryOp() | PreluOp():
             names = tuple(parameter_name(place, role) for role in tensors_of(op))

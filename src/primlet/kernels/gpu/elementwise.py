@@ -60,12 +60,8 @@ class _Patch:
     def __init__(
         self, math: DeviceMath, call: Call, patches: Patches, number: Value, *, tail_index: Value = None
     ) -> None:
-        self.math, self.call, self.patches, self.present = (
-            math,
-            call,
-            patches,
-            number < call["rows"] if tail_index is None else tail_index < call["length"],
-        )
+        self.math, self.call, self.patches = math, call, patches
+        self.present = number < call["rows"] if tail_index is None else tail_index < call["length"]
         self.width, operands = patches.width if tail_index is None else 1, patches.operands
         self.starts = {}
         for operand in operands:
@@ -90,12 +86,11 @@ class _Patch:
 
     def _request(self, operand: Operand) -> Iterable[Iterable[Value]]:
         """Its lines."""
+        height = self.patches.height
         if operand.name not in self.patches.crossed:
-            return [
-                self._pack(operand, line).request(operand.dtype, self.present) for line in range(self.patches.height)
-            ]
+            return [self._pack(operand, line).request(operand.dtype, self.present) for line in range(height)]
         downwards = operand._replace(access=Access.PACKED)
-        columns = [PackAddress(downwards, top, 1, self.patches.height) for top in self._pack(operand, 0).elements()]
+        columns = [PackAddress(downwards, top, 1, height) for top in self._pack(operand, 0).elements()]
         return zip(*(column.request(operand.dtype, self.present) for column in columns))
 
     def _pack(self, operand: Operand, line: int) -> PackAddress:

@@ -42,10 +42,8 @@ class Operands:
         yield from (Parameter(name, DataType.S64 if is_counter(name) else None) for name, _, _ in self)
         yield Parameter("rows", self.row_index)
         yield Parameter("length", self.position_index)
-        yield from (Parameter(extent_name(dim), self.row_index) for dim in range(1, self.batch_rank))
-        yield from (
-            Parameter(extent_name(self.batch_rank + dim), self.position_index) for dim in range(1, self.axis_rank)
-        )
+        yield from (Parameter(extent_name(dim), self.row_index) for dim in self._dims("batch")[1:])
+        yield from (Parameter(extent_name(dim), self.position_index) for dim in self._dims("axis")[1:])
         for operand in self:
             dims = (dim for dim in range(self.batch_rank + self.axis_rank) if self._fixed_stride(operand, dim) is None)
             yield from (Parameter(stride_name(operand.name, dim), DataType.S64) for dim in dims)
@@ -67,6 +65,5 @@ class Operands:
         return range(self.batch_rank) if side == "batch" else range(self.batch_rank, self.batch_rank + self.axis_rank)
 
     def _fixed_stride(self, operand: Operand, dim: int) -> int | None:
-        return (
-            {Access.PACKED: 1, Access.UNIFORM: 0}.get(operand.access) if dim == self._dims(self.pack_side)[-1] else None
-        )
+        is_along_packs = dim == self._dims(self.pack_side)[-1]
+        return {Access.PACKED: 1, Access.UNIFORM: 0}.get(operand.access) if is_along_packs else None

@@ -48,22 +48,20 @@ class RowKernel:
 
     def rows_of(self, math: DeviceMath, call: Call, group: Value) -> Value:
         """The group of rows that a work-group serves."""
-        return (
-            math.convert(math.convert(group, DataType.U32) // call["pieces"], DataType.S64) if self.is_split else group
-        )
+        if not self.is_split:
+            return group
+        return math.convert(math.convert(group, DataType.U32) // call["pieces"], DataType.S64)
 
     def first_step(self, math: DeviceMath, call: Call, group: Value) -> Value:
-        return (
-            (group - self.rows_of(math, call, group) * call["pieces"]) * call["steps_per_piece"] if self.is_split else 0
-        )
+        if not self.is_split:
+            return 0
+        return (group - self.rows_of(math, call, group) * call["pieces"]) * call["steps_per_piece"]
 
     def end_step(self, math: DeviceMath, call: Call, group: Value) -> Value:
         count = (call["length"] + (self.walk.tiling.step_length - 1)) // self.walk.tiling.step_length
-        return (
-            math.minimum(self.first_step(math, call, group) + call["steps_per_piece"], count)
-            if self.is_split
-            else count
-        )
+        if not self.is_split:
+            return count
+        return math.minimum(self.first_step(math, call, group) + call["steps_per_piece"], count)
 
     def quick_exp(self, math: Any, x: Value) -> Value:
         if math.real is DataType.F64:
@@ -156,9 +154,8 @@ def _gather(ops: GpuOps, constants: RowKernel, sweep: Sweep) -> Phase:
     def add_pieces(math: DeviceMath, call: Call, group: Value, item: Value, running: Slots, first: Value) -> None:
         reduction, start = constants.reduction(math, call, sweep), constants.rows_of(math, call, group) * call["pieces"]
         pieces = [first + tiling.member_of(item) + turn * tiling.team_size for turn in range(turns)]
-        places = [
-            (row, start + piece, piece < call["pieces"]) for piece in pieces for row in range(tiling.rows_per_item)
-        ]
+        rows = range(tiling.rows_per_item)
+        places = [(row, start + piece, piece < call["pieces"]) for piece in pieces for row in rows]
         requests = [
             [saved.request(math.real, 1, present) for saved in _in_scratch(reduction, piece, item, row)]
             for row, piece, present in places
@@ -204,14 +201,12 @@ def _emit(ops: GpuOps, constants: RowKernel) -> list[Phase]:
     walk = replace(constants.walk, is_uncached=True)  # or this loop would evict what it is about to read
 
     def concluded_rows(math: DeviceMath, call: Call, running: Slots) -> list[Row]:
-        return [
-            constants.concluded(math, call, constants.record(running, row)) for row in range(walk.tiling.rows_per_item)
-        ]
+        records = (constants.record(running, row) for row in range(walk.tiling.rows_per_item))
+        return [constants.concluded(math, call, record) for record in records]
 
     def emit_rows(math: DeviceMath, call: Call, group: Value, item: Value, running: Slots) -> None:
-        constants.walk.store_rows(
-            math, call, constants.rows_of(math, call, group), item, concluded_rows(math, call, running)
-        )
+        group, rows = constants.rows_of(math, call, group), concluded_rows(math, call, running)
+        constants.walk.store_rows(math, call, group, item, rows)
 
     def emit_tile(math: DeviceMath, call: Call, group: Value, item: Value, running: Slots, step: Value) -> None:
         group, rows = constants.rows_of(math, call, group), concluded_rows(math, call, running)

@@ -82,11 +82,8 @@ class Stage:
         local, remote = self._pair(operand, self.item * width)
         room = self._count() - self.item * width
         for skipped in range(0, self._capacity, self.tiling.group_size * width):
-            yield (
-                local.advanced(skipped, operand.dtype),
-                remote.advanced(skipped, operand.dtype),
-                room >= skipped + width,
-            )
+            is_present = room >= skipped + width
+            yield local.advanced(skipped, operand.dtype), remote.advanced(skipped, operand.dtype), is_present
 
     def _leftover(self, operand: Operand) -> tuple[Pointer, Pointer, Value]:
         count = self._count()

@@ -125,10 +125,8 @@ class Walk:
 
     def _write(self, site: PackSite, outputs: Mapping[str, Sequence[Value]]) -> None:
         for name, values in outputs.items():
-            is_main = name == self.program.output
-            site.write(
-                name, apply_steps(site.math, self.program.epilogue, values, site.call, site) if is_main else values
-            )
+            steps = self.program.epilogue if name == self.program.output else ()
+            site.write(name, apply_steps(site.math, steps, values, site.call, site))
 
     def _is_needed(self, pack: Pack, site: PackSite) -> Value:
         """Whether a pack is present, and not wholly beyond the causal diagonal."""

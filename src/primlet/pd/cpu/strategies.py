@@ -119,9 +119,8 @@ class Blocked(_Jit):
             yield expect(work.tensors[name].blocks or not work.dims[dim] % size, Reason.TAG.format(name), detail)
         detail = "the gradient of a broadcast bias is summed over plain tensors only"
         yield expect(len(self.problem.passes) == 1, bad_tag, detail)
-        yield self.expect_layout(
-            len(self.unblocked.axis) == 1, f"the strides do not let axes {work.axes} merge into one"
-        )
+        detail = f"the strides do not let axes {work.axes} merge into one"
+        yield self.expect_layout(len(self.unblocked.axis) == 1, detail)
         detail = f"the blocked dimension {dim} cannot merge with the rest of axes {work.axes}"
         yield self.expect_layout(dim not in work.axes or self.unblocked.length == 1, detail)
 

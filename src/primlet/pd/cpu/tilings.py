@@ -151,9 +151,8 @@ class Tiler:
 
     def _longest_run(self, extent: int) -> int:
         """A run stays within its dimension, and within a block."""
-        return min(
-            self._lanes, self.blocking.size & -self.blocking.size if self.blocking else power_of_two_below(extent)
-        )
+        longest = self.blocking.size & -self.blocking.size if self.blocking else power_of_two_below(extent)
+        return min(self._lanes, longest)
 
     def _is_dense(self, name: str) -> bool:
         length, axis = self.geometry.length, self.geometry.axis[-1]

@@ -30,9 +30,8 @@ def elementwise_plan(box: Box, tuning: Tuning, *, aligned: bool, is_general: boo
         largest = max(work.tensors[name].dtype.size for name in names)
         return max(1, min(limit, tuning.pack_bytes // largest)) if aligned and not is_general else 1
 
-    width = (
-        widest([name for name in work.streams if along.strides[name]], values) if along.strides[work.output] == 1 else 1
-    )
+    moving = [name for name in work.streams if along.strides[name]]
+    width = widest(moving, values) if along.strides[work.output] == 1 else 1
     if outer:
         width = gcd(width, along.extent, *(dim.strides[work.output] for dim in outer))
     elif along.extent < width:  # `Pointer.load` needs a whole pack in the operand

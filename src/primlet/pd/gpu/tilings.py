@@ -153,10 +153,8 @@ class Tiler:
     @cached_property
     def _row_packs(self) -> tuple[int, bool]:
         """The width of a pack along a row, and whether rows are ragged at that width."""
-        width, (*slices, axis) = (
-            self._widest(self._values(self.tuning.values_per_item), across=False),
-            self.geometry.axis,
-        )
+        *slices, axis = self.geometry.axis
+        width = self._widest(self._values(self.tuning.values_per_item), across=False)
         whole = self._dividing(width, axis.extent, (*self.geometry.batch, *slices))
         is_ragged = whole < width and axis.extent >= self.tuning.ragged_from_packs * width and not slices
         return width if is_ragged else whole, is_ragged

@@ -60,9 +60,8 @@ class CrossEntropyBackward(Validation):
 
 def expect_scaling_alone(pre_ops: PreOps) -> Fault | None:
     others = pre_ops and replace(pre_ops, scale=False, temperature=False, softcap=False)
-    return expect(
-        not others, Reason.ATTR, "cross-entropy takes the pre-ops scale, temperature and softcap, and no other"
-    )
+    detail = "cross-entropy takes the pre-ops scale, temperature and softcap, and no other"
+    return expect(not others, Reason.ATTR, detail)
 
 
 @dataclass(frozen=True)
@@ -157,10 +156,9 @@ class CrossEntropyProblem(RowProblem):
 
     def _passes(self) -> Iterator[Pass]:
         if "log total" in self.workspace:
-            formula, peak = Logsumexp(keeps_infinity=False, peak_output="row peak"), self._named("row peak")
-            yield self._rows(
-                formula, self._named("src"), self._named("log total"), before=self._logits, row_outputs=peak
-            )
+            formula = Logsumexp(keeps_infinity=False, peak_output="row peak")
+            src, log_total, peak = map(self._named, ("src", "log total", "row peak"))
+            yield self._rows(formula, src, log_total, before=self._logits, row_outputs=peak)
         yield from self._forward_passes() if self.is_forward else self._backward_passes()
 
     def _forward_passes(self) -> Iterator[Pass]:

@@ -85,8 +85,6 @@ class LogsumexpProblem(RowProblem):
         if self.is_shard:
             yield self._map(src, diff_src, self._logits + Recipe((ShareOut(),), per_row) + self._gradient)
         else:  # the totals are found again, since beside a large peak `dst` has rounded them away
-            softmax, after = (
-                Softmax(inf_as_zero=True, keeps_infinity=True),
-                Recipe((Weigh(),), per_row) + self._gradient,
-            )
+            softmax = Softmax(inf_as_zero=True, keeps_infinity=True)
+            after = Recipe((Weigh(),), per_row) + self._gradient
             yield self._rows(softmax, src, diff_src, before=self._logits, after=after)

@@ -176,10 +176,8 @@ class SoftmaxProblem(RowProblem):
             yield from self._backward_passes()
 
     def _backward_passes(self) -> Iterator[Pass]:
-        formula, hidden = (
-            SoftmaxGradient(self.alg is SoftmaxAlg.LOG),
-            hiding(self.resolved_attr.pre_ops, self.dims, 0.0),
-        )
+        formula = SoftmaxGradient(self.alg is SoftmaxAlg.LOG)
+        hidden = hiding(self.resolved_attr.pre_ops, self.dims, 0.0)
         before = NOTHING if formula.is_log else hidden  # a log-softmax sums all of dy
         after, dy = self._gradient + self._epilogue, self._named("diff_dst")
         if self._bias_axes:  # first, since the gradient may overwrite dy
