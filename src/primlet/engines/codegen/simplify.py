@@ -43,10 +43,8 @@ def _share_equal_values(function: ir.Function) -> None:
         known[block] = visible = known[enclosing.get(block)].new_child()
         for node in block.instructions:
             node.operands = operands = [replacements.get(id(each), each) for each in node.operands]
-            if (
-                node.opname in _NEUTRAL_OPERANDS
-                and getattr(operands[1], "constant", None) == _NEUTRAL_OPERANDS[node.opname]
-            ):
+            neutral = _NEUTRAL_OPERANDS.get(node.opname)
+            if neutral is not None and getattr(operands[1], "constant", None) == neutral:
                 replacements[id(node)] = operands[0]
             elif node.opname not in ("load", "alloca", "call", "phi") and not _has_effect(node):
                 names = (str(each) if isinstance(each, ir.Constant) else id(each) for each in operands)

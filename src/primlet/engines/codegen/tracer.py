@@ -53,9 +53,8 @@ class _TracingOps:
             result = formula(self._math, *map(self._as_argument, arguments))
             if returns is None:
                 return None
-            return (_Integer if returns.is_integer else Traced)(
-                self._math, self._math.convert(result, returns).node, returns
-            )
+            kind = _Integer if returns.is_integer else Traced
+            return kind(self._math, self._math.convert(result, returns).node, returns)
 
         return step
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
@@ -12,7 +12,7 @@ from llvmlite import ir
 from primlet.core.data_types import DataType
 from primlet.core.ops import Math, Value
 
-_FLOAT_TYPES = {DataType.F32: ir.FloatType(), DataType.F64: ir.DoubleType()}
+_FLOAT_TYPES = {DataType.F16: ir.HalfType(), DataType.F32: ir.FloatType(), DataType.F64: ir.DoubleType()}
 
 
 class TracingError(TypeError):
@@ -36,9 +36,8 @@ def _arithmetic(
     def apply(self: Traced, other: Value) -> Traced:
         left, right = self.math.unify(*((other, self) if reflected else (self, other)))
         dtype = left.dtype
-        instruction = (
-            for_floats if dtype.is_float else for_signed if dtype.is_signed_integer else for_unsigned or for_signed
-        )
+        for_integers = for_signed if dtype.is_signed_integer else for_unsigned or for_signed
+        instruction = for_floats if dtype.is_float else for_integers
         if not instruction or (dtype is DataType.BOOLEAN and instruction not in ("and_", "or_", "xor")):
             raise TracingError(f"traced code has no such operator for {dtype}; use math.convert")
         if instruction in ("udiv", "urem"):
@@ -97,12 +96,10 @@ class Traced:
 class TracedMath(Math):
     """Formulas over an LLVM function under construction. A compiler's target supplies the rest."""
 
+    has_fma = True
+
     def __init__(self, builder: ir.IRBuilder, real: DataType) -> None:
         self.builder, self.real = builder, real
-
-    @property
-    def has_fma(self) -> bool:
-        return True
 
     @abstractmethod
     def float_function(self, name: str, *arguments: Traced) -> Traced:
@@ -135,15 +132,15 @@ class TracedMath(Math):
             return chosen
         return Traced(self, self.builder.select(condition.node, chosen.node, other.node), chosen.dtype)
 
-    # On x86 a comparison and a choice make one instruction, and C's fmin and fmax make three.
-
     def minimum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return self.where(value < limit, value, limit)
+        return self.extreme("min", *self.unify(value, limit))
 
     def maximum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return self.where(value > limit, value, limit)
+        return self.extreme("max", *self.unify(value, limit))
+
+    def extreme(self, name: str, value: Traced, limit: Traced) -> Traced:
+        """On x86 a comparison and a choice make one instruction, and C's fmin and fmax make three."""
+        return self.where(value < limit if name == "min" else value > limit, value, limit)
 
     def when(self, condition: Traced) -> AbstractContextManager[None]:
         return self.builder.if_then(condition.node)  # type: ignore[no-any-return]
@@ -184,3 +181,9 @@ class TracedMath(Math):
 
     def bitcast(self, value: Traced, dtype: DataType) -> Traced:
         return Traced(self, self.builder.bitcast(value.node, self.type_like(value, dtype)), dtype)
+
+    def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
+        """LLVM itself converts f16."""
+        if {source, target} != {DataType.F16, DataType.F32}:
+            return None
+        return [self.bitcast(self.convert(self.bitcast(value, source), target), target.carrier) for value in values]

@@ -36,10 +36,8 @@ class VectorMath(TracedMath):
     def __init__(self, builder: ir.IRBuilder, real: DataType, isa: Isa, *, flushes_denormals: bool) -> None:
         super().__init__(builder, real)
         self._isa, self._flushes_denormals = isa, flushes_denormals
-
-    @property
-    def has_fma(self) -> bool:
-        return "fma" in self._isa.features or "neon" in self._isa.features
+        self.has_fma = "fma" in isa.features or "neon" in isa.features
+        self.has_scaling = "avx512dq" in isa.features and real is DataType.F32
 
     def type_like(self, value: Traced, dtype: DataType) -> ir.Type:
         return vector_type(llvm_type(dtype), lanes_of(value))
@@ -56,10 +54,8 @@ class VectorMath(TracedMath):
     def float_function(self, name: str, *arguments: Traced) -> Traced:
         first = arguments[0]
         suffix = f"v{lanes_of(first)}{first.dtype}" if lanes_of(first) > 1 else first.dtype
-        nodes = [argument.node for argument in arguments]
-        return Traced(
-            self, self.call(f"llvm.{_INTRINSICS.get(name, name)}.{suffix}", first.node.type, nodes), first.dtype
-        )
+        intrinsic = f"llvm.{_INTRINSICS.get(name, name)}.{suffix}"
+        return Traced(self, self.call(intrinsic, first.node.type, [each.node for each in arguments]), first.dtype)
 
     def sqrt(self, value: Value) -> Traced:
         """Importing numba can make all of LLVM call SVML at the usual widths. The unused lanes here are dropped."""
@@ -78,24 +74,12 @@ class VectorMath(TracedMath):
 
     def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
         features = self._isa.features
-        has_f16 = "f16c" in features or "neon" in features
-        has_bf16 = "avx512bf16" in features
-        match source, target:
-            case (DataType.F16, DataType.F32) | (DataType.F32, DataType.F16) if has_f16:
-                return [self._convert_half(value, target) for value in values]
-            case DataType.F32, DataType.BF16 if has_bf16 and self._flushes_denormals:
+        if (source, target) == (DataType.F32, DataType.BF16) and "avx512bf16" in features:
+            if self._flushes_denormals:
                 return [self._by_register(self._to_bf16, value) for value in values]
-            case DataType.F32, DataType.BF16 if has_bf16 and lanes_of(values[0]) >= 16:
-                return [self._to_bf16_with_denormals(value) for value in values]
-        return None
-
-    def _convert_half(self, value: Traced, target: DataType) -> Traced:
-        builder, halves = self.builder, vector_type(ir.HalfType(), lanes_of(value))
-        if target is DataType.F32:
-            node = builder.fpext(builder.bitcast(value.node, halves), self.type_like(value, target))
-        else:
-            node = builder.bitcast(builder.fptrunc(value.node, halves), self.type_like(value, target.carrier))
-        return Traced(self, node, target.carrier)
+            return [self._to_bf16_with_denormals(value) for value in values] if lanes_of(values[0]) >= 16 else None
+        has_f16 = "f16c" in features or "neon" in features
+        return super().convert_natively(values, source, target) if has_f16 else None
 
     def _to_bf16(self, value: Traced) -> Traced:
         node = self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", self.type_like(value, DataType.U16), [value.node])
@@ -120,10 +104,6 @@ class VectorMath(TracedMath):
         flags, denormal_class = ir.VectorType(ir.IntType(1), 16), WORD(0b100000)
         node = self.call("llvm.x86.avx512.fpclass.ps.512", flags, [value.node, denormal_class])
         return Traced(self, node, DataType.BOOLEAN)
-
-    @property
-    def has_scaling(self) -> bool:
-        return "avx512dq" in self._isa.features and self.real is DataType.F32
 
     def fraction(self, value: Traced) -> Traced:
         round_down_quietly = WORD(0b1001)

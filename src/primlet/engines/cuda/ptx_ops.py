@@ -103,13 +103,10 @@ class PtxMath(DeviceTracedMath):
         dtype = arguments[0].dtype
         return self.instruction(_FLOAT_INSTRUCTIONS[name].format(dtype), dtype, *arguments)
 
-    def minimum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return self.instruction("min.f32", F32, value, limit) if value.dtype is F32 else super().minimum(value, limit)
-
-    def maximum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return self.instruction("max.f32", F32, value, limit) if value.dtype is F32 else super().maximum(value, limit)
+    def extreme(self, name: str, value: Traced, limit: Traced) -> Traced:
+        if value.dtype is not F32:
+            return super().extreme(name, value, limit)
+        return self.instruction(f"{name}.f32", F32, value, limit)
 
     def exp2(self, value: Traced) -> Traced:
         return self.instruction("ex2.approx.ftz.f32", F32, value)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from llvmlite import ir
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Value
 from primlet.engines.codegen.device_math import DeviceTracedMath
 from primlet.engines.codegen.memory import WORD, TracedPointer, vector_of
 from primlet.engines.codegen.values import Traced, llvm_type
@@ -64,20 +63,8 @@ class SpirvMath(DeviceTracedMath):
         self._control_barrier(_WORK_GROUP_SCOPE, _ACQUIRE_RELEASE_LOCAL_MEMORY)
 
     def _control_barrier(self, scope: int, semantics: int) -> None:
-        call_builtin(
-            self.builder, "ControlBarrier", ir.VoidType(), WORD(scope), WORD(scope), WORD(semantics), pure=False
-        )
-
-    def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
-        """Every device converts f16."""
-        builder, half = self.builder, ir.HalfType()
-        if (source, target) == (DataType.F16, DataType.F32):
-            nodes = [builder.fpext(builder.bitcast(value.node, half), ir.FloatType()) for value in values]
-        elif (source, target) == (DataType.F32, DataType.F16):
-            nodes = [builder.bitcast(builder.fptrunc(value.node, half), ir.IntType(16)) for value in values]
-        else:
-            return None
-        return [Traced(self, node, target.carrier) for node in nodes]
+        arguments = WORD(scope), WORD(scope), WORD(semantics)
+        call_builtin(self.builder, "ControlBarrier", ir.VoidType(), *arguments, pure=False)
 
 
 class XePointer(TracedPointer):
@@ -114,13 +101,10 @@ class XeMath(SpirvMath):
         """A sub-group's barrier takes no instruction, and the compiler moves no load past it."""
         self._control_barrier(_SUB_GROUP_SCOPE, _NO_MEMORY_ORDER)
 
-    def minimum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return self.float_function("fmin", value, limit) if value.dtype.is_float else super().minimum(value, limit)
-
-    def maximum(self, value: Value, limit: Value) -> Traced:
-        value, limit = self.unify(value, limit)
-        return self.float_function("fmax", value, limit) if value.dtype.is_float else super().maximum(value, limit)
+    def extreme(self, name: str, value: Traced, limit: Traced) -> Traced:
+        if not value.dtype.is_float:
+            return super().extreme(name, value, limit)
+        return self.float_function(f"f{name}", value, limit)
 
     def convert_natively(self, values: Sequence[Traced], source: DataType, target: DataType) -> list[Traced] | None:
         if (source, target) != (DataType.F32, DataType.BF16) or not self.target.has_bf16_rounding:

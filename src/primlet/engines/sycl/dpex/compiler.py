@@ -55,11 +55,9 @@ def _entry_module(compiled: Any, spec: KernelSpec) -> binding.ModuleRef:
     module = compiled.target_context.create_module("entry")
     body = compiled.target_context.declare_function(module, compiled.fndesc)
     builder, arguments, group, item = open_entry(module, spec)
-    for name, sizes in (
-        ("intel_reqd_sub_group_size", [spec.sub_group_size]),
-        ("reqd_work_group_size", [spec.group_size, 1, 1]),
-    ):
-        builder.function.set_metadata(name, module.add_metadata([WORD(size) for size in sizes]))
+    builder.function.set_metadata("intel_reqd_sub_group_size", module.add_metadata([WORD(spec.sub_group_size)]))
+    group_sizes = [WORD(spec.group_size), WORD(1), WORD(1)]
+    builder.function.set_metadata("reqd_work_group_size", module.add_metadata(group_sizes))
     result_slot = body.function_type.args[0]
     builder.call(body, [builder.alloca(result_slot.pointee), *arguments, group, item])
     builder.ret_void()

@@ -7,6 +7,7 @@ numba-dpex needs. Rows from that target also ran up to twice as long on the CPU 
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from typing import Any
 
@@ -20,15 +21,7 @@ from primlet.engines.codegen.values import TracingError
 from primlet.engines.sycl.compilers import Target
 from primlet.engines.sycl.entry import open_entry
 from primlet.engines.sycl.spirv import grammar
-from primlet.engines.sycl.spirv.grammar import (
-    BuiltIn,
-    Capability,
-    Decoration,
-    ExecutionMode,
-    Op,
-    OpenCLStd,
-    StorageClass,
-)
+from primlet.engines.sycl.spirv.grammar import BuiltIn, Capability, Decoration, Op, OpenCLStd, StorageClass
 from primlet.engines.sycl.spirv.module import BOOLEAN, STORAGE_CLASSES, Module, Section, literal
 from primlet.engines.sycl.spirv_ops import CACHE_CONTROLS, builtin_name, math_for
 
@@ -65,14 +58,13 @@ def compile_spirv(spec: KernelSpec, target: Target) -> bytes:
     writer = _FunctionWriter(module)
     entry = writer.write(function)
 
-    module.emit(Section.HEADER, Op.ExtInstImport, writer.opencl_std, *literal("OpenCL.std"))
-    module.emit(Section.HEADER, Op.MemoryModel, grammar.PHYSICAL_64, grammar.OPENCL_MEMORY_MODEL)
-    module.emit(
-        Section.HEADER, Op.EntryPoint, grammar.KERNEL_EXECUTION_MODEL, entry, *literal(function.name), *writer.inputs
-    )
-    module.emit(Section.HEADER, Op.ExecutionMode, entry, ExecutionMode.LocalSize, spec.group_size, 1, 1)
-    module.emit(Section.HEADER, Op.ExecutionMode, entry, ExecutionMode.SubgroupSize, spec.sub_group_size)
-    module.emit(Section.HEADER, Op.ExecutionMode, entry, ExecutionMode.ContractionOff)
+    header = functools.partial(module.emit, Section.HEADER)
+    header(Op.ExtInstImport, writer.opencl_std, *literal("OpenCL.std"))
+    header(Op.MemoryModel, grammar.PHYSICAL_64, grammar.OPENCL_MEMORY_MODEL)
+    header(Op.EntryPoint, grammar.KERNEL_EXECUTION_MODEL, entry, *literal(function.name), *writer.inputs)
+    header(Op.ExecutionMode, entry, grammar.ExecutionMode.LocalSize, spec.group_size, 1, 1)
+    header(Op.ExecutionMode, entry, grammar.ExecutionMode.SubgroupSize, spec.sub_group_size)
+    header(Op.ExecutionMode, entry, grammar.ExecutionMode.ContractionOff)
     return bytes(module)
 
 
