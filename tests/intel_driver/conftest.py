@@ -34,8 +34,8 @@ def submitted(monkeypatch):
 
     names, create, submit = [], _Kernel.__init__, _Kernel.submit
 
-    def create_named(kernel, runtime, plan, launch):
-        create(kernel, runtime, plan, launch)
+    def create_named(kernel, queue, device, plan, launch):
+        create(kernel, queue, device, plan, launch)
         kernel.name = launch.kernel.builder.__name__
 
     def submit_watched(kernel, *arguments):

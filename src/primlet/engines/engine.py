@@ -128,7 +128,6 @@ def _cuda_runtime(index: int) -> Runtime:
 @once()
 def _sycl_runtime(queue: Any) -> Runtime:
     name, device = sycl_devices.identify(queue.sycl_device)
-    from primlet.engines.sycl.launcher import SyclExecutable
     from primlet.engines.sycl.runtime import SyclRuntime
 
-    return SyclRuntime(name, queue, device, SyclExecutable)
+    return SyclRuntime(name, queue, device)

@@ -32,8 +32,9 @@ class InFlight:
         self._launches: deque[_Launch] = deque()
         self._busy, self._releasing = threading.Event(), threading.RLock()
         self._poller: threading.Thread | None = None
+        self.is_forked_child = False
         atexit.register(self.wait)
-        os.register_at_fork(after_in_child=lambda: atexit.unregister(self.wait))  # there they would never finish
+        os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked_child", True))
 
     def hold(self, event: Any, owners: Any) -> None:
         self._launches.append(_Launch(event, owners))
@@ -44,6 +45,8 @@ class InFlight:
 
     def wait(self) -> None:
         """Wait for every launch so far, and let go of its arrays."""
+        if self.is_forked_child:  # there they would never finish
+            return
         events = [launch.event for launch in self._launches.copy()]
         for event in events:
             event.wait()

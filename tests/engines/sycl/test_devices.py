@@ -53,15 +53,17 @@ def uncached_names(monkeypatch):
     ],
     ids=["Level Zero hides OpenCL", "OpenCL alone", "other vendors", "nothing"],
 )
-def test_each_intel_gpu_is_listed_once_and_before_the_cpu(found, listed):
-    assert devices.preferred(found) == listed
+def test_each_intel_gpu_is_listed_once_and_before_the_cpu(monkeypatch, found, listed):
+    monkeypatch.setattr(devices, "_found_devices", lambda: found)
+    assert devices.usable_devices() == listed
 
 
 @pytest.mark.parametrize(
     ("kind", "index", "chosen"), [(None, 0, FIRST), ("gpu", 1, SECOND), ("cpu", 0, CPU), (None, 2, CPU)]
 )
-def test_a_name_selects_by_kind_and_number(kind, index, chosen):
-    assert devices.select([FIRST, SECOND, CPU], kind, index) is chosen
+def test_a_name_selects_by_kind_and_number(monkeypatch, kind, index, chosen):
+    monkeypatch.setattr(devices, "_found_devices", lambda: [FIRST, SECOND, CPU])
+    assert devices.named(kind, index) is chosen
 
 
 def test_only_devices_with_siblings_are_numbered():

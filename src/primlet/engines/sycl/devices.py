@@ -66,28 +66,19 @@ def _found_devices() -> list[Any]:
 
 
 def usable_devices() -> list[Any]:
-    return preferred(_found_devices())
-
-
-def preferred(devices: Sequence[Any]) -> list[Any]:
     """Intel's GPUs, then its CPU device. A GPU shows under Level Zero and again under OpenCL; it is listed once."""
-    gpus = _matching(devices, "level_zero", "gpu") or _matching(devices, "opencl", "gpu")
-    return gpus + _matching(devices, "opencl", "cpu")
+    gpus = _matching("level_zero", "gpu") or _matching("opencl", "gpu")
+    return gpus + _matching("opencl", "cpu")
 
 
-def _matching(devices: Sequence[Any], backend: str, kind: str) -> list[Any]:
-    ours = (device for device in devices if _INTEL in device.sycl_platform.vendor)
+def _matching(backend: str, kind: str) -> list[Any]:
+    ours = (device for device in _found_devices() if _INTEL in device.sycl_platform.vendor)
     return [device for device in ours if (device.backend.name, device.device_type.name) == (backend, kind)]
 
 
 def named(kind: str | None, index: int) -> Any:
     """From the parts of an engine's name."""
-    if kind == "opencl:gpu":
-        return select(_matching(_found_devices(), "opencl", "gpu"), "gpu", index)
-    return select(usable_devices(), kind, index)
-
-
-def select(devices: Sequence[Any], kind: str | None, index: int) -> Any:
+    devices, kind = (_matching("opencl", "gpu"), "gpu") if kind == "opencl:gpu" else (usable_devices(), kind)
     candidates = [device for device in devices if kind in (None, device.device_type.name)]
     if index < len(candidates):
         return candidates[index]
@@ -111,7 +102,7 @@ def default_queue(device: Any) -> Any:
 
 def identify(device: Any) -> tuple[str, DeviceInfo]:
     """Its engine's name, and its properties. A GPU under OpenCL shares no memory with itself under Level Zero."""
-    listed, under_opencl = usable_devices(), _matching(_found_devices(), "opencl", "gpu")
+    listed, under_opencl = usable_devices(), _matching("opencl", "gpu")
     is_twin = device in under_opencl and device not in listed
     info = describe(device, under_opencl if is_twin else listed)
     return f"sycl:opencl:{info.label}" if is_twin else f"sycl:{info.label}", info

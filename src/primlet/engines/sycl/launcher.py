@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,15 +14,16 @@ from dpctl.memory import MemoryUSMDevice, MemoryUSMHost, MemoryUSMShared
 
 from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.arrays.sycl_abi import is_recording
-from primlet.core.arrays.usm_pool import new_block
+from primlet.core.arrays.usm_pool import new_block, on_shortage
 from primlet.core.arrays.xpu import queue_of, stream_of
+from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError
 from primlet.core.plan import SCRATCH, Launch, Plan
+from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Launcher
-from primlet.engines.sycl.order import order_of
+from primlet.engines.sycl.order import is_complete, order_of
 from primlet.engines.sycl.page_faults import keep_drivers_handler
 from primlet.engines.sycl.programs import load_kernel
-from primlet.engines.sycl.runtime import SyclRuntime
 
 MAX_ITEMS = 2**31 - 1
 """dpctl refuses a larger range, so a launch with more items goes in several submissions."""
@@ -31,13 +34,27 @@ _NO_OFFSET = ctypes.c_int64(0)
 _kept_for_graphs: dict[int, Any] = {}
 """What recorded launches use, by identity. Nothing tells when a graph has been replayed for the last time."""
 
+in_flight = InFlight(is_complete)
+on_shortage.append(in_flight.wait)  # launches may hold arrays that the caller has dropped
+os.register_at_fork(before=in_flight.wait)  # as it exits, a child waits in dpctl for each launch that was unfinished
+
+
+def require_own_process() -> None:
+    if in_flight.is_forked_child:
+        raise EngineError("SYCL does not survive a fork; start worker processes with the 'spawn' method")
+
+
+@functools.cache
+def _profiling_twin(queue: dpctl.SyclQueue) -> dpctl.SyclQueue:
+    return dpctl.SyclQueue(queue.sycl_context, queue.sycl_device, property="enable_profiling")
+
 
 class _Kernel:
     """One launch, with all its arguments in place but those that come with a call."""
 
-    def __init__(self, runtime: SyclRuntime, plan: Plan, launch: Launch) -> None:
-        spec, queue = launch.kernel, runtime.queue
-        self._kernel = load_kernel(queue.sycl_context, queue.sycl_device, spec, runtime.device)
+    def __init__(self, queue: dpctl.SyclQueue, device: DeviceInfo, plan: Plan, launch: Launch) -> None:
+        spec = launch.kernel
+        self._kernel = load_kernel(queue.sycl_context, queue.sycl_device, spec, device)
         self._arguments: list[Any] = [None]
         self._pointer_places: list[tuple[int, int]] = []
         self._scalar_places: list[tuple[int, int, Any]] = []
@@ -72,26 +89,25 @@ class _Kernel:
 
 
 class SyclExecutable:
-    def __init__(self, runtime: SyclRuntime, plan: Plan) -> None:
-        self._runtime, self._scratch_bytes = runtime, plan.scratch_bytes
-        self._kernels = [_Kernel(runtime, plan, launch) for launch in plan.launches]
+    def __init__(self, queue: dpctl.SyclQueue, device: DeviceInfo, plan: Plan) -> None:
+        self._queue, self._device, self._scratch_bytes = queue, device, plan.scratch_bytes
+        self._kernels = [_Kernel(queue, device, plan, launch) for launch in plan.launches]
 
     def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
-        runtime, kernels, scratch_bytes = self._runtime, self._kernels, self._scratch_bytes
+        kernels, scratch_bytes = self._kernels, self._scratch_bytes
         allocations = [info.kind.allocation for info in infos]
         for allocation, array in zip(allocations, arrays, strict=True):
             if not isinstance(allocation(array), _USM_MEMORY):
                 raise EngineError(f"a SYCL kernel takes USM memory, and was handed a {type(array).__name__}")
-        queues: list[dpctl.SyclQueue] = list(
-            dict.fromkeys([*([] if stream is None else [stream]), *(info.place for info in infos)])
-        )
+        places: list[dpctl.SyclQueue] = [info.place for info in infos]
+        queues = list(dict.fromkeys(places if stream is None else [stream, *places]))
         queues_at = [(each, each.addressof_ref()) for each in queues]
-        queue = runtime.profiling_queue() if timed else queues[0]
+        queue = _profiling_twin(self._queue) if timed else queues[0]
         # torch, like any user of an in-order queue, tells no order manager of its work and asks none of ours.
         fenced = [each for each in queues if each.is_in_order and each != queue]
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:
-            runtime.require_own_process()
+            require_own_process()
             pointers, owners = [], []
             for allocation, array, address in zip(allocations, arrays, addresses):
                 memory = allocation(array)
@@ -100,7 +116,7 @@ class SyclExecutable:
                 owners.append(getattr(memory, "pooled_block", array))
                 if isinstance(memory, MemoryUSMShared):
                     keep_drivers_handler()
-            scratch = new_block(runtime.queue, scratch_bytes) if scratch_bytes else None
+            scratch = new_block(self._queue, scratch_bytes) if scratch_bytes else None
             if scratch_bytes:
                 pointers.append((scratch, _NO_OFFSET))
 
@@ -127,7 +143,7 @@ class SyclExecutable:
                         order.append(events[-1], after, revision)
                     for each in fenced:
                         each.submit_barrier(events[-1:])
-                    runtime.in_flight.hold(events[-1], (owners, scratch, kernels))
+                    in_flight.hold(events[-1], (owners, scratch, kernels))
             return device_milliseconds(events) if timed else None
 
         def launch_on_torchs_stream(arrays: Sequence[Any], *rest: Any) -> float | None:
@@ -145,8 +161,7 @@ class SyclExecutable:
             for kernel in self._kernels:
                 events += kernel.submit(queue, pointers, scalars, events[-1:] or after)
         except dpctl.SyclKernelSubmitError as error:
-            name = self._runtime.device.name
-            raise EngineError(f"{name} refused a launch; DPCTL_VERBOSITY=error shows why") from error
+            raise EngineError(f"{self._device.name} refused a launch; DPCTL_VERBOSITY=error shows why") from error
 
 
 def device_milliseconds(events: Sequence[dpctl.SyclEvent]) -> float:

@@ -30,13 +30,11 @@ def build_options(device: Any) -> str:
 def load_kernel(
     context: dpctl.SyclContext, device: dpctl.SyclDevice, spec: KernelSpec, target: DeviceInfo
 ) -> dpctl.program.SyclKernel:
-    spirv = spirv_of(spec, target)
+    spirv, options = spirv_of(spec, target), build_options(device)
     try:
-        program = dpctl.program.create_program_from_spirv(
-            dpctl.SyclQueue(context, device), spirv, build_options(device)
-        )
+        program = dpctl.program.create_program_from_spirv(dpctl.SyclQueue(context, device), spirv, options)
     except dpctl.program.SyclProgramCompilationError as error:
-        log = build_log(context, device, spirv, build_options(device)) or "(empty; try DPCTL_VERBOSITY=error)"
+        log = build_log(context, device, spirv, options) or "(empty; try DPCTL_VERBOSITY=error)"
         raise EngineError(f"{device.name} could not build a kernel. The driver's log:\n{log}") from error
     kernel = program.get_sycl_kernel(ENTRY_NAME)
     if kernel.work_group_size < spec.group_size:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,44 +17,17 @@ from primlet.core.arrays.xpu import is_torch_stream, queue_of, usm_memory_at
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import EngineError, InvalidArgumentError
 from primlet.core.plan import Plan
-from primlet.engines.in_flight import InFlight
 from primlet.engines.runtime import Executable, Runtime
-from primlet.engines.sycl.order import is_complete, order_of
+from primlet.engines.sycl.launcher import SyclExecutable, in_flight, require_own_process
+from primlet.engines.sycl.order import order_of
 from primlet.engines.sycl.page_faults import keep_drivers_handler
 
 
 class SyclRuntime(Runtime):
-    in_flight = InFlight(is_complete)
-    _is_forked_child = False
-
-    def __init__(
-        self,
-        name: str,
-        queue: dpctl.SyclQueue,
-        device: DeviceInfo,
-        executable: Callable[[SyclRuntime, Plan], Executable],
-    ) -> None:
-        """`executable` is the launcher's class, which builds on this one."""
+    def __init__(self, name: str, queue: dpctl.SyclQueue, device: DeviceInfo) -> None:
         super().__init__(name, device, place=queue, runtime_name="SYCL")
-        self.queue, self._executable = queue, executable
-        self.profiling_queue = functools.cache(
-            lambda: dpctl.SyclQueue(queue.sycl_context, queue.sycl_device, property="enable_profiling")
-        )
+        self.queue = queue
         keep_drivers_handler()
-
-    @classmethod
-    def before_fork(cls) -> None:
-        """As it exits, the child waits in dpctl for every launch that was unfinished at the fork."""
-        if not cls._is_forked_child:
-            cls.in_flight.wait()
-
-    @classmethod
-    def after_fork(cls) -> None:
-        cls._is_forked_child = True
-
-    def require_own_process(self) -> None:
-        if self._is_forked_child:
-            raise EngineError("SYCL does not survive a fork; start worker processes with the 'spawn' method")
 
     def reaches(self, place: Any) -> bool:
         return (
@@ -74,16 +45,16 @@ class SyclRuntime(Runtime):
         return queue
 
     def compile(self, plan: Plan) -> Executable:
-        self.require_own_process()
-        return self._executable(self, plan)
+        require_own_process()
+        return SyclExecutable(self.queue, self.device, plan)
 
     def allocate(self, byte_count: int) -> Any:
-        self.require_own_process()
+        require_own_process()
         return UsmArray.of_bytes(usm_pool.allocate(self.queue, byte_count), byte_count)
 
     @contextmanager
     def mapped(self, address: int, byte_count: int, *, read: bool, write: bool) -> Iterator[HostArray]:
-        self.require_own_process()
+        require_own_process()
         _refuse_recording(self.queue, "copy between the host and the device, as a list needs too")
         order_of(self.queue).wait_for_submitted()
         window, image = usm_memory_at(address, byte_count, self.queue), np.empty(byte_count, np.uint8)
@@ -94,9 +65,9 @@ class SyclRuntime(Runtime):
             window.copy_from_host(image)
 
     def wait(self) -> None:
-        self.require_own_process()
+        require_own_process()
         _refuse_recording(self.queue, "wait")
-        self.in_flight.wait()
+        in_flight.wait()
         self.queue.wait()
         keep_drivers_handler()  # the caller may read shared memory next
 
@@ -104,7 +75,3 @@ class SyclRuntime(Runtime):
 def _refuse_recording(queue: dpctl.SyclQueue, action: str) -> None:
     if is_recording(queue.addressof_ref()):
         raise EngineError(f"the queue is recording a graph, so primlet cannot {action}; do that before the recording")
-
-
-usm_pool.on_shortage.append(SyclRuntime.in_flight.wait)  # launches may hold arrays that the caller has dropped
-os.register_at_fork(before=SyclRuntime.before_fork, after_in_child=SyclRuntime.after_fork)
