@@ -40,7 +40,21 @@ class Job(NamedTuple):
         _launcher.run_job(self, None, addresses, scalars)
 
 
-class JitExecutable:
+class _HostExecutable:
+    """A launch returns when it is done, so the host's clock times it."""
+
+    _launch: Launcher
+
+    def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
+        return self._launch_timed if timed else self._launch
+
+    def _launch_timed(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float:
+        started = time.perf_counter()
+        self._launch(arrays, addresses, scalars)
+        return 1000 * (time.perf_counter() - started)
+
+
+class JitExecutable(_HostExecutable):
     """The kernel's parameters start with the plan's operands and scalars, which the launcher fills in."""
 
     def __init__(self, plan: Plan, isa: Isa) -> None:
@@ -50,32 +64,18 @@ class JitExecutable:
         sizes = units, plan.most_threads, plan.most_members, plan.scratch_bytes
         work = struct.pack("PqqqN?0q", code.address, *sizes, spec.flushes_denormals)
         fixed = struct.pack(types[given:], *(plan.arguments[name] for name, _ in spec.parameters[given:]))
-        self.job = cast("Launcher", Job(types[:given].encode(), work, fixed, code.owner))
-
-    def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
-        return self._launch_timed if timed else self.job
-
-    def _launch_timed(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float:
-        started = time.perf_counter()
-        self.job(arrays, addresses, scalars)
-        return 1000 * (time.perf_counter() - started)
+        self._launch = cast("Launcher", Job(types[:given].encode(), work, fixed, code.owner))
 
 
-class NumpyExecutable:
+class NumpyExecutable(_HostExecutable):
     def __init__(self, plan: Plan) -> None:
         ((spec, _),) = plan.launches
-        self._plan, self._number = plan, spec.real.numpy.type
-        self._kernel = spec.builder(NumpyMath(spec.real), spec.constants)
+        kernel, real = spec.builder(NumpyMath(spec.real), spec.constants), spec.real.numpy.type
 
-    def bind(self, arrays: Sequence[Any], infos: Sequence[ArrayInfo], stream: Any, timed: bool) -> Launcher:
-        return self._launch
+        def launch(arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> None:
+            numbers = {**plan.arguments, **dict(zip(plan.scalars, scalars, strict=True))}
+            with np.errstate(all="ignore"):  # infinities and NaN are results like any other
+                call = {name: (np.int64 if type(number) is int else real)(number) for name, number in numbers.items()}
+                kernel(call | dict(zip(plan.operands, addresses, strict=True)))
 
-    def _launch(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float:
-        started = time.perf_counter()
-        numbers = {**self._plan.arguments, **dict(zip(self._plan.scalars, scalars, strict=True))}
-        with np.errstate(all="ignore"):  # infinities and NaN are results like any other
-            call = {
-                name: (np.int64 if type(number) is int else self._number)(number) for name, number in numbers.items()
-            }
-            self._kernel(call | dict(zip(self._plan.operands, addresses, strict=True)))
-        return 1000 * (time.perf_counter() - started)
+        self._launch = launch
