@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import numbers
+import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -58,3 +60,11 @@ def checked_flag(name: str, value: Any) -> bool:
     if not isinstance(value, int | np.bool_):
         raise InvalidArgumentError(f"{name} is {shown(value)} but must be True or False")
     return bool(value)
+
+
+def size_from_environment(variable: str, default: int) -> int:
+    """In bytes, from a variable that counts megabytes."""
+    text = os.environ.get(variable, "").strip()
+    if text and not text.isdecimal():
+        warnings.warn(f"{variable}: ignoring {text!r}, which is not a whole number", stacklevel=1)
+    return int(text) << 20 if text.isdecimal() else default

@@ -17,6 +17,10 @@ class DataType(StrEnum):
 
     numpy_name: str
     size: int
+    bits: int
+    is_float: bool
+    is_integer: bool
+    is_signed_integer: bool
 
     F64 = "f64", "float64", 8
     F32 = "f32", "float32", 4
@@ -37,7 +41,9 @@ class DataType(StrEnum):
     def __new__(cls, name: str, numpy_name: str, size: int) -> DataType:
         member = str.__new__(cls, name)
         member._value_ = name
-        member.numpy_name, member.size = numpy_name, size
+        member.numpy_name, member.size, member.bits = numpy_name, size, 8 * size
+        member.is_float = name.startswith(("f", "bf"))
+        member.is_integer, member.is_signed_integer = name.startswith(("s", "u")), name.startswith("s")
         return member
 
     def __repr__(self) -> str:
@@ -62,22 +68,6 @@ class DataType(StrEnum):
             return np.dtype(self.numpy_name)
         scalar_type: type[np.generic] = getattr(_ml_dtypes(), self.numpy_name)
         return np.dtype(scalar_type)
-
-    @property
-    def bits(self) -> int:
-        return 8 * self.size
-
-    @property
-    def is_float(self) -> bool:
-        return self.startswith(("f", "bf"))
-
-    @property
-    def is_integer(self) -> bool:
-        return self.startswith(("s", "u"))
-
-    @property
-    def is_signed_integer(self) -> bool:
-        return self.startswith("s")
 
     @property
     def has_infinity(self) -> bool:

@@ -16,6 +16,8 @@ from primlet.core.once import cached_property
 
 INT64_MAX = 2**63 - 1
 
+_kind_of_layout = operator.attrgetter("dims", "dtype", "format_kind", "blocks")
+
 
 class Digit(NamedTuple):
     """One factor of a dimension's index. A plain dimension has one, and each block adds another."""
@@ -56,9 +58,8 @@ class MemoryDesc:
         if tag is not None and strides is not None:
             raise bad_descriptor("unsupported format tag", f"give the tag {tag!r} or strides, not both")
         fields, name = vars(self), tag if isinstance(tag, str) else None
-        fields.update(
-            dims=dims, dtype=DataType.of(dtype), format_kind="blocked", strides=(), blocks=(), offset0=offset0
-        )
+        fields.update(dims=dims, dtype=DataType.of(dtype), offset0=offset0)
+        fields.update(format_kind="blocked", strides=(), blocks=())
         if not dims or name == "undef":
             fields.update(dims=(), format_kind="undef")
         elif name == "any":
@@ -112,9 +113,8 @@ class MemoryDesc:
     def order(self) -> tuple[int, ...]:
         """The dimensions from the outermost in memory to the innermost, blocks aside."""
         steps = zip(self.strides, self._outer_dims, range(len(self.dims)))
-        return tuple(
-            [dim for *_, dim in sorted([(-(abs(stride) or math.inf), -extent, dim) for stride, extent, dim in steps])]
-        )
+        ranked = sorted([(-(abs(stride) or math.inf), -extent, dim) for stride, extent, dim in steps])
+        return tuple([dim for *_, dim in ranked])
 
     @property
     def is_plain(self) -> bool:
@@ -178,19 +178,12 @@ class MemoryDesc:
 
     def same_layout(self, other: MemoryDesc) -> bool:
         """Whether both put every element in the same place, counted from their first."""
-        if (self.dims, self.dtype, self.format_kind, self.blocks) != (
-            other.dims,
-            other.dtype,
-            other.format_kind,
-            other.blocks,
-        ):
+        if _kind_of_layout(self) != _kind_of_layout(other):
             return False
+        if self.strides == other.strides or not self.element_count:
+            return True
         pairs = zip(self._outer_dims, self.strides, other.strides)
-        return (
-            self.strides == other.strides
-            or not self.element_count
-            or all(extent == 1 or own == theirs for extent, own, theirs in pairs)
-        )
+        return all(extent == 1 or own == theirs for extent, own, theirs in pairs)
 
     @property
     def _outer_dims(self) -> tuple[int, ...]:
@@ -213,10 +206,8 @@ class MemoryDesc:
         for extent, stride in zip(self._outer_dims, self.strides):
             if extent > 1 and extent * abs(stride) > room:
                 room = extent * abs(stride)
-        is_empty = not self.strides or 0 in self.dims
-        vars(self).update(
-            _span=range(0) if is_empty else range(low, high + 1), _room=0 if is_empty else max(room, high + 1 - low)
-        )
+        span = range(low, high + 1) if self.strides and 0 not in self.dims else range(0)
+        vars(self).update(_span=span, _room=max(room, high + 1 - low) if span else 0)
 
     def _block_size(self, dim: int) -> int:
         return math.prod(block.size for block in self.blocks if block.dim == dim)

@@ -15,7 +15,6 @@ import re
 import stat
 import tempfile
 import time
-import warnings
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +22,7 @@ from typing import NamedTuple
 
 import platformdirs
 
+from primlet.core.arguments import size_from_environment
 from primlet.core.errors import EngineError
 from primlet.core.plan import KernelSpec
 from primlet.verbose import events
@@ -62,10 +62,7 @@ def folder() -> Path:
 
 def limit() -> int:
     """In bytes. At 0 the cache is neither read nor written."""
-    text = os.environ.get("PRIMLET_CACHE_LIMIT_MB", "").strip()
-    if text and not text.isdecimal():
-        warnings.warn(f"PRIMLET_CACHE_LIMIT_MB: ignoring {text!r}, which is not a whole number", stacklevel=1)
-    return (int(text) if text.isdecimal() else DEFAULT_LIMIT_MB) << 20
+    return size_from_environment("PRIMLET_CACHE_LIMIT_MB", DEFAULT_LIMIT_MB << 20)
 
 
 def usage() -> Usage:

@@ -174,7 +174,8 @@ class Problem(ABC):
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         """With the main one last."""
-        return tuple(name for name in self.tensors if name in FUSED_OUTPUTS or self._is_own_output(name))
+        own = [name for name, operand in self.table.items() if operand.is_output]
+        return tuple(name for name in self.tensors if name in own or name in FUSED_OUTPUTS)
 
     @property
     def in_place_inputs(self) -> tuple[str, ...]:
@@ -204,7 +205,7 @@ class Problem(ABC):
     @cached_property
     def operands(self) -> dict[str, MemoryDesc]:
         """The tensors that come as arrays."""
-        return {name: desc for name, desc in self.tensors.items() if name not in self.by_value}
+        return self._arrays_among(self.tensors)
 
     @property
     def resolved_attr(self) -> Attr:
@@ -213,11 +214,9 @@ class Problem(ABC):
     @cached_property
     def scalars(self) -> tuple[Parameter, ...]:
         """The numbers that come with each call."""
-        return (
-            *(Parameter(name, self.real) for name in self.numbers),
-            *attr_scalars(self.attr, self.real),
-            *(Parameter(number_name(name), self.real) for name in self.by_value),
-        )
+        own = [Parameter(name, self.real) for name in self.numbers]
+        by_value = [Parameter(number_name(name), self.real) for name in self.by_value]
+        return (*own, *attr_scalars(self.attr, self.real), *by_value)
 
     @cached_property
     def real(self) -> DataType:
@@ -255,16 +254,13 @@ class Problem(ABC):
         attributes, options, dims = format_attr(self.attr), format_options(self.options), format_dims(self.dims)
         return Info(device.label, self.kind, impl_name, self.prop_kind, mds, attributes, options, dims)
 
-    def _is_own_output(self, name: str) -> bool:
-        return name in self.table and self.table[name].is_output
-
     def _layout_for(self, name: str, desc: MemoryDesc, earlier: Mapping[str, MemoryDesc]) -> MemoryDesc:
         """For a tensor that was given as `any`. A gradient keeps its model's strides, if an output can have them."""
         model = earlier.get("diff_dst") if name == "diff_src" else None
         model = model if model and model.dims == desc.dims else self.given[0][1]
         if desc.dims != model.dims:
             return _operand_layout(name, desc, model)
-        repacks = self.is_forward or (self._is_own_output(name) and model.may_overlap_itself)
+        repacks = self.is_forward or (self.table[name].is_output and model.may_overlap_itself)
         return desc.packed(like=model) if repacks else model.with_dtype(desc.dtype)
 
     @property
@@ -295,28 +291,17 @@ class Problem(ABC):
         *,
         is_minor: bool,
     ) -> Pass:
-        inputs = {name: desc for name, desc in inputs.items() if name not in self.by_value}
-        tensors = inputs | {
-            name: desc for name, desc in {**used.tensors, **output}.items() if name not in self.by_value
-        }
+        inputs = self._arrays_among(inputs)
+        tensors = self._arrays_among({**inputs, **used.tensors, **output})
         outputs = tuple(name for name in self.outputs if name in tensors)
         sources = {name: source for name, source in self.sources.items() if name in tensors}
         may_flush = isinstance(program, RowProgram) and program.formula.may_flush
         may_flush &= not (self.attr.scales or self.attr.post_ops)
-        return Pass(
-            program,
-            dims,
-            axes,
-            tensors,
-            tuple(inputs),
-            outputs,
-            self.real,
-            self.scalars,
-            used.numbers,
-            sources,
-            may_flush,
-            is_minor,
-        )
+        operands, arithmetic = (tensors, tuple(inputs), outputs), (self.real, self.scalars, used.numbers)
+        return Pass(program, dims, axes, *operands, *arithmetic, sources, may_flush, is_minor)
+
+    def _arrays_among(self, tensors: Tensors) -> dict[str, MemoryDesc]:
+        return {name: desc for name, desc in tensors.items() if name not in self.by_value}
 
     def _named(self, *names: str) -> dict[str, MemoryDesc]:
         return {name: self.tensors.get(name) or self.workspace[name] for name in names}

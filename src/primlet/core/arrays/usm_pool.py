@@ -8,15 +8,14 @@ the pool's object and are not counted. They need not be: a block serves one queu
 from __future__ import annotations
 
 import functools
-import os
 import threading
-import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import dpctl
 from dpctl.memory import MemoryUSMDevice, MemoryUSMHost, MemoryUSMShared, USMAllocationError
 
+from primlet.core.arguments import size_from_environment
 from primlet.core.arrays.sycl_abi import owner_count
 from primlet.core.errors import EngineError
 
@@ -70,12 +69,8 @@ class Pool:
 
 @functools.cache
 def pool_of(device: dpctl.SyclDevice) -> Pool:
-    text = os.environ.get("PRIMLET_SYCL_POOL_MB", "").strip()
-    if text.isdecimal():
-        return Pool(int(text) << 20)
-    if text:
-        warnings.warn(f"PRIMLET_SYCL_POOL_MB: ignoring {text!r}, which is not a whole number", stacklevel=1)
-    return Pool(min(_MOST_BYTES, device.global_mem_size // _SHARE_OF_MEMORY))
+    usual = min(_MOST_BYTES, device.global_mem_size // _SHARE_OF_MEMORY)
+    return Pool(size_from_environment("PRIMLET_SYCL_POOL_MB", usual))
 
 
 def allocate(queue: dpctl.SyclQueue, byte_count: int, usm_type: str = "device") -> Any:

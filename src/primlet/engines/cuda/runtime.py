@@ -45,7 +45,9 @@ class CudaRuntime(Runtime):
         with current(context_of(self.index).handle), current(checked(cu.cuStreamGetCtx(int(handle)))):
             if int(checked(cu.cuCtxGetDevice())) != self.index:
                 raise InvalidArgumentError(f"stream is {stream!r}, which does not belong to {self.name}")
-        return StreamHandle.of(stream, int(handle))
+        held = StreamHandle(int(handle))
+        held.owner = stream
+        return held
 
     def compile(self, plan: Plan) -> Executable:
         return CudaExecutable(context_of(self.index), plan)

@@ -17,12 +17,6 @@ class StreamHandle(int):
 
     owner: Any
 
-    @classmethod
-    def of(cls, owner: Any, handle: int) -> StreamHandle:
-        made = cls(handle)
-        made.owner = owner
-        return made
-
 
 def default_stream() -> int:
     """The current stream of arrays that belong to no framework."""

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import inf
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -80,14 +81,9 @@ class _Numbers(NamedTuple):
         return self.lookup(name)
 
 
-class _IntegerElement(NamedTuple):
-    read: Callable[..., _Integer]
-    call: _Numbers
-
-
 def _run(steps: Steps, value: _Integer, read: Callable[..., _Integer], number: Callable[[str], _Integer]) -> _Integer:
     math: Any = _IntegerMath(value)
-    at: Any = _IntegerElement(read, _Numbers(number))
+    at: Any = SimpleNamespace(read=read, call=_Numbers(number))  # the part of an `Element` that these steps use
     for step in steps:
         value = step(math, at, value)
     return value
