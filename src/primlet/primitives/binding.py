@@ -52,11 +52,8 @@ class Binding:
         problem, runtime, infos = compiled.problem, compiled.runtime, [describe(array) for array in arrays]
         check_arrays(problem, runtime, infos)
         self.problem, self._compiled, self._infos, self._stream = problem, compiled, infos, stream
-        self._is_timed, self._allocation, names = (
-            wants(Flag.PROFILE_EXEC, problem.kind),
-            allocation,
-            list(problem.operands),
-        )
+        self._is_timed, self._allocation = wants(Flag.PROFILE_EXEC, problem.kind), allocation
+        names = list(problem.operands)
         self.given = names[:-1] if allocation else names
         """The operands that a caller brings."""
         self._gives_scalar = bool(allocation) and type(arrays[-1]) is np.ndarray and not arrays[-1].shape  # as in NumPy
@@ -110,9 +107,8 @@ class Binding:
             own = [place for place, _ in operands]
             seen = (*own, *(place for place in range(len(arrays)) if place not in own))
             seen_arrays, seen_infos = [arrays[place] for place in seen], [infos[place] for place in seen]
-            passes.append(
-                BoundPass(executable.bind(seen_arrays, seen_infos, self._stream, self._is_timed), operands, seen)
-            )
+            launcher = executable.bind(seen_arrays, seen_infos, self._stream, self._is_timed)
+            passes.append(BoundPass(launcher, operands, seen))
         return _Passes(tuple(passes), workspace)
 
     def _launch(self, arrays: Sequence[Any], addresses: Sequence[int], scalars: Sequence[float]) -> float | None:

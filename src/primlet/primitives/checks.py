@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
 
-from primlet.core.arrays.host import HostArray
+from primlet.core.arrays.host import digit_view, span_bytes
 from primlet.core.arrays.kind import HOST, ArrayInfo
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.memory_desc import MemoryDesc
@@ -38,9 +37,8 @@ def check_arrays(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInfo])
         if info.place != HOST and problem.kind != "reorder" and not runtime.reaches(info.place):
             place = runtime_of(info.place)
             elsewhere = "in another context" if place.name == runtime.name else f"on {place.name}"
-            raise bad_argument(
-                Reason.ENGINE, f"the call runs on {runtime.name} but {name} is {elsewhere}; copy it over"
-            )
+            detail = f"the call runs on {runtime.name} but {name} is {elsewhere}; copy it over"
+            raise bad_argument(Reason.ENGINE, detail)
         if name in problem.outputs and not info.writable:
             raise bad_argument(Reason.PARAMETER.format(name), "the output is read-only; pass a writable array")
 
@@ -84,24 +82,13 @@ def check_overlap(problem: Problem, window: Window, addresses: Sequence[int]) ->
     address, output_address = addresses[window.place], addresses[window.output_place]
     if address == output_address and window.is_in_place:
         return
+    # The addresses may be a device's, so these views are never read.
+    views = digit_view(span_bytes(address, desc), desc), digit_view(span_bytes(output_address, output), output)
     try:
-        overlaps = np.shares_memory(_outline(desc, address), _outline(output, output_address), _OVERLAP_SEARCH_LIMIT)
+        overlaps = np.shares_memory(*views, _OVERLAP_SEARCH_LIMIT)
     except np.exceptions.TooHardError:
         overlaps = True
     if overlaps:
         allowed = " or ".join(problem.in_place_inputs) if output_name == problem.output else ""
         rule = f"it may be {allowed} itself, and must" if allowed else "it must"
         raise bad_argument(Reason.PARAMETER.format(output_name), f"it overlaps {name}; {rule} be apart from all else")
-
-
-def _outline(desc: MemoryDesc, address: int) -> HostArray:
-    """An array over a tensor's addresses. They may be a device's, so it is never read."""
-    digits = [digit for digits in desc.digits for digit in digits]
-    interface = {
-        "version": 3,
-        "typestr": f"|V{desc.dtype.size}",
-        "data": (address, True),
-        "shape": tuple(digit.extent for digit in digits),
-        "strides": tuple(digit.stride * desc.dtype.size for digit in digits),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))

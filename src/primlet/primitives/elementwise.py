@@ -37,9 +37,8 @@ class EltwiseForward(Primitive):
         impl: str | None = None,
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation. A `dst` of format `any` takes the layout of `src`."""
-        problem = EltwiseProblem.forward(
-            {"src": src, "dst": dst}, attr, prop_kind, function=EltwiseOp(alg, alpha, beta)
-        )
+        function = EltwiseOp(alg, alpha, beta)
+        problem = EltwiseProblem.forward({"src": src, "dst": dst}, attr, prop_kind, function=function)
         return PrimitiveDesc._first(engine, problem, impl)
 
     @runs_primitive
@@ -80,10 +79,8 @@ class EltwiseBackward(Primitive):
         format `any` takes its layout. `hint_fwd_pd` is for code ported from oneDNN; nothing needs it.
         """
         function = EltwiseOp(alg, alpha, beta)
-        problem = EltwiseProblem.backward(
-            {data_name(function): data, "diff_dst": diff_dst, "diff_src": diff_src}, attr, function=function
-        )
-        return PrimitiveDesc._first(engine, problem, impl)
+        tensors = {data_name(function): data, "diff_dst": diff_dst, "diff_src": diff_src}
+        return PrimitiveDesc._first(engine, EltwiseProblem.backward(tensors, attr, function=function), impl)
 
     @runs_primitive
     def __call__(
@@ -160,9 +157,8 @@ class Reorder(Primitive):
         if `engine` is the cpu, and the data crosses through the host.
         """
         source, target = Engine(engine), Engine(engine if dst_engine is None else dst_engine)
-        problem = ReorderProblem.forward(
-            {"src": src, "dst": dst}, attr, crossing=crossing_of(source.device, target.device)
-        )
+        crossing = crossing_of(source.device, target.device)
+        problem = ReorderProblem.forward({"src": src, "dst": dst}, attr, crossing=crossing)
         return PrimitiveDesc._first(target if source.device.engine == "cpu" else source, problem, impl)
 
     @runs_primitive

@@ -68,10 +68,8 @@ class LogsumexpBackward(Primitive):
         impl: str | None = None,
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation. A `diff_src` of format `any` takes the layout of `src`."""
-        problem = LogsumexpProblem.backward(
-            {"src": src, "dst": dst, "diff_dst": diff_dst, "diff_src": diff_src}, attr, axes=axis
-        )
-        return PrimitiveDesc._first(engine, problem, impl)
+        tensors = {"src": src, "dst": dst, "diff_dst": diff_dst, "diff_src": diff_src}
+        return PrimitiveDesc._first(engine, LogsumexpProblem.backward(tensors, attr, axes=axis), impl)
 
     @runs_primitive
     def __call__(
@@ -115,9 +113,8 @@ class CrossEntropyForward(Primitive):
     ) -> PrimitiveDesc:
         """Check a problem and find its implementation. Without a reduction, `dst` has an element for each row."""
         loss = Loss(ignore_index, label_smoothing, z_loss, reduction)
-        problem = CrossEntropyProblem.forward(
-            {"src": src, "labels": labels, "weight": weight, "dst": dst}, attr, prop_kind, axes=axis, loss=loss
-        )
+        tensors = {"src": src, "labels": labels, "weight": weight, "dst": dst}
+        problem = CrossEntropyProblem.forward(tensors, attr, prop_kind, axes=axis, loss=loss)
         return PrimitiveDesc._first(engine, problem, impl)
 
     @runs_primitive
@@ -161,13 +158,8 @@ class CrossEntropyBackward(Primitive):
         """Check a problem and find its implementation. `diff_dst` has the shape of the loss."""
         check_descriptors("cross_entropy", {"diff_dst": diff_dst})
         loss = Loss(ignore_index, label_smoothing, z_loss, reduction)
-        problem = CrossEntropyProblem.backward(
-            {"src": src, "labels": labels, "diff_dst": diff_dst, "weight": weight, "diff_src": diff_src},
-            attr,
-            axes=axis,
-            loss=loss,
-        )
-        return PrimitiveDesc._first(engine, problem, impl)
+        tensors = {"src": src, "labels": labels, "diff_dst": diff_dst, "weight": weight, "diff_src": diff_src}
+        return PrimitiveDesc._first(engine, CrossEntropyProblem.backward(tensors, attr, axes=axis, loss=loss), impl)
 
     @runs_primitive
     def __call__(

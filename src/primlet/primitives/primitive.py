@@ -108,9 +108,8 @@ class _Execution(Operation):
             raise bad_argument(count, f"{missing[0]} is missing")
         if missing := [name for name in outputs if not is_array(values.get(name))]:
             count = Reason.ARGUMENT_COUNT.format("outputs", len(outputs), len(outputs) - len(missing))
-            raise bad_argument(
-                count, f"{missing[0]} is {a_type(values.get(missing[0]))} but must be an array or a Memory"
-            )
+            detail = f"{missing[0]} is {a_type(values.get(missing[0]))} but must be an array or a Memory"
+            raise bad_argument(count, detail)
         for name in outputs:
             require_no_copy(name, values[name])
 

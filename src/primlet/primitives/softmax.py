@@ -89,13 +89,8 @@ class SoftmaxBackward(Primitive):
         A gradient of format `any` takes the layout of `dst`. Only softcap needs `src`, the forward input. `diff_bias`
         adds an output for the bias's gradient. `hint_fwd_pd` is for code ported from oneDNN; nothing needs it.
         """
-        problem = SoftmaxProblem.backward(
-            {"dst": dst, "diff_dst": diff_dst, "src": src, "diff_bias": diff_bias, "diff_src": diff_src},
-            attr,
-            axes=axis,
-            alg=alg,
-        )
-        return PrimitiveDesc._first(engine, problem, impl)
+        tensors = {"dst": dst, "diff_dst": diff_dst, "src": src, "diff_bias": diff_bias, "diff_src": diff_src}
+        return PrimitiveDesc._first(engine, SoftmaxProblem.backward(tensors, attr, axes=axis, alg=alg), impl)
 
     @runs_primitive
     def __call__(
