@@ -5,7 +5,8 @@ import pytest
 from scipy import special
 
 import primlet as pl
-from primlet.primitives.functions.losses import logsumexp_in_parts
+from primlet.primitives.functions.losses import LOGSUMEXP
+from primlet.primitives.signatures import runs
 from tests.support.guarded import Guarded, shifted
 from tests.support.row_calls import LastAxis, check_call, descriptor_of, pre_ops_for
 from tests.support.runner import EVERY, plan_of
@@ -14,6 +15,11 @@ from tests.support.schedules import SCHEDULES
 
 INF, NAN = np.inf, np.nan
 each_schedule = pytest.mark.parametrize("schedule", SCHEDULES)
+
+
+@runs(LOGSUMEXP)
+def logsumexp_in_parts(x, axis, peak_dst, out, impl):
+    """As the sharded operators call it."""
 
 
 @each_schedule

@@ -9,6 +9,7 @@ import primlet as pl
 from primlet.pd.implementation import ranking
 from primlet.pd.registry import PRIMITIVES
 from primlet.primitives.functions import losses
+from primlet.primitives.signatures import runs
 from tests.support.number_types import GRADIENT_TYPES, TYPES, exactly, is_integer, numpy_type
 
 
@@ -103,10 +104,15 @@ def logsumexp_backward(run, x, other, axis):
     run(expected, pl.logsumexp_backward, x, result, d_result.squeeze(axis), axis)
 
 
+@runs(losses.SHARD_BACKWARD)
+def _shard_backward(x, result, d_result, axis, out, engine=None, impl=None):
+    """As the sharded operators call it."""
+
+
 def logsumexp_backward_of_shard(run, x, other, axis):
     peak, slope = x.max(axis, keepdims=True), other.take([0], axis)
     expected = exactly(slope) * np.exp(exactly(x) - exactly(peak))
-    run(expected, losses.logsumexp_backward_of_shard, x, peak, slope, axis)
+    run(expected, _shard_backward, x, peak, slope, axis)
 
 
 def cross_entropy(run, x, other, axis):

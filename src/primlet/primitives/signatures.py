@@ -41,12 +41,6 @@ def runs_primitive(stub: _Function) -> _Function:
     return _with_body(stub, signature, f"self._cached({', '.join(list(signature.parameters)[1:])})")
 
 
-def by_keyword(operation: Operation) -> Callable[..., Any]:
-    """A function that takes any of the operation's arguments, for callers within primlet."""
-    cached_for = functools.cache(functools.partial(call_cache.function, operation))
-    return lambda **arguments: cached_for(tuple(arguments))(*arguments.values())
-
-
 def _with_body(stub: _Function, signature: inspect.Signature, body: str, **namespace: Any) -> _Function:
     bare = [each.replace(annotation=each.empty, default=each.empty) for each in signature.parameters.values()]
     namespace["__name__"] = stub.__module__

@@ -49,7 +49,7 @@ def softmax(
     `x`, `bias`, `mask` and the result are this rank's shards, and everything else is the same on all.
     """
     pre_ops = pre_ops_of(scale, temperature, softcap, bias, mask, causal)
-    return _softmax(x, either(axis, dim), False, inf_as_zero, dtype, group, pre_ops)
+    return _softmax(x, (axes_of(x, either(axis, dim)), False, inf_as_zero, result_type(x, dtype)), group, pre_ops)
 
 
 @operator_function(softmax_ops.INPUT_GRADIENT)
@@ -69,20 +69,11 @@ def log_softmax(
 ) -> OperatorCall:
     """`primlet.log_softmax`, differentiable. The options are those of `softmax`."""
     pre_ops = pre_ops_of(scale, temperature, softcap, bias, mask, causal)
-    return _softmax(x, either(axis, dim), True, False, dtype, group, pre_ops)
+    return _softmax(x, (axes_of(x, either(axis, dim)), True, False, result_type(x, dtype)), group, pre_ops)
 
 
-def _softmax(
-    x: Tensor,
-    axis: Dims,
-    is_log: bool,
-    inf_as_zero: bool,
-    dtype: torch.dtype | None,
-    group: ProcessGroup | None,
-    pre_ops: PreOps,
-) -> OperatorCall:
-    axes, dtype = axes_of(x, axis), result_type(x, dtype)
-    options = axes, is_log, inf_as_zero, dtype
+def _softmax(x: Tensor, options: tuple[object, ...], group: ProcessGroup | None, pre_ops: PreOps) -> OperatorCall:
+    """`options` are the axes, is_log, inf_as_zero and the result's type."""
     if group is None:
         return OperatorCall(softmax_ops.FORWARD, (x, *options, *pre_ops))
     return OperatorCall(sharded_rows.SOFTMAX, (x, *options, name_of(group, pre_ops), *pre_ops))
@@ -158,9 +149,8 @@ def cross_entropy(
     pre_ops, dtype = pre_ops_of(scale, temperature, softcap), result_type(logits, dtype, is_loss=True)
     inplace = bool(inplace_backward) and may_give_up(logits)
     if group is None and shard_start is None:
-        return OperatorCall(
-            cross_entropy_ops.FORWARD, (logits, labels, axis, reduction, dtype, inplace, *loss, *pre_ops)
-        )
+        given = logits, labels, axis, reduction, dtype, inplace, *loss, *pre_ops
+        return OperatorCall(cross_entropy_ops.FORWARD, given)
 
     if group is None or shard_start is None:
         raise InvalidArgumentError(

@@ -10,7 +10,6 @@ import numpy as np
 from primlet.core.arguments import is_one_of, real_number
 from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.arrays.registry import is_array
-from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.dropout import Dropout
 from primlet.core.errors import InvalidArgumentError
@@ -22,7 +21,6 @@ from primlet.pd.integers import makes_fractions
 from primlet.pd.kinds.binary import BinaryProblem
 from primlet.pd.kinds.eltwise import EltwiseProblem, data_name
 from primlet.pd.kinds.reorder import ReorderProblem, crossing_of
-from primlet.pd.problem import Problem
 from primlet.primitives.functions.operation import Descs, FunctionOperation, with_rank
 from primlet.primitives.functions.promotion import float_for
 from primlet.primitives.request import Arguments, Request, Shape
@@ -30,6 +28,8 @@ from primlet.primitives.signatures import runs
 
 
 class _Eltwise(FunctionOperation):
+    number_operands = ("diff_dst",)
+
     def request(self, arguments: Arguments) -> Request:
         """A function such as `threshold` has its own names for alpha and beta, and requires them."""
         given = {name: arguments.pop(name) for name in ("alg", "alpha", "beta") if name in arguments}
@@ -39,22 +39,16 @@ class _Eltwise(FunctionOperation):
         arguments = {data if name == "src" else name: value for name, value in arguments.items()}
         return super().request(arguments | {"function": function})
 
+    def inputs(self, options: Arguments) -> Sequence[str]:
+        return ["src"] if self.is_forward else [data_name(options["function"]), "diff_dst"]
+
     def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
         dtype = inputs[0].dtype
-        return float_for(dtype) if not dtype.is_float and makes_fractions(options["function"]) else dtype
+        needs_float = self.is_forward and not dtype.is_float and makes_fractions(options["function"])
+        return float_for(dtype) if needs_float else dtype
 
-    def problem(self, descs: Descs, attr: Attr, options: Arguments) -> Problem:
-        return super().problem(descs, attr, {"function": options["function"]})
-
-
-class _EltwiseBackward(_Eltwise):
-    number_operands = ("diff_dst",)
-
-    def inputs(self, options: Arguments) -> Sequence[str]:
-        return data_name(options["function"]), "diff_dst"
-
-    def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
-        return inputs[0].dtype
+    def problem_options(self, options: Arguments, descs: Descs, infos: Mapping[str, ArrayInfo]) -> Arguments:
+        return {"function": options["function"]}
 
 
 class _Binary(FunctionOperation):
@@ -104,22 +98,17 @@ class _Reorder(FunctionOperation):
     def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, options: Arguments) -> str | None:
         return inputs[0].tag if is_one_of(options["tag"], ["any"]) else options["tag"]
 
-    def problem_options(self, options: Arguments, infos: Mapping[str, ArrayInfo]) -> Arguments:
-        source, target = (Engine(infos.get(name, infos["src"]).place).device for name in ("src", "dst"))
-        return options | {"crossing": crossing_of(source, target)}
-
-    def problem(self, descs: Descs, attr: Attr, options: Arguments) -> Problem:
+    def problem_options(self, options: Arguments, descs: Descs, infos: Mapping[str, ArrayInfo]) -> Arguments:
         dst, tag = descs["dst"], options["tag"]
-        asked = (
-            None if tag is None else MemoryDesc(dst.dims, dst.dtype, self.result_tag([descs["src"]], dst.dims, options))
-        )
-        if asked and not dst.same_layout(asked):
+        layout = self.result_tag([descs["src"]], dst.dims, options)
+        if tag is not None and not dst.same_layout(MemoryDesc(dst.dims, dst.dtype, layout)):
             raise InvalidArgumentError(f"out is {dst} but the tag is {tag!r}; leave out the tag, or pass such an out")
-        return super().problem(descs, attr, {"crossing": options["crossing"]})
+        source, target = (Engine(infos.get(name, infos["src"]).place).device for name in ("src", "dst"))
+        return {"crossing": crossing_of(source, target)}
 
 
 _X, _X_AND_DY = {"x": "src"}, {"x": "src", "dy": "diff_dst"}
-ELTWISE, ELTWISE_BACKWARD = _Eltwise(EltwiseProblem, _X), _EltwiseBackward(EltwiseProblem, _X_AND_DY, is_forward=False)
+ELTWISE, ELTWISE_BACKWARD = _Eltwise(EltwiseProblem, _X), _Eltwise(EltwiseProblem, _X_AND_DY, is_forward=False)
 
 
 @runs(ELTWISE)
@@ -179,7 +168,7 @@ def threshold(
     """`v` where x <= `t`, and x elsewhere. As in torch, NaN passes through."""
 
 
-@runs(_EltwiseBackward(EltwiseProblem, _X_AND_DY | {"t": "alpha"}, is_forward=False, alg="threshold", beta=0.0))
+@runs(_Eltwise(EltwiseProblem, _X_AND_DY | {"t": "alpha"}, is_forward=False, alg="threshold", beta=0.0))
 def threshold_backward(
     x: Any,
     dy: Any,
@@ -208,7 +197,7 @@ def powi(
     """x to the integer power `n`, by squaring and multiplying. Each `n` has a kernel of its own."""
 
 
-@runs(_EltwiseBackward(EltwiseProblem, _X_AND_DY | {"n": "alpha"}, is_forward=False, alg="powi"))
+@runs(_Eltwise(EltwiseProblem, _X_AND_DY | {"n": "alpha"}, is_forward=False, alg="powi"))
 def powi_backward(
     x: Any,
     dy: Any,

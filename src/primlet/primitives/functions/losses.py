@@ -8,18 +8,17 @@ from math import inf
 from typing import Any
 
 from primlet.core.arguments import is_one_of, real_number
+from primlet.core.arrays.kind import ArrayInfo
 from primlet.core.arrays.numbers import Number
-from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.fused_options import FINITE
 from primlet.pd.checks import Axis
 from primlet.pd.kinds.cross_entropy import CrossEntropyProblem, Loss
 from primlet.pd.kinds.logsumexp import LogsumexpProblem
-from primlet.pd.problem import Problem
 from primlet.primitives.functions.operation import Descs, FunctionOperation
 from primlet.primitives.request import Arguments, Request, Shape
-from primlet.primitives.signatures import by_keyword, runs
+from primlet.primitives.signatures import runs
 
 
 class _LogsumexpBackward(FunctionOperation):
@@ -33,9 +32,9 @@ class _Labelled(FunctionOperation):
     def list_type(self, name: str, value: Any, model: DataType, options: Arguments) -> DataType | None:
         return None if name == "labels" else super().list_type(name, value, model, options)
 
-    def problem(self, descs: Descs, attr: Attr, options: Arguments) -> Problem:
+    def problem_options(self, options: Arguments, descs: Descs, infos: Mapping[str, ArrayInfo]) -> Arguments:
         axes = options.pop("axes")
-        return super().problem(descs, attr, {"axes": axes, "loss": Loss(**options)})
+        return {"axes": axes, "loss": Loss(**options)}
 
 
 class _CrossEntropy(_Labelled):
@@ -63,15 +62,14 @@ class _CrossEntropyBackward(_Labelled):
         return descs | {"diff_dst": descs["diff_dst"].broadcast_to(descs["labels"].dims) or descs["diff_dst"]}
 
 
-_GRADIENT_NAMES = {"x": "src", "result": "dst", "d_result": "diff_dst"}
+_NAMES = {"x": "src", "result": "dst", "d_result": "diff_dst"}
+_LOSS_NAMES = {"logits": "src", "d_loss": "diff_dst"}
 LOGSUMEXP = FunctionOperation(LogsumexpProblem, {"x": "src"})
-LOGSUMEXP_BACKWARD = _LogsumexpBackward(LogsumexpProblem, _GRADIENT_NAMES, is_forward=False)
-SHARD_BACKWARD = _LogsumexpBackward(LogsumexpProblem, _GRADIENT_NAMES, is_forward=False, is_shard=True)
-CROSS_ENTROPY = _CrossEntropy(CrossEntropyProblem, {"logits": "src"})
-CROSS_ENTROPY_BACKWARD = _CrossEntropyBackward(
-    CrossEntropyProblem, {"logits": "src", "d_loss": "diff_dst"}, is_forward=False
-)
-_logsumexp, _shard_backward = by_keyword(LOGSUMEXP), by_keyword(SHARD_BACKWARD)
+LOGSUMEXP_BACKWARD = _LogsumexpBackward(LogsumexpProblem, _NAMES, is_forward=False)
+SHARD_BACKWARD = _LogsumexpBackward(LogsumexpProblem, _NAMES, is_forward=False, is_shard=True)
+"""d_result * exp(z - result), through the pre-ops, for rows of which x holds only a part. It is not public."""
+CROSS_ENTROPY = _CrossEntropy(CrossEntropyProblem, _LOSS_NAMES)
+CROSS_ENTROPY_BACKWARD = _CrossEntropyBackward(CrossEntropyProblem, _LOSS_NAMES, is_forward=False)
 
 
 @runs(LOGSUMEXP)
@@ -98,14 +96,6 @@ def logsumexp(
     """
 
 
-def logsumexp_in_parts(x: Any, axis: Axis, peak: Any, log_total: Any, impl: str | None = None, **pre_ops: Any) -> None:
-    """Fills in each row's largest logit and log(sum(exp(z - peak))), which a large peak would round away in their sum.
-
-    It is not public. The rows must not be empty, and the outputs keep the axes.
-    """
-    _logsumexp(x=x, axis=axis, peak_dst=peak, out=log_total, impl=impl, **pre_ops)
-
-
 @runs(LOGSUMEXP_BACKWARD)
 def logsumexp_backward(
     x: Any,
@@ -130,13 +120,6 @@ def logsumexp_backward(
     `result` may have kept its axes or not, and `d_result` broadcasts to it. The probabilities come from `x` alone, so
     the rounding of `result` does not matter. `out` may be `x`.
     """
-
-
-def logsumexp_backward_of_shard(
-    x: Any, peak: Any, slope: Any, axis: Axis, out: Any, engine: Any = None, impl: str | None = None, **pre_ops: Any
-) -> Any:
-    """slope * exp(z - peak), through the pre-ops, for rows of which `x` holds only a part. It is not public."""
-    return _shard_backward(x=x, result=peak, d_result=slope, axis=axis, out=out, engine=engine, impl=impl, **pre_ops)
 
 
 @runs(CROSS_ENTROPY)

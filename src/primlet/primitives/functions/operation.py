@@ -10,7 +10,7 @@ from primlet.core.arguments import checked_flag
 from primlet.core.arrays.kind import HOST, ArrayInfo
 from primlet.core.arrays.numbers import Number
 from primlet.core.arrays.registry import KINDS, describe, is_array, require_no_copy
-from primlet.core.attr import Attr, attr_of
+from primlet.core.attr import attr_of
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_NUMBERS
 from primlet.core.errors import InvalidArgumentError, a_type
@@ -48,7 +48,7 @@ class FunctionOperation(Operation):
         table = problem_type.forward_operands if is_forward else problem_type.backward_operands
         self.table, self.output = {each.name: each for each in table}, table[-1].name
         self._problem_type, self.is_forward, self.fixed = problem_type, is_forward, fixed
-        self._promotes = issubclass(problem_type, RowProblem)
+        self._make_problem = problem_type.forward if is_forward else problem_type.backward
         usual_names = {"out": self.output, "axis": "axes", "result_scale": "src_scale"}
         super().__init__({**usual_names, **names}, [*self.table, *problem_type.numbers])
 
@@ -61,7 +61,7 @@ class FunctionOperation(Operation):
 
     def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
         """Unless the caller names one. A row primitive gives floats for integers, as SciPy does."""
-        return promotion.float_for(inputs[0].dtype) if self._promotes else inputs[0].dtype
+        return promotion.float_for(inputs[0].dtype) if issubclass(self._problem_type, RowProblem) else inputs[0].dtype
 
     def result_shape(self, shapes: Mapping[str, Shape], options: Arguments) -> Shape:
         shape = shapes[self.inputs(options)[0]]
@@ -89,12 +89,9 @@ class FunctionOperation(Operation):
         """
         return max(DataType.F32, model, key=lambda dtype: dtype.size) if model.is_float else None
 
-    def problem_options(self, options: Arguments, infos: Mapping[str, ArrayInfo]) -> Arguments:
-        """For an option that depends on where the arrays lie."""
+    def problem_options(self, options: Arguments, descs: Descs, infos: Mapping[str, ArrayInfo]) -> Arguments:
+        """The problem's own fields, from the options that not all functions have."""
         return options
-
-    def problem(self, descs: Descs, attr: Attr, options: Arguments) -> Problem:
-        return (self._problem_type.forward if self.is_forward else self._problem_type.backward)(descs, attr, **options)
 
     def request(self, arguments: Arguments) -> Request:
         options, values = self.split(self.fixed | arguments)
@@ -123,7 +120,7 @@ class FunctionOperation(Operation):
         given = [*(name for name in request.values if name not in self.table), *filter(options.get, FLAGS)]
         attr = attr_of(given, fused, chain)
         own_options = {name: value for name, value in options.items() if name not in _GENERAL_OPTIONS}
-        problem = self.problem(descs, attr, self.problem_options(own_options, infos))
+        problem = self._make_problem(descs, attr, **self.problem_options(own_options, descs, infos))
         places = {name: infos[name].place for name in problem.tensors if name in infos}
         if by_value := tuple(name for name, place in places.items() if place is None):
             problem = replace(problem, by_value=by_value)
@@ -147,20 +144,17 @@ class FunctionOperation(Operation):
     def _adopted(self, request: Request) -> Request:
         """The same request over arrays of known kinds."""
         given, options, inputs = request.arrays, request.options, self.inputs(request.options)
-        for name, value in given.items():
-            if name in FUSED_OUTPUTS or (name in self.table and self.table[name].is_output):
-                if not is_array(value):
-                    raise InvalidArgumentError(
-                        f"{self.spelled(name)} is {a_type(value)} but must be an array or a Memory"
-                    )
-                require_no_copy(self.spelled(name), value)
+        outputs = *FUSED_OUTPUTS, *(name for name, each in self.table.items() if each.is_output)
+        for name, value in ((self.spelled(name), given[name]) for name in given if name in outputs):
+            if not is_array(value):
+                raise InvalidArgumentError(f"{name} is {a_type(value)} but must be an array or a Memory")
+            require_no_copy(name, value)
         model = describe(given[request.model or ""])
         dtype, arrays = model.desc.dtype, {}
         for name in inputs:
             is_argument = name in self.number_operands and name != request.model
-            arrays[name] = promotion.as_input(
-                given[name], self.list_type(name, given[name], dtype, options), is_argument
-            )
+            held_as = self.list_type(name, given[name], dtype, options)
+            arrays[name] = promotion.as_input(given[name], held_as, is_argument)
         descs = [model.desc if promotion.yields(given[name], dtype) else describe(arrays[name]).desc for name in inputs]
         result = self._result_type(request, descs)
         for name, value in given.items():
@@ -172,9 +166,8 @@ class FunctionOperation(Operation):
                 arrays[name] = promotion.as_operand(value, dtype, result, keeps_type, is_argument)
         options = options | {"dtype": result}
         # Lists have no device of their own. They stay on the host, where their values can be checked, until the launch.
-        if model.place != HOST and any(
-            not is_array(given[name]) and type(arrays[name]) is not Number for name in given
-        ):
+        has_list = any(not is_array(given[name]) and type(arrays[name]) is not Number for name in given)
+        if has_list and model.place != HOST:
             places = {name: describe(arrays[name]).place for name in given if is_array(given[name])}
             options["engine"] = engine_for(options.get("engine"), places)
         return request._replace(options=options, arrays=arrays)

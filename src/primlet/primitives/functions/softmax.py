@@ -31,9 +31,7 @@ class _Backward(FunctionOperation):
 
 _NAMES = {"x": "src", "y": "dst", "dy": "diff_dst"}
 SOFTMAX = _Forward(SoftmaxProblem, {"x": "src"}, alg=SoftmaxAlg.ACCURATE)
-LOG_SOFTMAX = FunctionOperation(SoftmaxProblem, {"x": "src"}, alg=SoftmaxAlg.LOG)
 SOFTMAX_BACKWARD = _Backward(SoftmaxProblem, _NAMES, is_forward=False, alg=SoftmaxAlg.ACCURATE)
-LOG_SOFTMAX_BACKWARD = _Backward(SoftmaxProblem, _NAMES, is_forward=False, alg=SoftmaxAlg.LOG)
 
 
 @runs(SOFTMAX)
@@ -72,7 +70,7 @@ def softmax(
     """
 
 
-@runs(LOG_SOFTMAX)
+@runs(FunctionOperation(SoftmaxProblem, {"x": "src"}, alg=SoftmaxAlg.LOG))
 def log_softmax(
     x: Any,
     axis: Axis = -1,
@@ -128,7 +126,7 @@ def softmax_backward(
     """
 
 
-@runs(LOG_SOFTMAX_BACKWARD)
+@runs(_Backward(SoftmaxProblem, _NAMES, is_forward=False, alg=SoftmaxAlg.LOG))
 def log_softmax_backward(
     y: Any,
     dy: Any,

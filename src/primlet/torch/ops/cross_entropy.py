@@ -9,26 +9,18 @@ import torch
 from torch import Tensor
 
 from primlet.primitives.functions import losses as plain
-from primlet.primitives.functions.operation import FunctionOperation
-from primlet.primitives.request import Arguments
 from primlet.torch.ops import logsumexp, softmax
 from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
 from primlet.torch.ops.direct import InputGradient
 from primlet.torch.ops.inplace import may_overwrite
 from primlet.torch.ops.kernels import Kernel
-from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
-from primlet.torch.ops.loss import Loss, along, split_options, with_axis
+from primlet.torch.ops.loss import LOSS_SCHEMA, Loss, along, split_options, with_axis
 from primlet.torch.ops.operator import Gradients, Needs, Operator, OperatorCall, is_gradient_transformed
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps, moments, real_type, widened
 
 
 def _result(x: Tensor, labels: Tensor, axis: int, reduction: str, dtype: torch.dtype, *_: Any) -> Tensor:
     return x.new_empty(labels.shape if reduction == "none" else (), dtype=dtype)
-
-
-def _forward_operation(arguments: Arguments) -> FunctionOperation:
-    del arguments["inplace"]
-    return plain.CROSS_ENTROPY
 
 
 def _gradient(
@@ -96,12 +88,12 @@ _SCHEMA = f"cross_entropy(Tensor x, Tensor labels, int axis, str reduction, Scal
 _BACKWARD_SCHEMA = f"cross_entropy_backward(Tensor x, Tensor labels, Tensor d_loss, int axis, str reduction, {_OPTIONS}"
 FORWARD: Operator[Tensor] = Operator(
     _SCHEMA,
-    Kernel(_SCHEMA, _forward_operation).run,
+    Kernel(_SCHEMA, plain.CROSS_ENTROPY).run,
     _result,
     keep=lambda needs, result, x, labels, axis, reduction, dtype, *options: (x, labels, axis, reduction, *options),
     gradient=_gradient,
     batched=_batched,
 )
 BACKWARD = logsumexp.backward_operator(_BACKWARD_SCHEMA, plain.CROSS_ENTROPY_BACKWARD, typed_by=2)
-_backward_into = Kernel(_BACKWARD_SCHEMA, lambda arguments: plain.CROSS_ENTROPY_BACKWARD, "diff_src").run
+_backward_into = Kernel(_BACKWARD_SCHEMA, plain.CROSS_ENTROPY_BACKWARD, "diff_src").run
 INPUT_GRADIENT = InputGradient(_input_gradient, unless=("inplace_backward",))

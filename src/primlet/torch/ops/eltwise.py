@@ -9,8 +9,6 @@ import torch
 from torch import Tensor
 
 from primlet.primitives.functions import elementwise as plain
-from primlet.primitives.functions.operation import FunctionOperation
-from primlet.primitives.request import Arguments
 from primlet.torch.ops.batching import batch_first
 from primlet.torch.ops.kernels import Kernel
 from primlet.torch.ops.operator import Needs, Operator
@@ -19,14 +17,7 @@ _SCHEMA = "eltwise(Tensor x, str alg, Scalar? alpha, Scalar? beta, ScalarType? d
 _BACKWARD_SCHEMA = "eltwise_backward(Tensor x, Tensor dy, str alg, Scalar? alpha, Scalar? beta) -> Tensor"
 
 
-def _forward_operation(arguments: Arguments) -> FunctionOperation:
-    arguments.setdefault("dtype", arguments["src"].dtype)
-    return plain.ELTWISE
-
-
-def _keep(
-    needs: Needs, y: Tensor, x: Tensor, alg: str, alpha: float | None, beta: float | None, *_: Any
-) -> Sequence[Any]:
+def _keep(needs: Needs, y: Tensor, x: Tensor, alg: str, alpha: Any, beta: Any, *_: Any) -> Sequence[Any]:
     return y if alg.endswith("_use_dst_for_bwd") else x, alg, alpha, beta
 
 
@@ -36,7 +27,7 @@ def _batched_backward(size: int, dims: Sequence[Any], x: Tensor, dy: Tensor, *op
 
 FORWARD: Operator[Tensor] = Operator(
     _SCHEMA,
-    Kernel(_SCHEMA, _forward_operation).run,
+    Kernel(_SCHEMA, plain.ELTWISE).run,
     lambda x, alg, alpha, beta, dtype=None: torch.empty_like(x, dtype=dtype),
     keep=_keep,
     gradient=lambda needs, dy, data, *options: {"x": BACKWARD(data, dy, *options)},
@@ -44,7 +35,7 @@ FORWARD: Operator[Tensor] = Operator(
 )
 BACKWARD: Operator[Tensor] = Operator(
     _BACKWARD_SCHEMA,
-    Kernel(_BACKWARD_SCHEMA, lambda arguments: plain.ELTWISE_BACKWARD).run,
+    Kernel(_BACKWARD_SCHEMA, plain.ELTWISE_BACKWARD).run,
     lambda x, *_: torch.empty_like(x),
     batched=_batched_backward,
 )

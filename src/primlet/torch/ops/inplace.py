@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import _C, Tensor
 
+from primlet.core.arrays.kind import strided_desc
 from primlet.core.errors import InvalidArgumentError
 from primlet.torch.ops.operator import Needs, is_gradient_transformed, is_ordinary
 
@@ -69,9 +70,4 @@ def may_overwrite(needs: Needs, x: Tensor, *others: Any) -> bool:
     """
     if "temperatures" in needs or is_gradient_transformed() or not is_ordinary(x, *others):
         return False
-    span = 1
-    for stride, extent in sorted(zip(x.stride(), x.shape)):
-        if extent > 1 and stride < span:
-            return False
-        span += stride * (extent - 1)
-    return True
+    return not strided_desc(x.shape, x.stride(), x.dtype).may_overlap_itself

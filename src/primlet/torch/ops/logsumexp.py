@@ -10,7 +10,6 @@ from torch import Tensor
 
 from primlet.primitives.functions import losses as plain
 from primlet.primitives.functions.operation import FunctionOperation
-from primlet.primitives.request import Arguments
 from primlet.torch.ops import softmax
 from primlet.torch.ops.batching import over_rows
 from primlet.torch.ops.kernels import Kernel
@@ -22,22 +21,9 @@ def one_per_row(x: Tensor, axes: Sequence[int], dtype: torch.dtype, *_: Any) -> 
     return x.new_empty([1 if dim - x.ndim in axes else extent for dim, extent in enumerate(x.shape)], dtype=dtype)
 
 
-def _forward_operation(arguments: Arguments) -> FunctionOperation:
-    arguments["keepdims"] = True
-    return plain.LOGSUMEXP
-
-
 def backward_operator(schema: str, operation: FunctionOperation, typed_by: int) -> Operator[Tensor]:
-    """The gradient has the type of x, or for integers that of the argument at `typed_by`."""
-
-    def dtype(arguments: Sequence[Any]) -> Any:
-        return arguments[0 if arguments[0].is_floating_point() else typed_by].dtype
-
-    def choose(arguments: Arguments) -> FunctionOperation:
-        arguments["dtype"] = dtype(list(arguments.values()))
-        return operation
-
-    return Operator(schema, Kernel(schema, choose).run, lambda *given: torch.empty_like(given[0], dtype=dtype(given)))
+    kernel = Kernel(schema, operation, typed_by=typed_by)
+    return Operator(schema, kernel.run, lambda *given: torch.empty_like(given[0], dtype=kernel.result_type(given)))
 
 
 def _probabilities(x: Tensor, result: Tensor, axes: Sequence[int], pre_ops: PreOps) -> Tensor:
@@ -62,13 +48,16 @@ def _gradient(
 _SCHEMA = f"logsumexp(Tensor x, int[] axes, ScalarType dtype, {SCHEMA}) -> Tensor"
 FORWARD: Operator[Tensor] = Operator(
     _SCHEMA,
-    Kernel(_SCHEMA, _forward_operation).run,
+    Kernel(_SCHEMA, plain.LOGSUMEXP).run,
     one_per_row,
     keep=lambda needs, result, x, axes, dtype, *pre_ops: (x, result, axes, *pre_ops),
     gradient=_gradient,
     batched=lambda *arguments: over_rows(FORWARD, *arguments),
 )
+fill_parts = Kernel(_SCHEMA, plain.LOGSUMEXP, "peak_dst", "dst").run
+"""Writes each row's largest logit and log(sum(exp(z - peak))), which a large peak would round away in their sum."""
 _BACKWARD_SCHEMA = f"(Tensor x, Tensor result, Tensor d_result, int[] axes, {SCHEMA}) -> Tensor"
 BACKWARD = backward_operator(f"logsumexp_gradient{_BACKWARD_SCHEMA}", plain.LOGSUMEXP_BACKWARD, typed_by=1)
 SHARD_BACKWARD = backward_operator(f"logsumexp_backward{_BACKWARD_SCHEMA}", plain.SHARD_BACKWARD, typed_by=1)
 """d_result * exp(z - result), whatever `result` is. Stored programs know it by these names."""
+shard_backward_into = Kernel(f"logsumexp_backward{_BACKWARD_SCHEMA}", plain.SHARD_BACKWARD, "diff_src").run

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from primlet.torch.ops.pre_ops import PreOps
 
-SCHEMA = "Tensor? weight, SymInt ignore_index, Scalar label_smoothing, Scalar z_loss"
+LOSS_SCHEMA = "Tensor? weight, SymInt ignore_index, Scalar label_smoothing, Scalar z_loss"
 
 
 class Factors(NamedTuple):

@@ -25,13 +25,8 @@ WEIGHT_NEEDS_GRADIENT = "weight needs a gradient, which class weights do not get
 _LIBRARY = torch.library.Library("primlet", "DEF")  # type: ignore[no-untyped-call]
 AUTOCAST_DEVICES = "cpu", "cuda", "xpu"
 _DEVICE_KEYS = [f"{layer}{device.upper()}" for layer in ("", "Autograd", "Autocast") for device in AUTOCAST_DEVICES]
-_SPECIAL_KEYS = ~functools.reduce(
-    int.__or__,
-    (
-        _C.DispatchKeySet(getattr(_C.DispatchKey, name)).raw_repr()
-        for name in (*_DEVICE_KEYS, "ADInplaceOrView", "BackendSelect")
-    ),
-)
+_PLAIN_KEYS = [getattr(_C.DispatchKey, name) for name in (*_DEVICE_KEYS, "ADInplaceOrView", "BackendSelect")]
+_SPECIAL_KEYS = ~functools.reduce(int.__or__, (_C.DispatchKeySet(key).raw_repr() for key in _PLAIN_KEYS))
 
 
 class Operator(Generic[Result]):
@@ -70,16 +65,9 @@ class Operator(Generic[Result]):
             torch.library.register_vmap(overload, self._vmap, lib=_LIBRARY)
 
         # torch.func takes only a Function with `setup_context`, whose `apply` costs several times the other kind's.
-        rules = {"vmap": self._vmap} if batched else {}
         self._recorded: Callable[..., Result] = bare_apply(name, self._run_and_save, self._backward)
-        transformed = _function(
-            name,
-            forward=overload.__call__,
-            setup_context=self._save,
-            backward=self._backward,
-            jvp=_refuse_tangent,
-            **rules,
-        )
+        rules = {"backward": self._backward, "jvp": _refuse_tangent} | ({"vmap": self._vmap} if batched else {})
+        transformed = _function(name, forward=overload.__call__, setup_context=self._save, **rules)
         # Where Dynamo has given up on a transform, it would still try each frame below, the kernel's too.
         self._transformed: Callable[..., Result] = _disable_dynamo(functools.partial(transformed.apply))
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from primlet.core.algorithms import SoftmaxAlg
 from primlet.primitives.functions import softmax as plain
-from primlet.primitives.functions.operation import FunctionOperation
-from primlet.primitives.request import Arguments
+from primlet.primitives.request import Arguments, Request
 from primlet.torch.ops.batching import over_rows
 from primlet.torch.ops.direct import InputGradient
 from primlet.torch.ops.kernels import Kernel
@@ -24,30 +24,15 @@ _BACKWARD_SCHEMA = (
 )
 
 
-def _forward_operation(arguments: Arguments) -> FunctionOperation:
-    if not arguments.pop("is_log"):
-        return plain.SOFTMAX
-    del arguments["inf_as_zero"]
-    return plain.LOG_SOFTMAX
+class _SoftmaxKernel(Kernel):
+    def request(self, arguments: Arguments) -> Request:
+        if arguments.pop("is_log"):
+            arguments |= {"alg": SoftmaxAlg.LOG, "inf_as_zero": None}
+        return super().request(arguments)
 
 
-def _backward_operation(arguments: Arguments) -> FunctionOperation:
-    arguments.pop("bias_shape", None)
-    del arguments["bias_type"]
-    return plain.LOG_SOFTMAX_BACKWARD if arguments.pop("is_log") else plain.SOFTMAX_BACKWARD
-
-
-def _backward_results(
-    y: Tensor,
-    dy: Tensor,
-    x: Tensor | None,
-    axes: Sequence[int],
-    is_log: bool,
-    dtype: torch.dtype,
-    bias_shape: Sequence[int] | None,
-    bias_type: torch.dtype,
-    *pre_ops: Any,
-) -> tuple[Tensor, Tensor]:
+def backward_results(y: Tensor, dy: Tensor, x: Tensor | None, *options: Any) -> tuple[Tensor, Tensor]:
+    _, _, dtype, bias_shape, bias_type, *_ = options
     return torch.empty_like(y, dtype=dtype), y.new_empty((0,) if bias_shape is None else bias_shape, dtype=bias_type)
 
 
@@ -96,13 +81,10 @@ def _gradient(needs: Needs, dy: Tensor, kept_y: Tensor | None, x: Any, inf_as_ze
         dx, d_bias = pre_ops.gradients(terms - shares * terms.sum(tuple(axes), keepdim=True), x, bias_shape)
     else:
         dx, d_bias = BACKWARD(y, dy, None if pre_ops.softcap is None else x, *options)
-    if "temperatures" not in needs:
-        return {"x": dx, "bias": d_bias}
-    return {
-        "x": dx,
-        "bias": d_bias,
-        "temperatures": pre_ops.from_moments(_moments(y, dy, x, dx, axes, is_log, pre_ops)),
-    }
+    gradients = {"x": dx, "bias": d_bias}
+    if "temperatures" in needs:
+        gradients["temperatures"] = pre_ops.from_moments(_moments(y, dy, x, dx, axes, is_log, pre_ops))
+    return gradients
 
 
 def _moments(
@@ -123,14 +105,14 @@ def gradient_terms(y: Tensor, dy: Tensor, is_log: bool, pre_ops: PreOps) -> tupl
     return (dy, y.exp()) if is_log else (y * pre_ops.hidden(dy), y)
 
 
-_run_backward = Kernel(_BACKWARD_SCHEMA, _backward_operation, "diff_bias").run
+_run_backward = _SoftmaxKernel(_BACKWARD_SCHEMA, plain.SOFTMAX_BACKWARD, "diff_bias").run
 FORWARD: Operator[Tensor] = Operator(
     _SCHEMA,
-    Kernel(_SCHEMA, _forward_operation).run,
+    _SoftmaxKernel(_SCHEMA, plain.SOFTMAX).run,
     lambda x, axes, is_log, inf_as_zero, dtype, *_: torch.empty_like(x, dtype=dtype),
     keep=keep,
     gradient=_gradient,
     batched=lambda *arguments: over_rows(FORWARD, *arguments),
 )
-BACKWARD = Operator(_BACKWARD_SCHEMA, _backward, _backward_results)
+BACKWARD = Operator(_BACKWARD_SCHEMA, _backward, backward_results)
 INPUT_GRADIENT = InputGradient(_input_gradient, unless=("bias", "softcap", "dtype", "autocast"), reads_output=True)

@@ -16,8 +16,8 @@ from primlet.primitives.functions import losses as plain
 from primlet.primitives.functions.elementwise import binary
 from primlet.torch.ops.batching import batch_first, with_batched_pre_ops
 from primlet.torch.ops.inplace import may_overwrite
-from primlet.torch.ops.loss import SCHEMA as LOSS_SCHEMA
-from primlet.torch.ops.loss import Loss, along, split_options
+from primlet.torch.ops.logsumexp import shard_backward_into
+from primlet.torch.ops.loss import LOSS_SCHEMA, Loss, along, split_options
 from primlet.torch.ops.operator import Gradients, Needs, Operator, check_devices, check_memory
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps, widened
 from primlet.torch.sharded.groups import gathered
@@ -146,18 +146,8 @@ def _backward_result(x: Tensor, labels: Tensor, d_losses: Tensor, *_: Any) -> Te
     return torch.empty_like(x, dtype=(x if x.is_floating_point() else d_losses).dtype)
 
 
-def _backward(
-    x: Tensor,
-    labels: Tensor,
-    d_losses: Tensor,
-    peak: Tensor,
-    log_total: Tensor,
-    classes: Tensor,
-    axis: int,
-    start: int,
-    *options: Any,
-    out: Tensor | None = None,
-) -> Tensor:
+def _backward(x: Tensor, labels: Tensor, d_losses: Tensor, *arguments: Any, out: Tensor | None = None) -> Tensor:
+    peak, log_total, classes, axis, start, *options = arguments
     loss, pre_ops = split_options(options)
     shard, counts = _shard_of(x, axis, start, loss), loss.counts(labels)
     dx = _backward_result(x, labels, d_losses) if out is None else out
@@ -171,7 +161,7 @@ def _backward(
     pull = label_pull.where(is_here, 0.0) + class_pull * (1.0 if weights is None else weights[index])
     at_label = pre_ops.chained(slope * (pre_ops.logits(picked) - peak).exp() - pull, picked).where(counts, 0.0)
 
-    plain.logsumexp_backward_of_shard(x, peak, slope, axis, dx, mask=counts, **pre_ops.scaling)
+    shard_backward_into(x, peak, slope, [axis], *pre_ops._replace(mask=counts), dx)
     if loss.label_smoothing:
         _subtract_smoothing(dx, x, class_pull, None if weights is None else along(weights, axis), counts, pre_ops)
     return dx.scatter_(axis, index, at_label.to(dx.dtype))

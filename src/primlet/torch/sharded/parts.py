@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from primlet.primitives.functions.losses import logsumexp, logsumexp_in_parts
-from primlet.torch.ops.logsumexp import one_per_row
+from primlet.primitives.functions.losses import logsumexp
+from primlet.torch.ops.logsumexp import fill_parts, one_per_row
 from primlet.torch.ops.pre_ops import PreOps
 
 
@@ -24,7 +24,7 @@ class Parts(NamedTuple):
         peak, log_total = one_per_row(x, axes, real), one_per_row(x, axes, real)
         if not x.numel():  # like a shard of -inf, an empty one adds nothing
             return Parts(peak.fill_(-torch.inf), log_total.zero_())
-        logsumexp_in_parts(x, tuple(axes), peak, log_total, **pre_ops.keywords)
+        fill_parts(x, axes, real, *pre_ops, peak, log_total)
         return Parts(peak, log_total)
 
     def joined(self) -> Parts:

@@ -40,9 +40,8 @@ def _softmax(
 
 
 def _softmax_backward_results(y: Tensor, dy: Tensor, x: Tensor | None, group: str, *options: Any) -> tuple[Tensor, ...]:
-    _, axes, _, dtype, bias_shape, bias_type, *_ = options
-    d_bias = y.new_empty((0,) if bias_shape is None else bias_shape, dtype=bias_type)
-    return torch.empty_like(y, dtype=dtype), d_bias, logsumexp.one_per_row(y, axes, real_type(y.dtype, dtype))
+    _, axes, _, dtype, *_ = options
+    return *softmax.backward_results(y, dy, x, *options[1:]), logsumexp.one_per_row(y, axes, real_type(y.dtype, dtype))
 
 
 def _softmax_backward(y: Tensor, dy: Tensor, x: Tensor | None, group: str, *options: Any) -> tuple[Tensor, ...]:
