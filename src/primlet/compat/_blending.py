@@ -11,7 +11,7 @@ from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.arguments import real_number
 from primlet.core.attr import Attr
 from primlet.core.data_types import DataType
-from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, shown
+from primlet.core.errors import InvalidArgumentError, UnimplementedError, shown
 from primlet.core.post_ops import SumOp
 from primlet.pd.kinds.softmax import SoftmaxProblem
 from primlet.pd.problem import Problem
@@ -68,7 +68,9 @@ class BlendedSoftmax:
             missing = [name for name, each in zip(front.tensors, arrays) if each is None]
             if missing:  # upstream checks that first
                 raise self._invalid(f"{missing[0]} is None but must be an array or a Memory") from None
-            raise self._as_upstream(error) from None
+            if isinstance(error, UnimplementedError):
+                raise self._unimplemented(str(error), error.rejections) from None
+            raise self._invalid(str(error)) from None
 
     def _translate(
         self, operands: Sequence[Operand], algorithm: Any, mode: Any, is_scaled: bool, beta: float
@@ -85,29 +87,6 @@ class BlendedSoftmax:
         y, dy = inputs
         return SoftmaxProblem.backward({"dst": y, "diff_dst": dy, "diff_src": output}, attr, axes=axis, alg=alg)
 
-    def _as_upstream(self, error: Error) -> Error:
-        if isinstance(error, UnimplementedError):
-            return self._unimplemented(str(error), error.rejections)
-        return self._invalid(str(error))
-
-
-def check_same(operands: Sequence[Operand], fact: Callable[[Operand], object], message: str) -> None:
-    if len(set(map(fact, operands))) > 1:
-        raise InvalidArgumentError(f"{message} {_listing(operands, fact)}")
-
-
-def check_gradient_layout(operands: Sequence[Operand]) -> None:
-    """For tensors of one shape and type. Frameworks give any stride to an extent of 1, so those do not count."""
-    *inputs, _ = operands
-    if not inputs[0].desc.same_layout(inputs[-1].desc):
-        strides = _listing(inputs, lambda each: each.desc.strides)
-        raise InvalidArgumentError(f"y and dy must have the same strides, but {strides}; copy one of them")
-
-
-def check_type(operand: Operand, allowed: Sequence[DataType]) -> None:
-    if operand.desc.dtype not in allowed:
-        raise UnimplementedError(f"{operand.name} is {operand.desc.dtype} but must be one of {', '.join(allowed)}")
-
 
 def _member(name: str, value: Any, enum: type[_Member]) -> _Member:
     try:
@@ -115,8 +94,3 @@ def _member(name: str, value: Any, enum: type[_Member]) -> _Member:
     except ValueError:
         members = ", ".join(f"{member.name} ({member.value})" for member in enum)
         raise InvalidArgumentError(f"{name} is {shown(value)} but must be a {enum.__name__}: {members}") from None
-
-
-def _listing(operands: Sequence[Operand], fact: Callable[[Operand], object]) -> str:
-    """Such as "x has f32, y has f16"."""
-    return ", ".join(f"{operand.name} has {fact(operand)}" for operand in operands)

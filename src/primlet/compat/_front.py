@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from primlet.core.arrays.registry import adopt, describe, is_array, require_no_copy
 from primlet.core.data_types import DataType
-from primlet.core.errors import InvalidArgumentError, a_type
+from primlet.core.errors import InvalidArgumentError, UnimplementedError, a_type
 from primlet.core.memory_desc import MemoryDesc
 from primlet.pd.problem import Problem
 from primlet.primitives.call_cache import call_cache
@@ -68,3 +68,26 @@ def is_row_major(desc: MemoryDesc, first_dim: int = 0) -> bool:
     packed = MemoryDesc(desc.dims, desc.dtype).strides
     fits = [extent == 1 or own == stride for extent, own, stride in zip(desc.dims, desc.strides, packed)]
     return desc.is_plain and (all(fits[first_dim:]) or not desc.element_count)
+
+
+def check_same(operands: Sequence[Operand], fact: Callable[[Operand], object], message: str) -> None:
+    if len(set(map(fact, operands))) > 1:
+        raise InvalidArgumentError(f"{message} {_listing(operands, fact)}")
+
+
+def check_gradient_layout(operands: Sequence[Operand]) -> None:
+    """For tensors of one shape and type. Frameworks give any stride to an extent of 1, so those do not count."""
+    *inputs, _ = operands
+    if not inputs[0].desc.same_layout(inputs[-1].desc):
+        strides = _listing(inputs, lambda each: each.desc.strides)
+        raise InvalidArgumentError(f"y and dy must have the same strides, but {strides}; copy one of them")
+
+
+def check_type(operand: Operand, allowed: Sequence[DataType]) -> None:
+    if operand.desc.dtype not in allowed:
+        raise UnimplementedError(f"{operand.name} is {operand.desc.dtype} but must be one of {', '.join(allowed)}")
+
+
+def _listing(operands: Sequence[Operand], fact: Callable[[Operand], object]) -> str:
+    """Such as "x has f32, y has f16"."""
+    return ", ".join(f"{operand.name} has {fact(operand)}" for operand in operands)

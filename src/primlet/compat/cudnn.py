@@ -5,15 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from primlet.compat._blending import (
-    BlendedSoftmax,
-    SoftmaxAlgorithm,
-    SoftmaxMode,
-    check_gradient_layout,
-    check_same,
-    check_type,
-)
-from primlet.compat._front import FLOAT_TYPES, Operand, is_row_major
+from primlet.compat._blending import BlendedSoftmax, SoftmaxAlgorithm, SoftmaxMode
+from primlet.compat._front import FLOAT_TYPES, Operand, check_gradient_layout, check_same, check_type, is_row_major
 from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError
 
 __all__ = [

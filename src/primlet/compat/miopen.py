@@ -5,15 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from primlet.compat._blending import (
-    BlendedSoftmax,
-    SoftmaxAlgorithm,
-    SoftmaxMode,
-    check_gradient_layout,
-    check_same,
-    check_type,
-)
-from primlet.compat._front import Operand
+from primlet.compat._blending import BlendedSoftmax, SoftmaxAlgorithm, SoftmaxMode
+from primlet.compat._front import Operand, check_gradient_layout, check_same, check_type
 from primlet.core.data_types import DataType
 from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError
 
