@@ -26,18 +26,6 @@ static bool read_numbers(PyObject *numbers, const KeyBuilder *key, Call *call) {
     return true;
 }
 
-static PyObject *run_in_python(PyObject *run, const Call *call, Py_ssize_t array_count) {
-    PyObject *arrays = PyTuple_New(array_count), *scalars = arrays ? call_scalars(call) : NULL, *result = NULL;
-    if (scalars != NULL) {
-        for (Py_ssize_t place = 0; place < array_count; place++)
-            PyTuple_SetItem(arrays, place, Py_NewRef(call->arrays[place]));
-        result = PyObject_CallFunctionObjArgs(run, arrays, scalars, NULL);
-    }
-    Py_XDECREF(arrays);
-    Py_XDECREF(scalars);
-    return result;
-}
-
 static PyObject *run_entry(PyObject *entry, const KeyBuilder *key, Call *call) {
     PyObject *places = field(entry, ENTRY_ARRAYS), *direct = field(entry, ENTRY_DIRECT);
     Py_ssize_t given_count = call->array_count = PyTuple_Size(places);
@@ -50,7 +38,9 @@ static PyObject *run_entry(PyObject *entry, const KeyBuilder *key, Call *call) {
     bool is_declined = !has_run && !is_interrupted();
     PyObject *result = has_run ? launch_finish(direct, call) : NULL;
     while (call->array_count > given_count) Py_DECREF(call->arrays[--call->array_count]);
-    return is_declined ? run_in_python(field(entry, ENTRY_RUN), call, given_count) : result;
+    if (!is_declined) return result;
+    PyObject *arrays = tuple_of_objects(call->arrays, given_count);
+    return PyObject_CallFunction(field(entry, ENTRY_RUN), "NN", arrays, call_scalars(call));
 }
 
 /* False if the cache has nothing for these arguments. Otherwise `result` is the output, or NULL with an exception. */
@@ -72,9 +62,8 @@ static PyObject *call(PyObject *self, PyObject *const *arguments, Py_ssize_t cou
     if (is_bypassed == NULL) return NULL;
     Py_DECREF(is_bypassed);
     if (is_bypassed == Py_False && (run_if_cached(self, arguments, count, &result) || is_interrupted())) return result;
-    PyObject *given = PyTuple_New(count);
+    PyObject *given = tuple_of_objects(arguments, count);
     if (given == NULL) return NULL;
-    for (Py_ssize_t index = 0; index < count; index++) PyTuple_SetItem(given, index, Py_NewRef(arguments[index]));
     result = PyObject_CallObject(field(self, MISS), given);
     Py_DECREF(given);
     return result;
@@ -88,12 +77,10 @@ PyObject *cached_function(PyObject *Py_UNUSED(module), PyObject *fields) {
 PyObject *key_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     if (count == 0) return PyErr_Format(PyExc_TypeError, "key_of takes a form first");
     KeyBuilder key;
-    PyObject *parts = key_build(&key, arguments[0], arguments + 1, count - 1), *answer = NULL;
-    if (parts != NULL && PyObject_Hash(parts) != -1 && (answer = PyTuple_New(1 + key.value_count)) != NULL) {
-        PyTuple_SetItem(answer, 0, Py_NewRef(parts));
-        for (size_t index = 0; index < key.value_count; index++)
-            PyTuple_SetItem(answer, 1 + index, Py_NewRef(key.values[index].object));
-    }
+    PyObject *parts = key_build(&key, arguments[0], arguments + 1, count - 1), *items[1 + MOST_VALUES] = {parts};
+    for (size_t index = 0; index < key.value_count; index++) items[1 + index] = key.values[index].object;
+    bool has_key = parts != NULL && PyObject_Hash(parts) != -1;
+    PyObject *answer = has_key ? tuple_of_objects(items, 1 + key.value_count) : NULL;
     Py_XDECREF(parts);
     key_release(&key);
     return answer != NULL || is_interrupted() ? answer : Py_NewRef(Py_None);

@@ -17,6 +17,13 @@ bool is_interrupted(void) {
     return false;
 }
 
+PyObject *tuple_of_objects(PyObject *const *objects, Py_ssize_t count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t index = 0; tuple != NULL && index < count; index++)
+        PyTuple_SetItem(tuple, index, Py_NewRef(objects[index]));
+    return tuple;
+}
+
 /* In as few bytes as it needs, seven bits each, since hashing the key is much of a call's time. */
 static bool add_word(KeyBuilder *key, uint64_t word) {
     if (key->byte_count + 10 > MOST_KEY_BYTES) return false;
@@ -155,14 +162,9 @@ PyObject *key_build(KeyBuilder *key, PyObject *form, PyObject *const *arguments,
     if (!is_built) return NULL;
 
     PyObject *bytes = PyBytes_FromStringAndSize(key->bytes, key->byte_count);
-    PyObject *parts = bytes == NULL ? NULL : PyTuple_New(1 + key->object_count);
-    if (parts != NULL) {
-        PyTuple_SetItem(parts, 0, Py_NewRef(bytes));
-        for (size_t index = 0; index < key->object_count; index++) PyTuple_SetItem(parts, 1 + index, key->objects[index]);
-        key->object_count = 0;
-    }
+    is_built = bytes != NULL && add_object(key, bytes);
     Py_XDECREF(bytes);
-    return parts;
+    return is_built ? tuple_of_objects(key->objects, key->object_count) : NULL;
 }
 
 void key_release(KeyBuilder *key) {

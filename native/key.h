@@ -28,5 +28,7 @@ PyObject *key_build(KeyBuilder *key, PyObject *form, PyObject *const *arguments,
 
 void key_release(KeyBuilder *key);
 
+PyObject *tuple_of_objects(PyObject *const *objects, Py_ssize_t count);
+
 /* Whoever takes a declined call finds any error again, so this clears it. But an interrupt must go on. */
 bool is_interrupted(void);

@@ -92,10 +92,7 @@ PyObject *call_scalars(const Call *call) { return tuple_of(call->scalars, call->
 /* `first` is the arrays or the stream. */
 static bool launch_in_python(PyObject *launcher, PyObject *first, const Argument *given, Py_ssize_t count,
                              const Call *call) {
-    PyObject *addresses = tuple_of(given, NULL, count), *scalars = addresses ? call_scalars(call) : NULL;
-    PyObject *answer = scalars ? PyObject_CallFunctionObjArgs(launcher, first, addresses, scalars, NULL) : NULL;
-    Py_XDECREF(addresses);
-    Py_XDECREF(scalars);
+    PyObject *answer = PyObject_CallFunction(launcher, "ONN", first, tuple_of(given, NULL, count), call_scalars(call));
     Py_XDECREF(answer);
     return answer != NULL;
 }

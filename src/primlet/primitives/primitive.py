@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Mapping
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 from primlet.core.arrays.registry import adopt, is_array, require_no_copy
 from primlet.core.errors import InvalidArgumentError, a_type, shown
@@ -28,12 +27,18 @@ class Primitive:
 
     _kind: ClassVar[str]
     _is_forward: ClassVar[bool] = True
+    _parameters: ClassVar[list[str]]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "_kind" in vars(cls):  # a caller's subclass may wrap `__call__`, with other parameters
+            cls._parameters = list(inspect.signature(vars(cls)["__call__"]).parameters)[1:]
 
     def __init__(self, pd: PrimitiveDesc) -> None:
         problem = pd._problem if isinstance(pd, PrimitiveDesc) else None
         if problem is None or (problem.kind, problem.is_forward) != (self._kind, self._is_forward):
             raise InvalidArgumentError(f"pd is {shown(pd)} but must come from {type(self).__name__}.pd")
-        self._pd, parameters = pd, _parameters(cast("type", type(self)))
+        self._pd, parameters = pd, self._parameters
         execution = _Execution(pd, {} if parameters[0] in problem.table else {parameters[0]: problem.inputs[0]})
         self._cached = CallCache(lambda: _MOST_BINDINGS).function(execution, parameters)
 
@@ -52,13 +57,6 @@ class Primitive:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         Primitive.__init__(self, self._pd)
-
-
-@functools.lru_cache
-def _parameters(subclass: type) -> list[str]:
-    """Those of the class that names the kind, since a caller's subclass may wrap its `__call__`."""
-    own = next(each for each in subclass.__mro__ if "_kind" in vars(each))
-    return list(inspect.signature(vars(own)["__call__"]).parameters)[1:]
 
 
 class _Execution(Operation):
