@@ -189,6 +189,10 @@ VARIATIONS = {
     "axis": (lambda axis: pl.softmax(X, axis), [1, 1.0, True, np.int8(1), 0, (0,), [0], (0, 1), (0, 1.0), ((0, 1),)]),
     "dtype": (lambda dtype: pl.softmax(X, dtype=dtype), [None, "f16", np.float64, np.dtype("f2"), float, 0]),
     "alpha": (lambda alpha: pl.eltwise(X, "relu", alpha=alpha), [0.0, np.float32(0), np.float32(-0.0), *NUMBERS[:4]]),
+    "long beta": (
+        lambda beta: pl.eltwise(np.int64([1]), "linear", alpha=1, beta=beta),
+        [2**60 + 1, 2.0**60, *(pl.EltwiseOp("linear", 1, 2**60 + step).beta for step in (1, 2))],
+    ),
     "float operand": (lambda value: pl.binary(X, value, "mul"), NUMBERS),
     "first operand": (lambda value: pl.binary(value, X, "sub"), NUMBERS),
     "rounded operand": (lambda value: pl.binary(X, value, "mul", dtype="f64"), NUMBERS),
