@@ -88,7 +88,8 @@ PyObject *key_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssi
 
 PyObject *layout_of(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count) {
     View view;
-    if (count != 2 || !view_read(arguments[0], arguments[1], &view)) return is_interrupted() ? NULL : Py_NewRef(Py_None);
+    bool is_read = count == 2 && view_read(arguments[0], arguments[1], false, &view);
+    if (!is_read) return is_interrupted() ? NULL : Py_NewRef(Py_None);
     const char *start = (char *)&view.layout, *end = (char *)&view.layout.dims[view.layout.rank];
     return PyBytes_FromStringAndSize(start, end - start);
 }

@@ -89,9 +89,9 @@ static bool is_unwatched(KeyBuilder *key, PyObject *is_watched) {
 }
 
 static bool add_array(KeyBuilder *key, PyObject *array, PyObject *reader) {
-    PyObject *summarise = field(reader, READER_SUMMARISE);
+    PyObject *source = field(reader, READER_SOURCE), *summarise = field(reader, READER_SUMMARISE);
     View view;
-    if (!is_unwatched(key, field(reader, READER_IS_WATCHED)) || !view_read(field(reader, READER_SOURCE), array, &view)) {
+    if (!is_unwatched(key, field(reader, READER_IS_WATCHED)) || !view_read(source, array, false, &view)) {
         PyObject *fallback = field(reader, READER_FALLBACK);
         return fallback != Py_None && !is_interrupted() && add_array(key, array, fallback);
     }

@@ -64,7 +64,7 @@ static bool allocate(PyObject *allocations, Call *call) {
         if (array == NULL) return false;
         call->arrays[call->array_count++] = array;
         if ((PyObject *)Py_TYPE(array) != field(allocation, ALLOCATION_TYPE)) return false;
-        if (!view_read_new(field(allocation, ALLOCATION_SOURCE), array, &view)) return false;
+        if (!view_read(field(allocation, ALLOCATION_SOURCE), array, true, &view)) return false;
         call->addresses[call->array_count - 1] = view.address;
     }
     return true;

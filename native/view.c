@@ -89,13 +89,9 @@ static bool read_address(PyObject *function, PyObject *array, View *view) {
     return !PyErr_Occurred();
 }
 
-static bool read_any(PyObject *source, PyObject *array, bool is_new, View *view) {
+bool view_read(PyObject *source, PyObject *array, bool is_new, View *view) {
     bool is_read = source == Py_None       ? read_buffer(array, view)
                    : PyTuple_Check(source) ? read_torch(source, array, is_new, view)
                                            : read_address(source, array, view);
     return is_read && view->layout.rank <= MOST_RANK;
 }
-
-bool view_read(PyObject *source, PyObject *array, View *view) { return read_any(source, array, false, view); }
-
-bool view_read_new(PyObject *source, PyObject *array, View *view) { return read_any(source, array, true, view); }

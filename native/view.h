@@ -21,8 +21,6 @@ typedef struct {
     } layout;
 } View;
 
-/* `source` is a `SignatureReader`'s, of primlet/core/arrays/kind.py. After false, an exception may be set. */
-bool view_read(PyObject *source, PyObject *array, View *view);
-
-/* The same for an array that was just allocated, which needs fewer checks. */
-bool view_read_new(PyObject *source, PyObject *array, View *view);
+/* `source` is a `SignatureReader`'s, of primlet/core/arrays/kind.py. An array that `is_new` was just allocated, and
+ * needs fewer checks. After false, an exception may be set. */
+bool view_read(PyObject *source, PyObject *array, bool is_new, View *view);

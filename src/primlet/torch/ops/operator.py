@@ -66,8 +66,10 @@ class Operator(Generic[Result]):
 
         # torch.func takes only a Function with `setup_context`, whose `apply` costs several times the other kind's.
         self._recorded: Callable[..., Result] = bare_apply(name, self._run_and_save, self._backward)
-        rules = {"backward": self._backward, "jvp": _refuse_tangent} | ({"vmap": self._vmap} if batched else {})
-        transformed = _function(name, forward=overload.__call__, setup_context=self._save, **rules)
+        methods: dict[str, Any] = {"setup_context": self._save, "backward": self._backward, "jvp": _refuse_tangent}
+        if batched:
+            methods["vmap"] = self._vmap
+        transformed = _function(name, forward=overload.__call__, **methods)
         # Where Dynamo has given up on a transform, it would still try each frame below, the kernel's too.
         self._transformed: Callable[..., Result] = _disable_dynamo(functools.partial(transformed.apply))
 
