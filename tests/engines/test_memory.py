@@ -112,11 +112,24 @@ def test_a_numpy_buffer_is_used_without_a_copy():
         (np.broadcast_to(np.float32(0), 6), "must be dense"),
         (np.broadcast_to(np.zeros(3, np.float32), (2, 3)), "must be dense"),
         ([0.0] * 6, "is a list but must be an array"),
+        (5, "is an int but must be an array"),
     ],
 )
 def test_a_buffer_that_cannot_hold_the_tensor_is_refused(buffer, message):
     with pytest.raises(pl.InvalidArgumentError, match=message):
         pl.Memory(pl.MemoryDesc((2, 3), "f32"), buffer=buffer)
+
+
+def test_a_number_fills_a_padded_tensor_of_one_element(engine):
+    memory = pl.Memory(pl.MemoryDesc((1,), "f32", "A16a"), engine)
+    memory.copy_from(np.float32(3))
+    assert memory.numpy().tolist() == [3]
+
+
+@pytest.mark.parametrize("make", [pl.Memory, pl.Engine])
+def test_an_array_in_the_wrong_place_is_shown_by_its_shape(make):
+    with pytest.raises(pl.InvalidArgumentError, match=r"is an array of shape \(2, 3\) but must be"):
+        make(VALUES)
 
 
 def test_a_buffer_on_another_engine_is_refused(engine):

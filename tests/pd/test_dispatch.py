@@ -134,3 +134,6 @@ def test_a_descriptor_has_the_tensors_of_its_direction_only(engine):
     assert (forward(engine).engine, forward(engine).src, backward(engine).diff_src) == (engine, SMALL, SMALL)
     assert not hasattr(forward(engine), "diff_dst")
     assert not hasattr(backward(engine), "src")
+    for name in ("diff_dst", ["src"]):
+        with pytest.raises(pl.InvalidArgumentError, match="must be one of src, dst"):
+            forward(engine).tensor(name)

@@ -8,7 +8,7 @@ import sys
 from typing import Any, Self
 
 from primlet.core.device_info import DeviceInfo
-from primlet.core.errors import EngineError, InvalidArgumentError
+from primlet.core.errors import EngineError, InvalidArgumentError, shown
 from primlet.core.once import once
 from primlet.engines.cpu.isa import best_level
 from primlet.engines.cpu.runtime import CpuRuntime, describe_cpu
@@ -90,7 +90,7 @@ def runtime_of(spec: Any) -> Runtime:
         return _named_runtime(spec)
     if "dpctl" in sys.modules and isinstance(spec, sys.modules["dpctl"].SyclQueue):
         return _sycl_runtime(spec)
-    raise InvalidArgumentError(f"the engine is {spec!r} but must be an Engine, its name or a dpctl queue")
+    raise InvalidArgumentError(f"the engine is {shown(spec)} but must be an Engine, its name or a dpctl queue")
 
 
 def sycl_queue(engine: Engine) -> Any:

@@ -13,7 +13,7 @@ from primlet.core.arrays import dlpack
 from primlet.core.arrays.host import HostArray, digit_view, span_bytes
 from primlet.core.arrays.kind import HOST, ArrayInfo, ArrayKind
 from primlet.core.arrays.registry import adopt, describe, is_array, require_no_copy
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type, shown
 from primlet.core.memory_desc import MemoryDesc
 from primlet.engines.engine import Engine, runtime_of
 
@@ -35,7 +35,7 @@ class Memory:
 
     def __init__(self, desc: MemoryDesc, engine: Any = "cpu", *, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc) or desc.format_kind != "blocked":
-            raise InvalidArgumentError(f"desc is {desc!r} but must be a MemoryDesc with a layout, such as pd.dst")
+            raise InvalidArgumentError(f"desc is {shown(desc)} but must be a MemoryDesc with a layout, such as pd.dst")
         self._desc, self._runtime = desc, runtime_of(engine)
         skipped = desc.offset0 * desc.dtype.size
         self._buffer = self._runtime.allocate(skipped + desc.size) if buffer is None else self._checked(buffer)
@@ -76,7 +76,8 @@ class Memory:
         if not desc.element_count:
             return
         if desc.padded_dims != desc.dims:
-            values = np.pad(values, [(0, padded - extent) for extent, padded in zip(desc.dims, desc.padded_dims)])
+            padding = [(0, padded - extent) for extent, padded in zip(desc.dims, desc.padded_dims)]
+            values = np.pad(values.reshape(desc.dims), padding)
         with _mapped(self, read=not desc.is_dense(with_padding=True), write=True) as view:
             view[...] = values.reshape(view.shape)
         if note_write := _KIND.writer(self):
@@ -132,7 +133,7 @@ class Memory:
 
     def _checked(self, buffer: Any) -> Any:
         if not is_array(buffer):
-            raise InvalidArgumentError(f"buffer is a {type(buffer).__name__} but must be an array")
+            raise InvalidArgumentError(f"buffer is {a_type(buffer)} but must be an array")
         require_no_copy("buffer", buffer)
         buffer = adopt(buffer)
         info, desc = describe(buffer), self._desc

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, Self
 
+from primlet.core.arguments import is_one_of
 from primlet.core.attr import Attr
 from primlet.core.errors import InvalidArgumentError, Rejection
 from primlet.core.memory_desc import MemoryDesc
@@ -81,7 +82,7 @@ class PrimitiveDesc:
 
     def tensor(self, name: str) -> MemoryDesc:
         """Any operand, by the name that a call gives it, such as "src1", "labels" or "diff_bias"."""
-        if name not in self._problem.tensors:
+        if not is_one_of(name, self._problem.tensors):
             raise InvalidArgumentError(f"the name is {name!r} but must be one of {', '.join(self._problem.tensors)}")
         return self._problem.tensors[name]
 

@@ -93,6 +93,14 @@ def test_a_bad_thread_count_is_refused(count):
         pl.set_num_threads(count)
 
 
+def test_a_numpy_integer_is_a_thread_count():
+    try:
+        pl.set_num_threads(np.int64(1))
+        assert pl.get_num_threads() == 1
+    finally:
+        pl.set_num_threads(None)
+
+
 def test_parent_and_child_both_go_on_after_a_fork():
     script = """
         import os, signal

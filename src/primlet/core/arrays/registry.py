@@ -163,13 +163,13 @@ def _import(value: Any) -> Any:
         except BufferError as error:
             raise InvalidArgumentError(f"{a_type(value)} cannot be read as an array: {error}") from error
     if device_type is None and hasattr(value, "__cuda_array_interface__"):
-        raise InvalidArgumentError(f"a {type(value).__name__} does not export DLPack; wrap it with cupy.asarray first")
+        raise InvalidArgumentError(f"{a_type(value)} does not export DLPack; wrap it with cupy.asarray first")
     if device_type not in _ON_HOST:
         raise InvalidArgumentError(f"the array is on DLPack device type {device_type}, which no engine serves")
     try:
         array = np.asarray(value) if device_type is None or hasattr(value, "__array__") else dlpack.host_array(value)
     except _EXPORT_ERRORS as error:
-        raise InvalidArgumentError(f"a {type(value).__name__} cannot be read as an array: {error}") from error
+        raise InvalidArgumentError(f"{a_type(value)} cannot be read as an array: {error}") from error
     if array.dtype == object:
         if isinstance(value, int):
             raise InvalidArgumentError("unsupported datatype: the integer needs more than 64 bits; pass it as a float")

@@ -15,7 +15,7 @@ from primlet.core.arrays import dlpack, usm_pool
 from primlet.core.arrays.kind import ArrayInfo, ArrayKind, strided_desc
 from primlet.core.arrays.xpu import usm_memory_at
 from primlet.core.data_types import DataType
-from primlet.core.errors import InvalidArgumentError
+from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.memory_desc import MemoryDesc
 
 _DPCTL_MEMORY = dpctl.memory.MemoryUSMDevice, dpctl.memory.MemoryUSMShared, dpctl.memory.MemoryUSMHost
@@ -66,7 +66,7 @@ def import_usm(exporter: Any) -> UsmArray:
     try:
         return _from_dlpack(exporter) if interface is None else _from_interface(interface, exporter)
     except (BufferError, LookupError, TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"a {type(exporter).__name__} cannot be read as a USM array: {error!r}") from error
+        raise InvalidArgumentError(f"{a_type(exporter)} cannot be read as a USM array: {error!r}") from error
 
 
 def _from_interface(interface: dict[str, Any], owner: Any) -> UsmArray:

@@ -34,9 +34,9 @@ def set_num_threads(count: int | None) -> None:
 
     None goes back to those. A lower limit from threadpoolctl still holds, and other libraries are not affected.
     """
-    if count is not None and not (isinstance(count, int) and 1 <= count <= _MOST_THREADS):
+    if count is not None and not (isinstance(count, int | np.integer) and 1 <= count <= _MOST_THREADS):
         raise InvalidArgumentError(f"the count is {count!r} but must be an integer from 1 to {_MOST_THREADS}, or None")
-    _launcher.choose_threads(count or 0)
+    _launcher.choose_threads(int(count or 0))
 
 
 def describe_cpu() -> tuple[int, str]:
