@@ -149,7 +149,7 @@ def test_a_torch_that_does_not_load_is_an_error_with_the_cause(monkeypatch, tmp_
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "torch", raising=False)
     with pytest.raises(pl.EngineError, match=r"does not load \(libsycl\.so\.8 is missing"):
-        sycl_clock.torch_stream_on(None)
+        sycl_clock._torch_stream(None, without=())
 
 
 @pytest.mark.parametrize(
@@ -169,6 +169,7 @@ def test_the_rotation_is_sized_by_the_cache_and_a_floor(cache, memory, sets):
 def test_what_does_not_fit_is_refused(monkeypatch, rows, cause):
     device = SimpleNamespace(name="Arc", global_mem_cache_size=0, global_mem_size=8 * GIB, max_mem_alloc_size=3 * GIB)
     monkeypatch.setattr(sycl_clock, "_queue", lambda *arguments: SimpleNamespace(sycl_device=device))
+    monkeypatch.setattr("primlet.bench.host_memory.available_host_memory", lambda: 64 * GIB)
     sycl_clock.require_room(Softmax((1 << 18, 1024)), None, PEERS)
     with pytest.raises(pl.EngineError, match=cause):
         sycl_clock.require_room(Softmax((rows, 1024)), None, PEERS)

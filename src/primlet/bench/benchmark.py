@@ -53,11 +53,6 @@ class Benchmark(ABC):
         return array[[0, -1]]
 
     @property
-    def elements(self) -> int:
-        """Of the first input."""
-        return self.tensors[0].element_count
-
-    @property
     def bytes_moved(self) -> int:
         """Each operand counted once."""
         return sum(each.size for each in self.tensors)

@@ -16,18 +16,17 @@ _HOST_BYTES_PER_ELEMENT = 64
 
 def measure(case: Benchmark, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
     """`pace` shortens each turn by that factor. The peers `without` stay out."""
-    clock = cuda_clock if engine.device.engine == "cuda" else sycl_clock if is_sycl_gpu(engine) else host_clock
-    timing: Timing = clock.measure(case, engine, rounds, pace, without)
-    return timing
+    if engine.device.engine == "cuda":
+        return cuda_clock.measure(case, engine, rounds, pace, without)
+    return (sycl_clock.measure if is_sycl_gpu(engine) else host_clock.measure)(case, engine, rounds, pace, without)
 
 
 def require_room(case: Benchmark, engine: pl.Engine, without: Collection[str]) -> None:
     """Raises EngineError if the case does not fit. On `cuda`, torch's allocator says so as the case is measured."""
     if is_sycl_gpu(engine):
         sycl_clock.require_room(case, engine, without)
-        require_host_memory(sycl_clock.host_bytes(case, engine, without))
     elif engine.device.engine != "cuda":
-        require_host_memory(_HOST_BYTES_PER_ELEMENT * case.elements)
+        require_host_memory(_HOST_BYTES_PER_ELEMENT * case.tensors[0].element_count)
 
 
 def is_sycl_gpu(engine: pl.Engine) -> bool:

@@ -24,10 +24,7 @@ class Rotation(ABC):
     """Sets of one library's arrays, each the inputs and then an output. Every call takes the next set."""
 
     def __init__(self, sets: list[list[Any]], stopwatch: Stopwatch) -> None:
-        self.first, self._turns, self._stopwatch = sets[0], itertools.cycle(sets), stopwatch
-
-    def seconds_a_call(self, run: Run, calls: int) -> float:
-        return self._stopwatch(lambda: run(*next(self._turns)), calls) / calls
+        self.first, self.turns, self.stopwatch = sets[0], itertools.cycle(sets), stopwatch
 
     @abstractmethod
     def poison_output(self) -> None:
@@ -49,9 +46,6 @@ class TorchRotation(Rotation):
 class DeviceContender(NamedTuple):
     run: Run
     rotation: Rotation
-
-    def batch(self, calls: int) -> float:
-        return self.rotation.seconds_a_call(self.run, calls)
 
 
 def set_count(case: Benchmark, rotation_bytes: int) -> int:
@@ -87,5 +81,10 @@ def check_results(case: Benchmark, contenders: Mapping[str, DeviceContender], in
 
 def interleaved(contenders: Mapping[str, DeviceContender], rounds: int, pace: float) -> dict[str, float]:
     """Each one's seconds a call."""
-    calls = {name: min(MOST_CALLS, 2 + int(BATCH_SECONDS / pace / each.batch(2))) for name, each in contenders.items()}
-    return medians_of_turns(contenders, lambda name: contenders[name].batch(calls[name]), rounds)
+
+    def batch(name: str, calls: int) -> float:
+        run, rotation = contenders[name]
+        return rotation.stopwatch(lambda: run(*next(rotation.turns)), calls) / calls
+
+    calls = {name: min(MOST_CALLS, 2 + int(BATCH_SECONDS / pace / batch(name, 2))) for name in contenders}
+    return medians_of_turns(contenders, lambda name: batch(name, calls[name]), rounds)

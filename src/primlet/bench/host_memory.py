@@ -14,9 +14,8 @@ def require_host_memory(byte_count: int) -> None:
     """Linux grants more than it has, and kills the process that then uses it."""
     available = available_host_memory()
     if byte_count > available:
-        raise pl.EngineError(
-            f"it needs {format_bytes(byte_count)} of memory, and {format_bytes(available)} is available"
-        )
+        needed, room = format_bytes(byte_count), format_bytes(available)
+        raise pl.EngineError(f"it needs {needed} of memory, and {room} is available")
 
 
 def available_host_memory() -> int:

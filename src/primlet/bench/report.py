@@ -26,24 +26,13 @@ class Report:
 
     machine: str
     versions: dict[str, str]
+    direction: str
+    dtype: str
     timings: Sequence[Timing]
-
-    @classmethod
-    def of(cls, engine: pl.Engine, timings: Sequence[Timing]) -> Report:
-        peers = {name: _version(name) for timing in timings for name in timing.peers}
-        return cls(machine_of(engine), {OURS: metadata.version("primlet")} | peers, timings)
 
     @property
     def contenders(self) -> list[str]:
         return list(dict.fromkeys([OURS, COPY, *(name for timing in self.timings for name in timing.peers)]))
-
-    @property
-    def dtype(self) -> str:
-        return self.timings[0].case.tensors[0].dtype
-
-    @property
-    def direction(self) -> str:
-        return "backward" if len(self.timings[0].case.tensors) == 3 else "forward"
 
     @property
     def title(self) -> str:
@@ -89,7 +78,7 @@ class Report:
             raise ValueError("its lists and objects are not in their places") from None
         if not timings:
             raise ValueError("it has no points")
-        return cls(machine, versions, sorted(timings, key=row_length))
+        return cls(machine, versions, direction, dtype, sorted(timings, key=row_length))
 
 
 def row_length(timing: Timing) -> int:
@@ -121,6 +110,10 @@ def summary(timings: Sequence[Timing]) -> str:
 def machine_of(engine: pl.Engine) -> str:
     details = {"cpu": f", threads: {pl.get_num_threads()}", "sycl": f", compiler: {engine.device.compiler}"}
     return f"{engine.name} on {engine.device.name}{details.get(engine.device.engine, '')}"
+
+
+def versions_of(timings: Sequence[Timing]) -> dict[str, str]:
+    return {OURS: metadata.version("primlet")} | {name: _version(name) for timing in timings for name in timing.peers}
 
 
 def _version(peer: str) -> str:

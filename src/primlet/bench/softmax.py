@@ -48,8 +48,7 @@ class Softmax(Benchmark):
     def expected(self, *inputs: Any) -> Expected:
         if self.backward:
             y, dy = inputs
-            magnitudes = y * (abs(dy) + abs(y * dy).sum(-1, keepdims=True))
-            return Expected(y * (dy - (y * dy).sum(-1, keepdims=True)), magnitudes)
+            return Expected(_gradient(y, dy, -1), y * (abs(dy) + abs(y * dy).sum(-1, keepdims=True)))
         y = _softmax(np, inputs[0], -1)
         return Expected(y, y)
 
@@ -87,11 +86,7 @@ class Softmax(Benchmark):
             raise NotImplementedError
         import dpnp
 
-        def forward(x: Any) -> Any:
-            weights = dpnp.exp(x - x.max(self.axis, keepdims=True))
-            return weights / weights.sum(self.axis, keepdims=True)
-
-        return (lambda y, dy: y * (dy - (y * dy).sum(self.axis, keepdims=True))) if self.backward else forward
+        return (lambda y, dy: _gradient(y, dy, self.axis)) if self.backward else lambda x: _softmax(dpnp, x, self.axis)
 
     def in_scipy(self) -> Callable[..., Any]:
         if self.backward or self.dtype != "f32":
@@ -113,11 +108,15 @@ class Softmax(Benchmark):
         return onnx_runtime.softmax(x, y, self.axis % len(self.shape), pl.get_num_threads())
 
 
-def rows(lengths: Iterable[int], elements: int) -> list[Softmax]:
+def rows(lengths: Iterable[int], elements: int, dtype: str = "f32", *, backward: bool = False) -> list[Softmax]:
     """About `elements` elements, in rows of each length."""
-    return [Softmax((-(-elements // length), length)) for length in lengths]
+    return [Softmax((-(-elements // length), length), dtype=dtype, backward=backward) for length in lengths]
 
 
 def _softmax(library: ModuleType, x: Any, axis: int) -> Any:
     weights = library.exp(x - library.amax(x, axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
+
+
+def _gradient(y: Any, dy: Any, axis: int) -> Any:
+    return y * (dy - (y * dy).sum(axis, keepdims=True))

@@ -12,6 +12,7 @@ import primlet as pl
 from primlet.bench import device_clock, host_arrays, sycl_stopwatch
 from primlet.bench.benchmark import Benchmark
 from primlet.bench.device_clock import POISON, DeviceContender, Rotation, TorchRotation
+from primlet.bench.host_memory import require_host_memory
 from primlet.bench.sycl_stopwatch import SyclStopwatch
 from primlet.bench.timing import COPY, OURS, Timing
 from primlet.core.arrays.xpu import SYCL_RUNTIME_YEAR
@@ -30,7 +31,6 @@ _HOST_BYTES_PER_ELEMENT = 24
 
 
 def measure(case: Benchmark, engine: pl.Engine, rounds: int, pace: float, without: Collection[str]) -> Timing:
-    require_room(case, engine, without)
     queue, inputs = _queue(engine, "in_order"), host_arrays.random_inputs(case)
     operands, samples = [*inputs, host_arrays.new_output(case)], [case.sample(each) for each in inputs]
     ballast = _block(queue, sycl_stopwatch.BALLAST_BYTES), _block(queue, sycl_stopwatch.BALLAST_BYTES)
@@ -65,29 +65,23 @@ def set_count(case: Benchmark, device: Any) -> int:
 
 
 def require_room(case: Benchmark, engine: pl.Engine, without: Collection[str]) -> None:
-    device = _queue(engine).sycl_device
+    """An integrated GPU's memory is the host's, and dpctl does not tell which GPUs are, so both must hold it all."""
+    device, sizes = _queue(engine).sycl_device, _block_sizes(case)
+    rotation = set_count(case, device) * sum(sizes)
+    total = rotation + 2 * sycl_stopwatch.BALLAST_BYTES
+    if _torch_stream(engine, without) is not None:
+        total += rotation + _TEMPORARIES["torch"] * max(sizes)
+    if _has_dpnp(without):
+        total += _TEMPORARIES["dpnp"] * max(sizes)
     for what, needed, room in (
-        ("in one allocation", max(_block_sizes(case)), device.max_mem_alloc_size),
-        ("in all", _device_bytes(case, engine, without), _USABLE_SHARE * device.global_mem_size),
+        ("in one allocation", max(sizes), device.max_mem_alloc_size),
+        ("in all", total, _USABLE_SHARE * device.global_mem_size),
     ):
         if needed > room:
             raise pl.EngineError(
                 f"it needs {needed / 2**30:,.2f} GiB {what}, and {device.name} allows {room / 2**30:,.2f} GiB"
             )
-
-
-def host_bytes(case: Benchmark, engine: pl.Engine, without: Collection[str]) -> int:
-    """An integrated GPU's memory is the host's, and dpctl does not tell which GPUs are, so that counts too."""
-    return _HOST_BYTES_PER_ELEMENT * case.elements + _device_bytes(case, engine, without)
-
-
-def _device_bytes(case: Benchmark, engine: pl.Engine, without: Collection[str]) -> int:
-    sizes = _block_sizes(case)
-    rotation = set_count(case, _queue(engine).sycl_device) * sum(sizes)
-    total = rotation + 2 * sycl_stopwatch.BALLAST_BYTES
-    if _torch_stream(engine, without) is not None:
-        total += rotation + _TEMPORARIES["torch"] * max(sizes)
-    return total + _has_dpnp(without) * _TEMPORARIES["dpnp"] * max(sizes)
+    require_host_memory(total + _HOST_BYTES_PER_ELEMENT * case.tensors[0].element_count)
 
 
 @functools.cache
@@ -139,12 +133,8 @@ class _UsmRotation(Rotation):
 
 
 def _torch_stream(engine: pl.Engine, without: Collection[str]) -> Any:
-    return None if {"torch", "torch.compile"} <= set(without) else torch_stream_on(_queue(engine, "in_order"))
-
-
-def torch_stream_on(queue: Any) -> Any:
-    """An in-order queue as torch's stream, or None if torch lacks its device. The caller keeps `queue` alive."""
-    if not importlib.util.find_spec("torch"):
+    """Our in-order queue as torch's stream, or None if torch is left out, is absent or lacks the device."""
+    if {"torch", "torch.compile"} <= set(without) or not importlib.util.find_spec("torch"):
         return None
     try:
         import torch
@@ -159,7 +149,7 @@ def torch_stream_on(queue: Any) -> Any:
         )
     for index in range(torch.xpu.device_count()):  # torch numbers the devices in its own way
         with contextlib.suppress(RuntimeError):  # the queue's device or context is not that of this index
-            return torch.xpu.get_stream_from_external(queue.addressof_ref(), index)
+            return torch.xpu.get_stream_from_external(_queue(engine, "in_order").addressof_ref(), index)
     return None
 
 

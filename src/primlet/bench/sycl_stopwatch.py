@@ -16,13 +16,11 @@ BALLAST_BYTES = 128 << 20
 
 
 class SyclStopwatch:
-    """It times whatever is sent to `queue`, by any library."""
+    """It times whatever is sent to `queue`, by any library. `target` and `source` are the blocks of ballast."""
 
-    def __init__(self, queue: Any, ballast_target: Any, ballast_source: Any) -> None:
+    def __init__(self, queue: Any, target: Any, source: Any) -> None:
         self.queue = queue
-        self._copy_ballast = functools.partial(
-            queue.memcpy_async, ballast_target, ballast_source, ballast_source.nbytes
-        )
+        self._copy_ballast = functools.partial(queue.memcpy_async, target, source, source.nbytes)
 
     def __call__(self, call: Callable[[], Any], count: int) -> float:
         return self._seconds(call, count, math.ceil(HEAD_START_SECONDS_PER_CALL * count / self._ballast_seconds))

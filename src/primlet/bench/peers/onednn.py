@@ -82,8 +82,7 @@ def bound(pd: c_void_p, arrays: dict[int, Any]) -> Callable[[], Any]:
         for role, array in arrays.items()
     ]
     stream, arguments = new("stream_create", engine, _IN_ORDER), (_Argument * len(memories))(*memories)
-    run = functools.partial(
-        library().dnnl_primitive_execute, new("primitive_create", pd), stream, len(memories), arguments
-    )
+    primitive = new("primitive_create", pd)
+    run = functools.partial(library().dnnl_primitive_execute, primitive, stream, len(memories), arguments)
     run.arrays = arrays  # type: ignore[attr-defined]  # oneDNN holds bare pointers into them
     return run

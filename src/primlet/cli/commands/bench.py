@@ -15,28 +15,18 @@ import importlib.util
 import os
 import re
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import primlet as pl
 from primlet.bench import clocks, host_clock
-from primlet.bench.report import DTYPES, Report, cells, summary
+from primlet.bench.report import DTYPES, Report, cells, machine_of, summary, versions_of
 from primlet.bench.softmax import rows
 from primlet.bench.timing import OURS, WrongResultError
 from primlet.cli import terminal
 from primlet.cli.reading.files import file_errors, quoted
 from primlet.cli.running.descriptors import engine_named
 
-_DEFAULTS = {
-    "engine": "cpu",
-    "dtype": "f32",
-    "backward": False,
-    "lengths": [4**power for power in range(1, 10)],
-    "elements": None,
-    "rounds": 5,
-    "without": [],
-    "torch_compile": False,
-}
+_LENGTHS = [4**power for power in range(1, 10)]
 _CPU_ELEMENTS, _GPU_ELEMENTS = 1 << 24, 1 << 26
 """Past most CPUs' caches, yet small enough for a laptop. On a GPU, calls also rotate over several sets of tensors."""
 _ADVICE = "--without leaves a peer out, and --elements makes the tensors smaller"
@@ -47,20 +37,20 @@ _MOST_FILE_BYTES = 1 << 24
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what is measured").add_argument
-    add("--engine", help="cpu (the default), gpu, sycl:gpu, cuda and so on")
-    add("--dtype", choices=DTYPES, help="f32 by default")
+    add, peers = parser.add_argument_group("what is measured").add_argument, [*host_clock.PEERS, "cuDNN"]
+    add("--engine", default="cpu", help="cpu (the default), gpu, sycl:gpu, cuda and so on")
+    add("--dtype", choices=DTYPES, default="f32", help="f32 by default")
     add("--backward", action="store_true", help="time the gradient")
-    add("--lengths", type=_counts, metavar="N,N", help="the row lengths (4,16,...,262144)")
+    add("--lengths", type=_counts, default=_LENGTHS, metavar="N,N", help="the row lengths (4,16,...,262144)")
     add("--elements", type=_count, metavar="N", help="the size of each tensor (2^24; on a GPU 2^26)")
-    add("--rounds", type=_count, metavar="N", help="how many turns each contender takes (5)")
-    add("--without", action="append", choices=[*host_clock.PEERS, "cuDNN"], metavar="PEER", help="any of %(choices)s")
+    add("--rounds", type=_count, default=5, metavar="N", help="how many turns each contender takes (5)")
+    add("--without", action="append", choices=peers, default=[], metavar="PEER", help="any of %(choices)s")
     add("--torch-compile", action="store_true", help="on a GPU, add torch.compile, which takes seconds a length")
+    parser.set_defaults(untouched=vars(parser.parse_args([])))  # --load wants the options so far at their defaults
     add = parser.add_argument_group("files").add_argument
     add("--json", type=Path, metavar="FILE", help="save the figures")
     add("--plot", type=Path, action="append", default=[], metavar="FILE", help="save a .png or .svg plot; repeatable")
     add("--load", type=Path, metavar="FILE", help="take the figures that --json saved, and measure nothing")
-    parser.set_defaults(**_DEFAULTS)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -87,11 +77,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _measured(arguments: argparse.Namespace) -> Report | None:
     engine = engine_named(arguments.engine)
     elements = arguments.elements or (_GPU_ELEMENTS if engine.device.kind == "gpu" else _CPU_ELEMENTS)
-    cases = [
-        replace(case, dtype=arguments.dtype, backward=arguments.backward) for case in rows(arguments.lengths, elements)
-    ]
-    if engine.device.engine == "cuda":
-        _require_torch_for_cuda()
+    cases = rows(arguments.lengths, elements, arguments.dtype, backward=arguments.backward)
+    if engine.device.engine == "cuda" and not _has_torch_for_cuda():
+        raise pl.EngineError("bench on cuda needs a CUDA build of torch for its tensors and clock: pip install torch")
     without = [*arguments.without, *["torch.compile"] * (not arguments.torch_compile)]
     for case in cases:
         try:
@@ -108,7 +96,8 @@ def _measured(arguments: argparse.Namespace) -> Report | None:
                 terminal.complain(_advice(engine, error))
                 return None
             advance()
-    return Report.of(engine, timings)
+    direction = "backward" if arguments.backward else "forward"
+    return Report(machine_of(engine), versions_of(timings), direction, arguments.dtype, timings)
 
 
 def _advice(engine: pl.Engine, error: Exception) -> str:
@@ -118,13 +107,12 @@ def _advice(engine: pl.Engine, error: Exception) -> str:
     return _ADVICE
 
 
-def _require_torch_for_cuda() -> None:
-    if not (importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()):
-        raise pl.EngineError("bench on cuda needs a CUDA build of torch for its tensors and clock: pip install torch")
+def _has_torch_for_cuda() -> bool:
+    return bool(importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available())
 
 
 def _loaded(arguments: argparse.Namespace) -> Report:
-    for name, default in _DEFAULTS.items():
+    for name, default in arguments.untouched.items():
         if getattr(arguments, name) != default:
             raise pl.InvalidArgumentError(f"--load measures nothing, so leave out --{name.replace('_', '-')}")
     with file_errors("read", arguments.load), arguments.load.open("rb") as file:
