@@ -10,41 +10,16 @@ import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from enum import StrEnum, auto
-from typing import NamedTuple
 
 import primlet as pl
-from primlet.cli.checking.check import check, host_bytes_for
+from primlet.cli.checking.check import Outcome, State, check, host_bytes_for
 from primlet.cli.reading.jobs import Job
-from primlet.cli.running.descriptors import accepting, is_wanted
+from primlet.cli.running.descriptors import accepting
 from primlet.cli.running.workload import Workload
 from primlet.pd.dispatch import same_direction
 
 _JOBS_PER_TASK = 4
 """Neighbours in a list often share a kernel, which one process should compile once."""
-
-
-class State(StrEnum):
-    """In the order of the summary line."""
-
-    PASSED = auto()
-    SKIPPED = auto()
-    MISTRUSTED = auto()
-    UNIMPLEMENTED = auto()
-    INVALID_ARGUMENTS = auto()
-    FAILED = auto()
-    LISTED = auto()
-
-
-FAILURES = (State.UNIMPLEMENTED, State.INVALID_ARGUMENTS, State.FAILED)
-
-
-class Outcome(NamedTuple):
-    state: State
-    reason: str = ""
-    notes: tuple[str, ...] = ()
-    """Lines to print with it."""
-    milliseconds: float = 0.0
 
 
 def outcomes_of(jobs: Sequence[Job], process_count: int) -> Generator[Outcome, None, None]:
@@ -99,21 +74,13 @@ def _runs(job: Job) -> bool:
 
 
 def _attempt(job: Job) -> Outcome:
-    candidates = accepting(job.case, pl.Engine(job.engine))
-    pd = next((each for each in candidates if is_wanted(each.impl_name, job.impl, job.skip_impl)), None)
+    pd = next((each for each in accepting(job.case, pl.Engine(job.engine)) if job.wants(each.impl_name)), None)
     if pd is None:
         return Outcome(State.SKIPPED, "--impl and --skip-impl leave no implementation")
     workload = Workload(job.case, pd, host_bytes_for(job.case) if "C" in job.mode else 0)
-    notes = [f"implementation: {pd.impl_name}"] * (job.verbosity > 0)
-    state, reason = State.PASSED, ""
-    if "C" in job.mode:
-        verdict = check(job.case, workload)
-        notes += verdict.examples
-        if verdict.fault:
-            return Outcome(State.FAILED, verdict.fault, tuple(notes))
-        if verdict.doubt:
-            state, reason = State.MISTRUSTED, verdict.doubt
-    if "P" in job.mode:
+    outcome = check(job.case, workload) if "C" in job.mode else Outcome(State.PASSED)
+    notes = [f"implementation: {pd.impl_name}", *outcome.notes] if job.verbosity else [*outcome.notes]
+    if "P" in job.mode and outcome.state is not State.FAILED:
         timing = workload.timed(job.timing_ms)
         notes.append(f"perf,{job.engine},{pd.impl_name},{job.command},{timing.fastest:g},{timing.median:g}")
-    return Outcome(state, reason, tuple(notes))
+    return outcome._replace(notes=notes)

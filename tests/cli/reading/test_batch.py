@@ -37,12 +37,12 @@ def commands(words):
 
 def test_comments_go_and_continued_words_are_joined():
     write("list", CLEAN)
-    assert [(word.place.line, word.text) for word in words_of("list")] == [
-        (2, "--reset"),
-        (2, "--sdt=f32,bf16,f16"),
-        (4, "--alg=SOFTMAX,LOGSOFTMAX"),
-        (6, '4x5_n"a&b*2:0#kept"'),
-        (6, "6x7nplain"),
+    assert words_of("list") == [
+        ("--reset", "list:2"),
+        ("--sdt=f32,bf16,f16", "list:2"),
+        ("--alg=SOFTMAX,LOGSOFTMAX", "list:4"),
+        ('4x5_n"a&b*2:0#kept"', "list:6"),
+        ("6x7nplain", "list:6"),
     ]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum, auto
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,10 +28,24 @@ _MOST_EXAMPLES = 8
 _UNWRITTEN_INTEGER = 85
 
 
-class Verdict(NamedTuple):
-    fault: str = ""
-    doubt: str = ""
-    examples: Sequence[str] = ()
+class State(StrEnum):
+    """In the order of the summary line."""
+
+    PASSED = auto()
+    SKIPPED = auto()
+    MISTRUSTED = auto()
+    UNIMPLEMENTED = auto()
+    INVALID_ARGUMENTS = auto()
+    FAILED = auto()
+    LISTED = auto()
+
+
+class Outcome(NamedTuple):
+    state: State
+    reason: str = ""
+    notes: Sequence[str] = ()
+    """Lines to print with it."""
+    milliseconds: float = 0.0
 
 
 class _TestData(NamedTuple):
@@ -44,16 +59,15 @@ class _TestData(NamedTuple):
 
 def host_bytes_for(case: Case) -> int:
     """The host's copies of every tensor, the reference, dropout's two masks, and one slab."""
-    per_element = sum(
-        numpy_type(dtype).itemsize for dtype in (*(each.dtype for each in case.tensors), arithmetic_type(case))
-    )
+    dtypes = [*(tensor.dtype for tensor in case.tensors), arithmetic_type(case)]
+    per_element = sum(numpy_type(dtype).itemsize for dtype in dtypes)
     return case.element_count * (per_element + 2) + max(_folded(case)[1], _SLAB_ELEMENTS) * _SLAB_BYTES_PER_ELEMENT
 
 
-def check(case: Case, workload: Workload) -> Verdict:
+def check(case: Case, workload: Workload) -> Outcome:
     if not case.element_count:
         workload.run()
-        return Verdict()
+        return Outcome(State.PASSED)
     with np.errstate(all="ignore"):
         test = _test_data(case)
         _load(case, test, workload)
@@ -73,11 +87,8 @@ def _slabs(shape: tuple[int, int, int]) -> Iterator[Slab]:
     inner_step = min(max(_SLAB_ELEMENTS // length, 1), inner)
     outer_step = max(_SLAB_ELEMENTS // (length * inner_step), 1)
     for first, second in itertools.product(range(0, outer, outer_step), range(0, inner, inner_step)):
-        yield (
-            slice(first, min(first + outer_step, outer)),
-            slice(0, length),
-            slice(second, min(second + inner_step, inner)),
-        )
+        outer_stop, inner_stop = min(first + outer_step, outer), min(second + inner_step, inner)
+        yield slice(first, outer_stop), slice(0, length), slice(second, inner_stop)
 
 
 def _test_data(case: Case) -> _TestData:
@@ -120,9 +131,8 @@ def _drawn(
         has_tie = (np.abs(lower - upper) > 0).any(axis=1, keepdims=True)
         if not has_tie.any():
             break
-        inputs = [
-            np.where(has_tie, new, old) for new, old in zip(inputs_for(case, shape, slab[0].start, random), inputs)
-        ]
+        redrawn = inputs_for(case, shape, slab[0].start, random)
+        inputs = [np.where(has_tie, new, old) for new, old in zip(redrawn, inputs)]
         values = reference(case, inputs, chain, kept)
     return inputs, values
 
@@ -140,7 +150,7 @@ def _load(case: Case, test: _TestData, workload: Workload) -> None:
             memory.copy_from(values)
 
 
-def _judged(case: Case, test: _TestData, workload: Workload) -> Verdict:
+def _judged(case: Case, test: _TestData, workload: Workload) -> Outcome:
     shape, total = _folded(case), case.element_count
     output = workload.output.numpy().reshape(shape)
     wrong_count, zero_count, examples = 0, 0, list[str]()
@@ -154,9 +164,11 @@ def _judged(case: Case, test: _TestData, workload: Workload) -> Verdict:
             right = rounded(expected[point], case.output.dtype)
             examples.append(f"[{place}] input:{data[point]:.9g} expected:{right:.9g} got:{got[point]:.9g}")
     if wrong_count:
-        return Verdict(f"errors:{wrong_count} total:{total}", examples=examples)
+        return Outcome(State.FAILED, f"errors:{wrong_count} total:{total}", examples)
     if workload.mask and (count := np.count_nonzero(workload.mask.numpy().reshape(shape) != test.kept)):
-        return Verdict(f"dropout mask errors:{count} total:{total}")
+        return Outcome(State.FAILED, f"dropout mask errors:{count} total:{total}")
     if workload.padded_output and np.count_nonzero(workload.padded_output.numpy() != 0) > total - zero_count:
-        return Verdict("the padding is not zero")
-    return Verdict(doubt=f"zeros:{zero_count} total:{total}" if zero_count > most_zeros(case) else "")
+        return Outcome(State.FAILED, "the padding is not zero")
+    if zero_count > most_zeros(case):
+        return Outcome(State.MISTRUSTED, f"zeros:{zero_count} total:{total}")
+    return Outcome(State.PASSED)

@@ -14,9 +14,12 @@ from contextlib import closing
 
 import primlet as pl
 from primlet.cli import terminal
+from primlet.cli.checking.check import State
 from primlet.cli.reading.jobs import read_jobs
 from primlet.cli.reading.options import help_text
-from primlet.cli.runner import FAILURES, State, outcomes_of
+from primlet.cli.runner import outcomes_of
+
+_FAILURES = (State.UNIMPLEMENTED, State.INVALID_ARGUMENTS, State.FAILED)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,13 +38,11 @@ def run(arguments: argparse.Namespace) -> int:
     with closing(outcomes_of(jobs, process_count)) as outcomes, terminal.progress(len(jobs), "cases") as advance:
         for job, outcome in zip(jobs, outcomes):
             counts[outcome.state] += 1
-            reason = f" ({outcome.reason})" if outcome.reason else ""
-            terminal.say(
-                f"{job.index}:{outcome.state.name}{reason} ({outcome.milliseconds:.0f} ms) __REPRO: {job.command}"
-            )
+            verdict = f"{outcome.state.name} ({outcome.reason})" if outcome.reason else outcome.state.name
+            terminal.say(f"{job.index}:{verdict} ({outcome.milliseconds:.0f} ms) __REPRO: {job.command}")
             for note in outcome.notes:
                 terminal.say(note)
             advance()
-    counts[State.FAILED] = sum(counts[state] for state in FAILURES)
+    counts[State.FAILED] = sum(counts[state] for state in _FAILURES)
     terminal.say(" ".join([f"tests:{len(jobs)}", *(f"{state}:{counts[state]}" for state in State)]))
     return 1 if counts[State.FAILED] else 0

@@ -14,7 +14,7 @@ import primlet as pl
 from primlet.cli import terminal
 from primlet.cli.commands import benchdnn
 from primlet.cli.reading.jobs import Job, read_jobs
-from primlet.cli.running.descriptors import accepting, is_wanted
+from primlet.cli.running.descriptors import accepting
 from primlet.pd.dispatch import same_direction
 
 _CHOSEN = "chosen"
@@ -42,7 +42,7 @@ def _rows(job: Job, engine: pl.Engine) -> Iterator[tuple[str, str, str]]:
         for pd in accepting(job.case, engine):
             yield from _declines(pd.rejections[shown_count:])
             shown_count = len(pd.rejections)
-            if not is_wanted(pd.impl_name, job.impl, job.skip_impl):
+            if not job.wants(pd.impl_name):
                 yield pd.impl_name, "accepts", "but --impl or --skip-impl passes over it"
             else:
                 yield pd.impl_name, "accepts" if has_chosen else _CHOSEN, ""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import primlet as pl
 from primlet.cli import terminal
-from primlet.cli.case import Case, Tensor
+from primlet.cli.case import Case
 from primlet.cli.reading import fields
 from primlet.cli.reading.logs import CallTotals, Log, read_log
 from primlet.cli.running.descriptors import accepting, engine_named, gpus
@@ -34,11 +34,10 @@ class _Result(NamedTuple):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("log", metavar="LOG", help="a file, or - for standard input")
-    parser.add_argument("--engine", help="cpu, gpu, sycl, cuda and so on; by default a GPU for the log's gpu lines")
-    parser.add_argument(
-        "--max-ms-per-prb", type=fields.whole, default=100, metavar="MS", help="how long to repeat each problem (100)"
-    )
+    add = parser.add_argument
+    add("log", metavar="LOG", help="a file, or - for standard input")
+    add("--engine", help="cpu, gpu, sycl, cuda and so on; by default a GPU for the log's gpu lines")
+    add("--max-ms-per-prb", type=fields.whole, default=100, metavar="MS", help="how long to repeat each problem (100)")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -91,11 +90,9 @@ def _report(log: Log, results: list[_Result]) -> None:
         terminal.show_table(("calls", "logged ms", "our ms", "speed-up", "ran on", "problem"), rows, numeric=4)
     else:
         terminal.say("The log holds no softmax or eltwise call.")
-    if log.other_calls:
-        kinds = ", ".join(f"{kind} {count}" for kind, count in log.other_calls.most_common())
-        terminal.say(
-            f"Other primitives: {log.other_calls.total()} calls, {log.other_milliseconds:.3f} ms logged ({kinds})"
-        )
+    if others := log.other_calls:
+        kinds = ", ".join(f"{kind} {count}" for kind, count in others.most_common())
+        terminal.say(f"Other primitives: {others.total()} calls, {log.other_milliseconds:.3f} ms logged ({kinds})")
 
 
 def _figures(usage: CallTotals, ours: float | None) -> tuple[str, ...]:
@@ -111,16 +108,13 @@ def _described(case: Case) -> str:
         *["dropout"] * bool(case.dropout),
         *(step.name for step in case.post_ops),
     ]
+    tensors = (f"{each.dtype}:{format_dims(each.strides) or each.tag}" for each in (case.inputs[0], case.output))
     words = [
         case.alg,
         case.prop_kind.removeprefix("forward_").removesuffix("_data"),
         format_dims(case.dims),
-        ">".join(dict.fromkeys(map(_described_tensor, (case.inputs[0], case.output)))),
+        ">".join(dict.fromkeys(tensors)),
         *(f"{name}:{value}" for name, value in parameters.items() if value and (name == "axis" or value != "0")),
         *(f"+{name}" for name in steps),
     ]
     return " ".join(words)
-
-
-def _described_tensor(tensor: Tensor) -> str:
-    return f"{tensor.dtype}:{format_dims(tensor.strides) or tensor.tag}"

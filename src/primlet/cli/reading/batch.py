@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from primlet.cli.reading.files import Location, located, numbered_lines, quoted, require_text
+from primlet.cli.reading.files import located, numbered_lines, quoted, require_text
 from primlet.core.errors import InvalidArgumentError
 
 DRIVERS = ("softmax", "eltwise")
@@ -18,13 +18,13 @@ MAX_INCLUDES = 10_000
 
 class Word(NamedTuple):
     text: str
-    place: Location | None = None
+    place: str | None = None
 
 
 def words_of(path: str) -> list[Word]:
     """A file's words, without its comments, and with continued ones joined."""
     words: list[Word] = []
-    open_end: Location | None = None
+    open_end = None
     for place, line in numbered_lines(path):
         with located(place):
             require_text(line)
@@ -36,9 +36,8 @@ def words_of(path: str) -> list[Word]:
                 words.append(Word(text, place))
             open_end = place if text != token else None
     if open_end:
-        raise InvalidArgumentError(
-            f"{open_end}: the file ends after a '\\', which needs a word to follow; is it cut off?"
-        )
+        with located(open_end):
+            raise InvalidArgumentError("the file ends after a '\\', which needs a word to follow; is it cut off?")
     return words
 
 

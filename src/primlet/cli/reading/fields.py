@@ -43,26 +43,31 @@ def refusal(text: str, expected: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"{quoted(text)} is not {expected}")
 
 
-def named(values: Mapping[str, Value]) -> Callable[[str], Value]:
+def named(values: Mapping[str, Value], spelling: Callable[[str], str] = str) -> Callable[[str], Value]:
+    """A parser of the names in `values`. It first brings the text to their `spelling`, such as lower case."""
+
     def parse(text: str) -> Value:
-        if text not in values:
-            raise refusal(text, f"one of {', '.join(values)}")
-        return values[text]
+        if (name := spelling(text)) not in values:
+            raise refusal(name, f"one of {', '.join(values)}")
+        return values[name]
 
     return parse
 
 
-def one_of(names: Iterable[str]) -> Callable[[str], str]:
-    return named({name: name for name in names})
+def one_of(names: Iterable[str], spelling: Callable[[str], str] = str) -> Callable[[str], str]:
+    return named({name: name for name in names}, spelling)
+
+
+def _short_eltwise_name(text: str) -> str:
+    return text.lower().removeprefix("eltwise_").replace(USE_DST, "_dst")
 
 
 data_type = one_of(_TYPES)
 direction = named({"FWD_D": "forward_training", "FWD_I": "forward_inference", "BWD_D": "backward_data"})
 accumulation_mode = one_of(("strict", "relaxed", "any", "f32", "s32", "f16"))
-
-
-def boolean(text: str) -> bool:
-    return named({"true": True, "false": False, "1": True, "0": False})(text.lower())
+boolean = named({"true": True, "false": False, "1": True, "0": False}, str.lower)
+softmax_alg = named(SOFTMAX_NAMES | {alg: alg for alg in SOFTMAX_NAMES.values()}, str.lower)
+eltwise_alg = named(_ELTWISE_NAMES, _short_eltwise_name)
 
 
 def whole(text: str) -> int:
@@ -122,19 +127,7 @@ def tag(text: str) -> str:
 
 
 def mask(text: str) -> int:
-    return whole(text) if text[:1].isdigit() else named(_MASKS)(text.lower())
-
-
-def softmax_alg(text: str) -> str:
-    return named(SOFTMAX_NAMES | {alg: alg for alg in SOFTMAX_NAMES.values()})(text.lower())
-
-
-def eltwise_alg(text: str) -> str:
-    return named(_ELTWISE_NAMES)(_short_eltwise_name(text))
-
-
-def _short_eltwise_name(text: str) -> str:
-    return text.lower().removeprefix("eltwise_").replace(USE_DST, "_dst")
+    return whole(text) if text[:1].isdigit() else named(_MASKS, str.lower)(text)
 
 
 def parts(text: str, form: str, *defaults: str | None, separator: str = ":") -> list[str]:
@@ -159,9 +152,8 @@ def keyed(text: str) -> dict[str, str]:
 def scales(text: str) -> tuple[Scale, ...]:
     argument = named({"src": "src", "src0": "src", "src1": "src1", "dst": "dst"})
     given = (parts(item, "ARG:MASK:VALUE", None, None, "1") for item in items(text))
-    return tuple(
-        {argument(name): Scale(argument(name), mask(dims), single(value)) for name, dims, value in given}.values()
-    )
+    parsed = (Scale(argument(name), mask(dims), single(value)) for name, dims, value in given)
+    return tuple({scale.argument: scale for scale in parsed}.values())  # an argument's last one counts
 
 
 def post_ops(text: str) -> tuple[Step, ...]:
@@ -173,13 +165,8 @@ def post_op(text: str) -> Step:
     if name == "select":
         form = "select:DT[.MASK[.TAG]][:MASK[.TAG]]"
         _, other, condition = parts(text, form, None, None, "per_tensor")
-        return Step(
-            name,
-            tensors=(
-                _operand(*parts(other, form, None, "common", "any", separator=".")),
-                _operand("s8", *parts(condition, form, None, "any", separator=".")),
-            ),
-        )
+        operand = _operand(*parts(other, form, None, "common", "any", separator="."))
+        return Step(name, tensors=(operand, _operand("s8", *parts(condition, form, None, "any", separator="."))))
     if name in BINARY_ALGS:
         return Step(name, tensors=(_operand(*parts(text, f"{name}:DT[:MASK[:TAG]]", None, None, "common", "any")[1:]),))
     if name == "prelu":

@@ -7,7 +7,6 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
 
 from primlet.core.errors import InvalidArgumentError
 
@@ -16,16 +15,8 @@ _BYTE_ORDER_MARK = "\ufeff"
 _LONGEST_QUOTE = 80
 
 
-class Location(NamedTuple):
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
-
-
 @contextmanager
-def located(place: Location | str | None) -> Iterator[None]:
+def located(place: str | None) -> Iterator[None]:
     """Errors inside the block begin with `place`. None stands for the command line."""
     try:
         yield
@@ -52,8 +43,8 @@ def require_text(line: str) -> None:
         )
 
 
-def numbered_lines(path: str) -> Iterator[tuple[Location, str]]:
-    """Each line with its ending as "\\n", if it has one. UTF-16 is what Windows PowerShell's `>` writes."""
+def numbered_lines(path: str) -> Iterator[tuple[str, str]]:
+    """FILE:NUMBER and each line, with any ending as "\\n". UTF-16 is what Windows PowerShell's `>` writes."""
     with (
         file_errors("read", path),
         nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else open(path, "rb") as source,
@@ -62,4 +53,4 @@ def numbered_lines(path: str) -> Iterator[tuple[Location, str]]:
         is_utf16 = buffered.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         with io.TextIOWrapper(buffered, "utf-16" if is_utf16 else "utf-8", errors="replace") as text:
             for number, line in enumerate(text, start=1):
-                yield Location(path, number), line.replace(_BYTE_ORDER_MARK, "")  # joined files have several
+                yield f"{path}:{number}", line.replace(_BYTE_ORDER_MARK, "")  # joined files have several

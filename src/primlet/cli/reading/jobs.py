@@ -38,6 +38,10 @@ class Job:
     verbosity: int
     skip_reason: str | None
 
+    def wants(self, name: str) -> bool:
+        """Whether --impl and --skip-impl allow the implementation of that name."""
+        return any(part in name for part in self.impl or [""]) and not any(part in name for part in self.skip_impl)
+
 
 class JobList(NamedTuple):
     jobs: list[Job]

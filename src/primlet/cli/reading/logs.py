@@ -93,9 +93,10 @@ def _require_one_encoding(line: str) -> None:
 
 
 @functools.lru_cache(4096)  # a log repeats a few problems many times
-def _problem_of(info: Info, *, is_v1: bool) -> tuple[LoggedProblem | None, tuple[str, ...]]:
+def _problem_of(info: Info, *, is_v1: bool) -> tuple[LoggedProblem | None, list[str]]:
     """None for a primitive that is only counted."""
-    info, assumptions = (info, ()) if is_v1 else older_logs.upgraded(info)
+    assumptions: list[str] = []
+    info = info if is_v1 else older_logs.upgraded(info, assumptions)
     problem = LoggedProblem(info.engine.partition(":")[0], case_of(info)) if info.primitive in DRIVERS else None
     return problem, assumptions
 
@@ -106,14 +107,13 @@ def _split(text: str, *, is_v1: bool) -> tuple[Info, float]:
         values = older_logs.with_every_field(values)
     if len(values) == count and text.endswith("\n"):  # with no line ending, its shape may be cut short
         values.append("0")
-    if len(values) <= count or not values[-1]:
-        raise InvalidArgumentError(
-            f"the line stops in field {len(values)} of the {count + 1} after 'exec'; is it cut off?"
-        )
+    found, wanted = len(values), count + 1
+    if found < wanted or not values[-1]:
+        raise InvalidArgumentError(f"the line stops in field {found} of the {wanted} after 'exec'; is it cut off?")
     info = Info(*values[:count])
-    if len(values) > count + 1 and info.primitive in older_logs.REPLAYED_KINDS:
+    if found > wanted and info.primitive in older_logs.REPLAYED_KINDS:
         raise InvalidArgumentError(
-            f"the line has {len(values)} fields after 'exec' but must have {count + 1}; has other output run into it?"
+            f"the line has {found} fields after 'exec' but must have {wanted}; has other output run into it?"
         )
     milliseconds = fields.number(values[-1])
     if not 0 <= milliseconds < math.inf:
@@ -168,10 +168,8 @@ def _tensors(info: Info, *, is_forward: bool) -> list[Tensor]:
 
 
 def _tensor(dtype: str, tag: str, strides: str | None) -> Tensor:
-    is_strided = strides and tag.islower()  # a descriptor takes blocks or strides, not both
-    return Tensor(
-        dtype, fields.tag(tag), strides=tuple(map(fields.integer, str(strides).split("x"))) if is_strided else ()
-    )
+    steps = strides.split("x") if strides and tag.islower() else []  # a descriptor takes blocks or strides, not both
+    return Tensor(dtype, fields.tag(tag), strides=tuple(map(fields.integer, steps)))
 
 
 def _scale(text: str) -> Scale:

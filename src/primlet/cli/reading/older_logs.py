@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from primlet.cli.reading import fields
 from primlet.core.errors import InvalidArgumentError
@@ -18,12 +17,6 @@ REPLAYED_KINDS = ("softmax", "softmax_v2", "logsoftmax", "eltwise")
 """The primitives that are replayed, under each name that they have had."""
 
 
-class UpgradedLine(NamedTuple):
-    info: Info
-    assumptions: tuple[str, ...] = ()
-    """What stands in for the parts of the problem that its version did not log."""
-
-
 def with_every_field(values: list[str]) -> list[str]:
     """Version 0 logged no engine, and version 1.0 no attributes."""
     if len(values) > 1 and not _ENGINE.match(values[0]):
@@ -33,18 +26,19 @@ def with_every_field(values: list[str]) -> list[str]:
     return values
 
 
-def upgraded(info: Info) -> UpgradedLine:
-    """Lines of version 3, and of other primitives than softmax and eltwise, keep their meaning."""
+def upgraded(info: Info, assumptions: list[str]) -> Info:
+    """Lines of version 3, and of other primitives than softmax and eltwise, keep their meaning.
+
+    `assumptions` gains what stands in for the parts of the problem that its version did not log.
+    """
     if info.primitive not in REPLAYED_KINDS:
-        return UpgradedLine(info)
+        return info
     if info.memory_descriptors.startswith("data_undef") and not info.problem_desc:
         raise InvalidArgumentError("oneDNN 2.2 logs no shape for a gradient from dst; record it with another version")
-    assumptions: list[str] = []
     if info.memory_descriptors.startswith("fdata:"):
         info = _from_version_0(info, assumptions)
     info = info._replace(attributes=_attributes(info.attributes))
-    info = _eltwise(info, assumptions) if info.primitive == "eltwise" else _softmax(info, assumptions)
-    return UpgradedLine(info, tuple(assumptions))
+    return _eltwise(info, assumptions) if info.primitive == "eltwise" else _softmax(info, assumptions)
 
 
 def _from_version_0(info: Info, assumptions: list[str]) -> Info:

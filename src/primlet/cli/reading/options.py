@@ -35,14 +35,11 @@ def _indices(text: str) -> range:
     return range(fields.whole(start or "0"), fields.whole(stop) if stop else sys.maxsize)
 
 
-def _mode(text: str) -> str:
-    return fields.one_of(("C", "P", "CP", "L"))(text.upper())
-
-
 def _limit(text: str) -> int | None:
     return fields.whole(text) if text else None
 
 
+_mode = fields.one_of(("C", "P", "CP", "L"), str.upper)
 _DIRECTION = Option("dir", fields.direction, "FWD_D", "FWD_D (training), FWD_I (inference) or BWD_D")
 _SHARED = (
     Option("mb", fields.whole, "0", "if not 0, the extent of dimension 0"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import primlet as pl
@@ -48,10 +48,6 @@ def accepting(case: Case, engine: pl.Engine) -> Iterator[pl.PrimitiveDesc]:
     while pd is not None:
         yield pd
         pd = pd.next_impl()
-
-
-def is_wanted(impl_name: str, impl: Sequence[str], skip_impl: Sequence[str]) -> bool:
-    return any(part in impl_name for part in impl or [""]) and not any(part in impl_name for part in skip_impl)
 
 
 def memory_desc(tensor: Tensor, problem_dims: tuple[int, ...]) -> pl.MemoryDesc:

@@ -61,9 +61,8 @@ class Workload:
         chain = [memory for memories in self.chain.values() for memory in memories]
         for memory in (*self.inputs, *chain, *self._named.values(), self.output):
             dtype = memory.desc.dtype
-            memory.copy_from(
-                np.resize((pattern if dtype.is_float else 16 * pattern).astype(dtype.numpy), memory.desc.dims)
-            )
+            values = (pattern if dtype.is_float else 16 * pattern).astype(dtype.numpy)
+            memory.copy_from(np.resize(values, memory.desc.dims))
         self.run()
         times: list[float] = []
         deadline = time.perf_counter() + budget_ms / 1000
