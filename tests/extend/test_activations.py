@@ -66,6 +66,7 @@ def test_without_a_derivative_it_has_no_gradient():
         (("mine", lambda math, s: math.exp(s)), "there is no math.exp; .* extend.exp"),
         (("mine", lambda math, s: s**2), "do not take values"),
         (("mine", lambda math, s: abs(s)), "math.abs"),
+        (("mine", lambda math, s: s > 0), "its result is a condition"),
         (("mine", lambda math, s: s * (s > 0)), "is a condition"),
         (("mine", lambda math, s: math.sqrt(s > 0)), "is a condition"),
         (("mine", lambda math, s: s % 2.0), "floats have no"),

@@ -1,5 +1,7 @@
 """Formulas from outside, on every schedule of every engine."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -131,6 +133,12 @@ class Scaled(extend.RowFormula):
         return x / row.factors[0]
 
 
+def test_the_function_pickles_by_its_name_in_the_formulas_module(monkeypatch):
+    function = extend.add_row_primitive("scaled", Scaled())
+    monkeypatch.setitem(globals(), "scaled", function)
+    assert pickle.loads(pickle.dumps(function)) is function
+
+
 def variant(**members):
     return type("Variant", (Scaled,), members)()
 
@@ -150,6 +158,12 @@ REFUSED = {
     r"reads row.call\['eps'\]": {"formula": variant(result=lambda self, math, row, x: row.call["eps"])},
     "terms must give a tuple of size 1": {"operands": [SRC, Operand("other"), DST]},
     "an item of terms is a condition": {"formula": variant(statistic=Positives())},
+    "its result is a condition": {"formula": variant(result=lambda self, math, row, x: x > 0)},
+    "its output above is a condition": {
+        "formula": variant(element_outputs=lambda self, math, row, x: {"above": x > 0}),
+        "operands": [SRC, Operand("above", is_output=True), DST],
+    },
+    "added must give a tuple": {"formula": variant(statistic=type("Odd", (extend.Sums,), {"added": lambda *_: 0})())},
     "its padding is a str": {"formula": variant(padding="0")},
     "must give a dictionary": {"formula": variant(row_outputs=lambda self, math, row: None)},
     "derive another merge": {"formula": variant(statistic=type("Odd", (extend.Sums,), {"merged": max})())},

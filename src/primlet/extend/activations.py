@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.ops import Math, Value
-from primlet.extend.fingerprints import Recorder, fingerprint, require_value
+from primlet.extend.fingerprints import Recorder, fingerprint, require_number
 from primlet.extend.names import check_name
 from primlet.kernels.formulas.elementary import filled_like
 from primlet.kernels.formulas.eltwise import ELTWISE, Eltwise
@@ -57,7 +57,7 @@ def _shaped(formula: Callable[..., Value]) -> Callable[..., Value]:
         if (result := formula(math, first, *others)) is None:
             raise InvalidArgumentError("the activation's formula returns None, but must return its value")
         if isinstance(math, Recorder):
-            require_value("its result", result)
+            require_number("its result", result)
         return filled_like(math, first, result)
 
     return shaped

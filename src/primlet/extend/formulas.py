@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from primlet.core.errors import InvalidArgumentError, shown
-from primlet.extend.fingerprints import fingerprint, require, require_number, require_value
+from primlet.extend.fingerprints import fingerprint, require, require_number
 from primlet.kernels.formulas.rows import Row, RowFormula, Statistic, Sums
 
 
@@ -53,7 +53,7 @@ class OutsideFormula:
         require(is_scalable or not formula.scales_terms, "scales_terms needs one term, one factor and one result")
         row, kept = row._replace(factors=math.symbols(len(factors))), inputs[:1] if formula.scales_terms else inputs
         result = formula.result(math, row) if formula.reduces else formula.result(math, row, *kept)
-        require_value("its result", result)
+        require_number("its result", result)
         yield factors, result, _outputs("row_outputs", formula.row_outputs(math, row), self._by_row)
         if not formula.reduces:
             yield _outputs("element_outputs", formula.element_outputs(math, row, *kept), self._by_element)
@@ -66,6 +66,7 @@ def _statistic(math: Any, statistic: Statistic, row: Row, inputs: Sequence[objec
     yield is_sums, statistic.ignores_repeats, _numbers("empty", statistic.empty(math), size)
     yield _numbers("terms", statistic.terms(math, row, *inputs), size)
     yield _numbers("merged", statistic.merged(math, math.symbols(size), math.symbols(size)), size)
+    yield _numbers("added", statistic.added(math, row, math.symbols(size), math.symbols(size), *inputs), size)
 
 
 def _numbers(method: str, numbers: Any, size: int) -> object:
@@ -79,5 +80,5 @@ def _outputs(method: str, values: Any, names: Sequence[str]) -> object:
     require(isinstance(values, Mapping), f"{method} must give a dictionary")
     for name in names:
         require(name in values, f"{method} must give a value for each of {', '.join(names)}")
-        require_value(f"its output {name}", values[name])
+        require_number(f"its output {name}", values[name])
     return [values[name] for name in names]

@@ -124,6 +124,7 @@ def add_row_primitive(
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = formula.__doc__
+    function.__module__ = type(formula).__module__  # where pickle looks for the name
     vars(function)["__signature__"] = _signature(inputs, further, defaults, reduces)
     made = runs(FunctionOperation(Problem, {}))(function)
     PRIMITIVES[name] = Problem
