@@ -67,8 +67,6 @@ static bool add_option(KeyBuilder *key, PyObject *option) {
         if (!overflow) return add_word(key, INTEGER) && add_word(key, integer);
     } else if (!PyUnicode_Check(option)) {
         if (PyType_GetSlot(type, Py_tp_iter)) return false; /* a tensor may hold something else the next time */
-        /* A float's subclass may hold more than it compares, as does one of `real_number`'s long integers. */
-        if (PyFloat_Check(option) && PyType_HasFeature(type, Py_TPFLAGS_HEAPTYPE)) return false;
         if (PyType_GetSlot(type, Py_nb_float) && !add_float(key, option)) return false;
     }
     return add_word(key, OBJECT) && add_object(key, (PyObject *)type) && add_object(key, option);

@@ -302,3 +302,9 @@ def test_clearing_the_caches_brings_a_new_dispatch():
     clear_caches()
     with mock.patch.object(pl.PrimitiveDesc, "_first", side_effect=KeyError), pytest.raises(KeyError):
         pl.softmax(X)
+
+
+def test_sums_with_scales_that_round_alike_are_two_problems():
+    zero = np.int64([0])
+    for scale in 2**60 + 1, 2**60 + 2:
+        assert pl.binary(zero, zero, "add", post_ops=[pl.SumOp(scale)], out=np.int64([1])) == [scale]

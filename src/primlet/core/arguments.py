@@ -28,6 +28,12 @@ class _LongInteger(float):
     def __repr__(self) -> str:
         return repr(self._whole)
 
+    def __eq__(self, other: object) -> bool:
+        return self._whole == (other._whole if isinstance(other, _LongInteger) else other)
+
+    def __hash__(self) -> int:
+        return hash(self._whole)
+
 
 def real_number(name: str, value: Any) -> float:
     """`value` as a float, if it is a Python or NumPy number."""
