@@ -1,7 +1,5 @@
 """A benchmark: one problem, with how primlet and each peer solve it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType

@@ -1,7 +1,5 @@
 """Which clock times an engine, and the memory that it takes."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import primlet as pl

@@ -1,7 +1,5 @@
 """Contenders for the `cuda` engine, timed by events on the device, with the host's time left out."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Collection
 from typing import Any

@@ -1,7 +1,5 @@
 """A case's operands in NumPy."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Whether the host has room for a problem."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

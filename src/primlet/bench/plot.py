@@ -1,7 +1,5 @@
 """A report drawn as bandwidth against row length. It needs matplotlib."""
 
-from __future__ import annotations
-
 import io
 import itertools
 

@@ -1,7 +1,5 @@
 """Softmax, forward and backward."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The time that a SYCL queue's work takes, by the profiling events of a barrier before it and one after."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What every clock does with its contenders: check their results, give them turns, and keep their times."""
 
-from __future__ import annotations
-
 import random
 import statistics
 from collections.abc import Callable, Collection

@@ -1,7 +1,5 @@
 """One softmax or eltwise problem as plain data, whether a list or a log named it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """oneDNN-style primitives for Python: test them, time them, and ask what runs where."""
 
-from __future__ import annotations
-
 import argparse
 import inspect
 import io

@@ -1,7 +1,5 @@
 """Lines, tables and progress bars. Whatever they are given is shown as text, never as markup or control codes."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext

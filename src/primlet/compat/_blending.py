@@ -1,7 +1,5 @@
 """What MIOpen's and cuDNN's softmax have in common: output = alpha * result + beta * output."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """MIGraphX's device softmax."""
 
-from __future__ import annotations
-
 import numbers
 from typing import Any
 

@@ -1,7 +1,5 @@
 """MIOpen's softmax. An array stands for a tensor's descriptor and its pointer, and `stream` for the handle."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, ClassVar
 

@@ -1,7 +1,5 @@
 """Reading a number, a list or a name from whatever a caller passed."""
 
-from __future__ import annotations
-
 import numbers
 import os
 import warnings

@@ -1,7 +1,5 @@
 """A primitive's attributes: what it does beyond its plain formula."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The values of one call's dropout."""
 
-from __future__ import annotations
-
 import numbers
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The exceptions, and the record of an implementation's refusal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import import_module

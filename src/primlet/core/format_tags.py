@@ -1,7 +1,5 @@
 """oneDNN's format tags: `acdb`, `aBcd16b` and aliases such as `nhwc`."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The table of the options that fuse into a primitive's passes. Keys, attributes, checks and verbose text follow it."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """The steps that a primitive can apply to its result before storing it."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace

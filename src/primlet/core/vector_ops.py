@@ -4,8 +4,6 @@ A builder returns `kernel(call)`, which the engine traces once. A traced value i
 beside a vector is repeated in every lane. An address is a 64-bit integer, of any alignment.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol

@@ -5,8 +5,6 @@ then the code. That code will be run, so a folder or an entry that someone else 
 The folder may hold other files too, which are left alone.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

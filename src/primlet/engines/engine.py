@@ -1,7 +1,5 @@
 """`Engine`, and how a name or a queue leads to a device."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import sys

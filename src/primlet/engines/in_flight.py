@@ -4,8 +4,6 @@ dpctl's own way, a host task after each launch, costs the caller 15 to 60 us. He
 and a thread polls it. The thread never blocks inside a device runtime, so it cannot hold up the interpreter's exit.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import threading

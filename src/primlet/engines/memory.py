@@ -1,7 +1,5 @@
 """`Memory`: a tensor of any type and layout on any engine."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """A row formula from another package, checked and given a key."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

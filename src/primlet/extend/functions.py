@@ -1,7 +1,5 @@
 """The elementary functions for outside formulas, which may also pass them a constant."""
 
-from __future__ import annotations
-
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas import elementary
 

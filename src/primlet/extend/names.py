@@ -1,7 +1,5 @@
 """The rules for the names that another package brings."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from collections.abc import Container

@@ -1,7 +1,5 @@
 """What a kernel computes, whatever the engine and the layouts: load, prologues, row formula, epilogue, store."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from primlet.core.ops import Math, Value

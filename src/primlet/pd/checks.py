@@ -1,7 +1,5 @@
 """The checks that all problems share. They run before any implementation is tried."""
 
-from __future__ import annotations
-
 import difflib
 import numbers
 import sys

@@ -1,7 +1,5 @@
 """What eltwise, binary and reorder problems share. Each is one map, made of the steps that post-ops use."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """An implementation, and the ranked list of them that dispatch walks."""
 
-from __future__ import annotations
-
 import importlib
 import itertools
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Whether an elementwise problem stays among the integers, and how it is then computed exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from math import inf
 

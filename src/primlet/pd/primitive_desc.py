@@ -1,7 +1,5 @@
 """A problem together with the implementation that accepted it."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """What every primitive's problem has."""
 
-from __future__ import annotations
-
 import enum
 import itertools
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """What the problems share that work on rows along an axis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The base of the strategies."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterator
 

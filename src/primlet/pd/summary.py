@@ -1,7 +1,5 @@
 """A problem and its dispatch in a few words, for people. Unlike a verbose line, it leaves the defaults out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from primlet.core.attr import Attr

@@ -1,7 +1,5 @@
 """The base of the validation classes, and the checks that their lists are made of."""
 
-from __future__ import annotations
-
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable

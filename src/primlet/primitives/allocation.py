@@ -1,7 +1,5 @@
 """New arrays of a caller's own kind, for results and workspaces."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

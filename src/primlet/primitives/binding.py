@@ -1,7 +1,5 @@
 """A compiled primitive matched with one signature of arrays, so that a repeated call checks only addresses."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple

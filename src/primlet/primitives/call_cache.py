@@ -4,8 +4,6 @@ native/key.c makes the key. An array gives its type and layout, a run-time numbe
 its exact value. C accepts only what the checks in Python have accepted for that key, and leaves the rest to them.
 """
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence

@@ -1,7 +1,5 @@
 """The checks on a call's arguments. All of them run before anything is written."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import NamedTuple

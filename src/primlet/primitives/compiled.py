@@ -1,7 +1,5 @@
 """An accepted problem's kernels, and the process-wide cache of them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import numbers

@@ -1,7 +1,5 @@
 """The eltwise, binary and reorder primitives."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Asking which implementation a call would get, and why the others decline."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ParamSpec

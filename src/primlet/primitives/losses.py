@@ -1,7 +1,5 @@
 """The logsumexp and cross-entropy primitives."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from primlet.core.attr import Attr

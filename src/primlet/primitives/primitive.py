@@ -1,7 +1,5 @@
 """The base of the primitive classes."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """A call's run-time numbers: checked in Python, and described so that C can check those of the next call."""
 
-from __future__ import annotations
-
 from math import inf
 from typing import Any, NamedTuple
 

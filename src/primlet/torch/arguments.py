@@ -1,7 +1,5 @@
 """From torch's spellings of the arguments to the operators'. torch.compile traces all of this."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 from typing import Any, TypeAlias

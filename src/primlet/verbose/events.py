@@ -1,7 +1,5 @@
 """The events that primlet reports, each as one of oneDNN's verbose lines."""
 
-from __future__ import annotations
-
 import os
 import sys
 from types import FrameType

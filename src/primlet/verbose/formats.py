@@ -1,7 +1,5 @@
 """Problems spelled as in oneDNN's verbose lines, version 1."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Which events are printed: the environment, `set_verbose` and `tracing`."""
 
-from __future__ import annotations
-
 import enum
 import numbers
 import os

@@ -1,7 +1,5 @@
 """Where lines go: standard output, as the settings say, and the `primlet` logger if its own level is DEBUG."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys

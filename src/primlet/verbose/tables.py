@@ -1,7 +1,5 @@
 """Small tables, for a terminal and for a notebook."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

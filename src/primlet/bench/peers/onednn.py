@@ -3,8 +3,6 @@
 Each function returns a call that is prepared in full. The handles are small, and are left for the process's exit.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -1,7 +1,5 @@
 """ONNX Runtime's softmax on NumPy arrays. The one-node model is encoded here, so the onnx package is not needed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

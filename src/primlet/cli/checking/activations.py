@@ -3,8 +3,6 @@
 s is the source, d the result, a alpha and b beta. They compute in the type of s, which may be long double.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """Filling a workload, running it and judging its output. The float64 work goes in slabs, so that it stays small."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence

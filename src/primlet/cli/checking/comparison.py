@@ -1,7 +1,5 @@
 """benchdnn's rules for when a computed value is right."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """benchdnn's kind of data, for some rows of a case. Its thresholds are too tight for any other."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

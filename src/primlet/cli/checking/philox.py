@@ -1,7 +1,5 @@
 """Philox4x32-10, and the elements that dropout keeps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What each element type can hold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeAlias
 

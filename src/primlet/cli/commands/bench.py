@@ -7,8 +7,6 @@ Every contender's output is checked first. The exit status is 1 if one is wrong 
   primlet bench --load figures.json --plot bandwidth.svg
 """
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import importlib.util

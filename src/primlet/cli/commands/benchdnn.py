@@ -6,8 +6,6 @@ The exit status is 1 if any case fails, is unimplemented or has invalid argument
   primlet benchdnn --eltwise --engine=gpu --batch=inputs/eltwise/test_eltwise_ci
 """
 
-from __future__ import annotations
-
 import argparse
 from collections import Counter
 from contextlib import closing

@@ -3,8 +3,6 @@
 PRIMLET_CACHE_DIR names its folder, and PRIMLET_CACHE_LIMIT_MB its size.
 """
 
-from __future__ import annotations
-
 import argparse
 
 from primlet.bench.host_memory import format_bytes

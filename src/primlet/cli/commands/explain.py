@@ -5,8 +5,6 @@ It takes benchdnn's options, and compiles and runs nothing. The exit status is 1
   primlet explain --softmax --engine=sycl --stag=axb --axis=2 8x64x56x56
 """
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """List the engines, their devices, the versions in use and the disk cache, and say why an engine is missing."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import platform

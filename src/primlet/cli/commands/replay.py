@@ -7,8 +7,6 @@ problem cannot run; the rest is still reported.
   primlet replay log
 """
 
-from __future__ import annotations
-
 import argparse
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """benchdnn's batch files, expanded into one stream of words."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Text files as people save them, and errors that say where."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import sys

@@ -1,7 +1,5 @@
 """From benchdnn's words to the list of jobs that they ask for. Nothing runs until all of them are read."""
 
-from __future__ import annotations
-
 import difflib
 import hashlib
 import itertools

@@ -1,7 +1,5 @@
 """The executions in a verbose log, oneDNN's or ours."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """The `exec` lines of oneDNN's versions before 3, upgraded to the form of version 3."""
 
-from __future__ import annotations
-
 import re
 
 from primlet.cli.reading import fields

@@ -1,7 +1,5 @@
 """benchdnn's options: their names, defaults and meanings."""
 
-from __future__ import annotations
-
 import functools
 import sys
 from collections.abc import Callable

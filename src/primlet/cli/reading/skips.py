@@ -1,7 +1,5 @@
 """The cases that benchdnn skips. They are decided here and not by asking the library, which could then hide a gap."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """benchdnn's engines and cases in the library's terms."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any

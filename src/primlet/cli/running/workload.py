@@ -1,7 +1,5 @@
 """A compiled primitive together with memory for each of its operands."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The variants of baracuda's error type. Each is also the primlet error of that meaning."""
 
-from __future__ import annotations
-
 from primlet.core.errors import EngineError, Error, InvalidArgumentError, UnimplementedError
 from primlet.verbose.reasons import Reason
 

@@ -1,7 +1,5 @@
 """The plans. Their checks come in upstream's order."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass

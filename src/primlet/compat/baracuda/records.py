@@ -1,7 +1,5 @@
 """What describes a problem, and what a plan says of itself."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum

@@ -1,7 +1,5 @@
 """baracuda's tensor views, and its rule for contiguity."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterable
 from math import prod

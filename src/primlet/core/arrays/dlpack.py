@@ -1,7 +1,5 @@
 """DLPack capsules where NumPy's own support does not reach: device memory, bf16 and f8."""
 
-from __future__ import annotations
-
 import ctypes
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from math import prod

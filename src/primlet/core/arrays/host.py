@@ -1,7 +1,5 @@
 """NumPy arrays, and NumPy views of raw host memory."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import operator

@@ -1,7 +1,5 @@
 """A number in place of an array. It has no memory: the kernel gets its value as an argument."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any, NamedTuple, NoReturn
 

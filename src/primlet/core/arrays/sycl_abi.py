@@ -3,8 +3,6 @@
 The mangled names are those of libsycl.so.9, which is the only version that dpctl 0.22 can load.
 """
 
-from __future__ import annotations
-
 import ctypes
 from ctypes import POINTER, PYFUNCTYPE, c_bool, c_char_p, c_int, c_size_t, c_void_p, py_object
 from typing import Any

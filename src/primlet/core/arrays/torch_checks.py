@@ -1,7 +1,5 @@
 """The torch tensors that a kernel must not be given, because it works on their memory behind torch's back."""
 
-from __future__ import annotations
-
 import torch
 from torch import _C, Tensor
 from torch.autograd import forward_ad

@@ -5,8 +5,6 @@ and dpnp's unfinished tasks are among them, so a block whose only owner is the p
 the pool's object and are not counted. They need not be: a block serves one queue, whose later work follows them.
 """
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Callable, Hashable

@@ -1,7 +1,5 @@
 """dpctl objects over the raw SYCL queues and pointers that torch for XPU hands out. Importing this imports neither."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import importlib

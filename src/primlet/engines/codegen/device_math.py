@@ -1,7 +1,5 @@
 """The part of `primlet.core.ops.DeviceMath` that is the same on every target."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager

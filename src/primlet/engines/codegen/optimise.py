@@ -1,7 +1,5 @@
 """Handing a traced module to LLVM."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

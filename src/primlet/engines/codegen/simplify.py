@@ -3,8 +3,6 @@
 Intel's compiler for GPUs does not care, but on its CPU device rows run two to three times slower without this.
 """
 
-from __future__ import annotations
-
 from collections import ChainMap
 from collections.abc import Hashable
 

@@ -1,7 +1,5 @@
 """From a kernel's description to an object file, and from there to code in this process."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm

@@ -1,7 +1,5 @@
 """The instruction sets that kernels are compiled for, and which one this machine gets."""
 
-from __future__ import annotations
-
 import warnings
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Formulas run on whole NumPy arrays."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The host as an engine. Calls return when they are done."""
 
-from __future__ import annotations
-
 import platform
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """From a kernel's specification to PTX, through the tracer and LLVM's NVPTX target. It needs nothing of CUDA."""
 
-from __future__ import annotations
-
 import llvmlite.binding as llvm
 from llvmlite import ir
 

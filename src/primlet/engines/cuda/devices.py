@@ -1,7 +1,5 @@
 """Finding NVIDIA GPUs. Nothing here creates a context, and importing this module loads no CUDA library."""
 
-from __future__ import annotations
-
 import importlib.util
 
 from primlet.core.device_info import DeviceInfo

@@ -1,7 +1,5 @@
 """One NVIDIA GPU as an engine. Its context is created by the first call that needs it."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager

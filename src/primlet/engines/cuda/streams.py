@@ -1,7 +1,5 @@
 """Which stream a call runs on, and how it is ordered with the others that its operands use."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

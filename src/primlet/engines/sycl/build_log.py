@@ -1,7 +1,5 @@
 """Why a driver refused a module. dpctl discards the log, so the module is built once more without it."""
 
-from __future__ import annotations
-
 import ctypes
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 from typing import Any

@@ -1,7 +1,5 @@
 """Finding SYCL devices. Importing this module does not import dpctl."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os

@@ -4,8 +4,6 @@ It takes the launch's first work-group, then the parameters in order. A pointer 
 offset into it, because a GPU makes only the allocations that it is handed resident.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from llvmlite import ir

@@ -7,8 +7,6 @@ of ours follows everything before it, and can stand for all that: we extend the 
 That one stays in Python. dpctl's C++ opens the default device when it first sees an event, which may be a broken GPU.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import dpctl

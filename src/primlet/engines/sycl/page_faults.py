@@ -5,8 +5,6 @@ faults. `faulthandler.enable()` replaces the driver's handler with one that ends
 back the default. Any other library's handler is left alone, since that library may need it.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -1,7 +1,5 @@
 """Kernels as a device's driver has built them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import dpctl

@@ -1,7 +1,5 @@
 """How a kernel's vectors lie over its tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -6,8 +6,6 @@ A row is cut into blocks that fit the first cache. Each block has its own statis
 merged in order once the row is scanned. Threads can therefore share a row's blocks and get the same bits.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ No access is masked, since only AVX-512 can mask every type. Where an extent is 
 vector steps back and overlaps the one before. Kernels load both before they store either, so they can run in place.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import product

@@ -1,7 +1,5 @@
 """oneDNN's binary algorithms. As in NumPy and torch, `max` and `min` give NaN if either operand is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from primlet.core.ops import Math, Value

@@ -1,7 +1,5 @@
 """Dropout with the Philox4x32-10 generator, keyed as in oneDNN: element i takes word i mod 4 of its block."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from primlet.core.data_types import DataType

@@ -3,8 +3,6 @@
 They are ours because vendors' versions differ (OpenCL allows `pow` and `erf` 16 ulp), and NumPy has no `erf`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from math import factorial, inf, nan
 

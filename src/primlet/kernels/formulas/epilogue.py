@@ -1,7 +1,5 @@
 """What happens between a primitive's own result and the store: source scale, dropout, post-ops, destination scale."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Logsumexp and its gradient."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf, nan

@@ -1,7 +1,5 @@
 """The pre-ops as steps: from x to the logit z going forward, and from z's gradient to x's going backward."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import inf, nan
 

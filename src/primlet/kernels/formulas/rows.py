@@ -5,8 +5,6 @@ first statistic, such as the peak or the mean, from which the second is measured
 row, and from those the results. Like steps, all of these are frozen dataclasses whose `repr` is part of a kernel's key.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Softmax, log-softmax and their gradients."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import inf
 

@@ -1,7 +1,5 @@
 """The tensors of a GPU kernel, and how it finds an element in each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias

@@ -4,8 +4,6 @@ A group's rows lie end to end, and are copied as one stretch whatever their leng
 which may not fill a pack, go singly. This is traced code.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 

@@ -4,8 +4,6 @@ A *row* is what one reduction runs over. A *team* is the items that share a row,
 A *pack* is the elements of one memory access. A *tile* is what an item holds in registers during one *step*.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from primlet.core.ops import Value

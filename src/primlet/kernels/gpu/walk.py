@@ -4,8 +4,6 @@ This is traced code: its loops run while the kernel is built and leave straight-
 Outside a `Stage`, no access crosses a row's ends.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias

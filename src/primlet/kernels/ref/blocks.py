@@ -1,7 +1,5 @@
 """Tensors of any layout, seen as a matrix of rows and cut into blocks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod

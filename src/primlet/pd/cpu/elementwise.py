@@ -1,7 +1,5 @@
 """From a box to the elementwise kernel and its units of work."""
 
-from __future__ import annotations
-
 from math import prod
 
 from primlet.core.device_info import DeviceInfo

@@ -1,7 +1,5 @@
 """From a size class to the kernel, arguments, scratch memory and threads of a pass over rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """The kernel families of the `cpu` engine: which layouts each takes, and how it is tiled."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from primlet.core.format_tags import Block

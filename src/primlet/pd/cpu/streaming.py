@@ -1,7 +1,5 @@
 """When an output goes past the caches. An ordinary store first reads its line, which is a third of the traffic."""
 
-from __future__ import annotations
-
 from math import prod
 
 from primlet.core.vector_ops import STREAM_BYTES

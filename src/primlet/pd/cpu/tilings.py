@@ -1,7 +1,5 @@
 """Size classes: which tiling a problem gets, and how each operand is accessed under it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple

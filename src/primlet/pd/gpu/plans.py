@@ -1,7 +1,5 @@
 """From a tiling to the launches and arguments of a pass over rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The kernel families of the GPU engines: which layouts each takes, and how it is tiled."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import ClassVar
 

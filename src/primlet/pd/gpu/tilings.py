@@ -1,7 +1,5 @@
 """Choosing a tiling for a problem. Lengths fall into two classes per doubling, so few kernels serve all shapes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import gcd
 

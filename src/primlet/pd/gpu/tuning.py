@@ -1,7 +1,5 @@
 """How much of a device a kernel may use. A device gets its table by its properties, never by its name."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from primlet.core.device_info import DeviceInfo

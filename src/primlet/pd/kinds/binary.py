@@ -1,7 +1,5 @@
 """An operation on each pair of elements."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Cross-entropy. Only one pass reads all the logits, unless smoothing or a z-loss needs a second."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """An activation function, or its gradient, for each element."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

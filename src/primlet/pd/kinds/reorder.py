@@ -1,7 +1,5 @@
 """A copy into another layout or type, or onto another engine."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Logsumexp and cross-entropy, forward and backward."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Mapping
 from math import inf

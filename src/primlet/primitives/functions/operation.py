@@ -1,7 +1,5 @@
 """From a function's arguments to its problem. The operand table gives all that most primitives need."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """The types that results take, and that lists and Python numbers take, which have none of their own."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

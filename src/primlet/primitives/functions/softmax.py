@@ -1,7 +1,5 @@
 """Softmax and log-softmax, forward and backward."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

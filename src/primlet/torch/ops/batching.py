@@ -1,7 +1,5 @@
 """What the vmap rules share. A batch is only more rows, so it takes one call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Cross-entropy. Nothing passes from the forward call to the backward one but its arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

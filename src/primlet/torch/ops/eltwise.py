@@ -1,7 +1,5 @@
 """The eltwise functions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Autograd raises an error if a tensor that it saved was overwritten, but not if i
 of `save_on_cpu` or a checkpoint. So the logits are given up only where no hook can have seen them.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Logsumexp. The result keeps its axes. No probability comes from it, since a large one has rounded them away."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An operator's registration with torch, and the quickest sound way to call it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, NoReturn, TypeAlias, TypeVar

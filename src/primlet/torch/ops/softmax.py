@@ -1,7 +1,5 @@
 """Softmax and log-softmax."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

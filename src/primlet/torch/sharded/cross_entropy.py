@@ -1,7 +1,5 @@
 """Sharded cross-entropy, as a loss for each row. Labels have extent 1 on the axis here."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The one collective. Operators take a group by its name, as a schema has no type for it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch.distributed as dist

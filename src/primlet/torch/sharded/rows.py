@@ -1,7 +1,5 @@
 """Sharded softmax, log-softmax and logsumexp. Going forward, the ranks exchange their shards' logsumexps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 It predates the numba, dpctl and dpnp that we pin. Every use of a private API to bridge that gap is in this file.
 """
 
-from __future__ import annotations
-
 import glob
 import importlib
 import sys

@@ -5,8 +5,6 @@ serve: llvm-spirv reads neither text nor a recent LLVM's bitcode, and the SPIR-V
 numba-dpex needs. Rows from that target also ran up to twice as long on the CPU device.
 """
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from typing import Any

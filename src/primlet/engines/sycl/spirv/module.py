@@ -1,7 +1,5 @@
 """A SPIR-V module under construction: its sections, and the types and constants that it declares once each."""
 
-from __future__ import annotations
-
 import itertools
 import struct
 from collections.abc import Hashable, Iterator
