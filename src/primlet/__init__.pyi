@@ -2,6 +2,8 @@
 
 from .core.attr import Attr as Attr
 from .core.attr import AttrMask as AttrMask
+from .core.batch_invariance import get_batch_invariant as get_batch_invariant
+from .core.batch_invariance import set_batch_invariant as set_batch_invariant
 from .core.device_info import DeviceInfo as DeviceInfo
 from .core.dropout import Dropout as Dropout
 from .core.errors import EngineError as EngineError

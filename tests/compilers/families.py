@@ -23,6 +23,7 @@ FAMILIES = {
     "columns": Family(":columns", ("resident",), (16, 21, 512 * 512)),
     "long columns": Family(":columns", ("streaming",), (16, 20000, 4096)),
     "slices": Family(":rows", ("resident",), (16, 4096, 64), (0, 2)),
+    "slabs": Family(":columns", ("resident",), (4096, 21, 7)),
     "ref": Family(":ref", ("streaming",), (100, 4096, 30), (0, 2)),
 }
 

@@ -16,3 +16,10 @@ def gpu(request, engine):
     if request.param and (engine.device.engine, engine.device.kind) == ("sycl", "cpu"):
         return _configured_as(engine, request.param)
     pytest.skip("this pair of engine and plans does not exist")
+
+
+@pytest.fixture
+def tuned(engine):
+    """Any engine with wide accesses: the SYCL CPU device takes the plans of an Arc B."""
+    is_stand_in = (engine.device.engine, engine.device.kind) == ("sycl", "cpu")
+    return _configured_as(engine, ARC_B) if is_stand_in else engine

@@ -5,6 +5,7 @@ import pytest
 
 import primlet as pl
 from tests.support import oracle
+from tests.support.optional import slow_on_gpus
 from tests.support.row_calls import check_call
 from tests.support.runner import EVERY, check, descriptor, with_successors
 from tests.support.samples import BACKWARD, FORWARD, MODES, noise
@@ -63,7 +64,9 @@ SLICED = [
 ]
 
 
-@pytest.mark.parametrize(("shape", "axes"), SLICED, ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axes"), [slow_on_gpus(*each) if each[0][-1] in (16, 24) else each for each in SLICED], ids=str
+)
 def test_axes_that_do_not_merge(engine, shape, axes):
     mode = MODES[SLICED.index((shape, axes)) % len(MODES)]
     check(engine, EVERY, *mode.inputs(shape, axes), axis=axes, alg=mode.alg, in_place=True)

@@ -197,7 +197,8 @@ def test_long_rows_read_nothing_far_beyond_the_diagonal(engine, function, keys):
     queries, one_step = 300, 128
     line = between_guard_pages(noise(keys + one_step), at_end=True)
     x = np.lib.stride_tricks.as_strided(line[queries - 1 :], (queries, keys), (-4, 4), writeable=False)
-    result = function(x, causal=True, engine=engine, impl="jit:r")
+    out = np.full(x.shape[:1] if function is pl.logsumexp else x.shape, np.nan, x.dtype)
+    result = function(x, causal=True, out=out, engine=engine, impl="jit:r")
     for query in (0, 1, queries // 2, queries - 1):
         seen = np.arange(keys) <= query + keys - queries
         row = np.resize(line[queries - 1 - query : keys], (1, keys))

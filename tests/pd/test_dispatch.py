@@ -40,7 +40,7 @@ def accepting(pd):
     ],
 )
 def test_next_impl_visits_all_that_accept_best_first(create, device, desc, axis, strategies):
-    names = [f"dpex:{strategy}" for strategy in (*strategies, "ref:any")]
+    names = [f"dpex:{strategy}" for strategy in (*strategies, "strided", "ref:any")]
     assert accepting(create(described(device), desc, axis=axis)) == names
 
 
@@ -109,7 +109,9 @@ def test_impl_keeps_the_names_that_contain_it(impl, names):
 
 @pytest.mark.parametrize("impl", ["jit", "ROWS", 0, ["rows"]])
 def test_an_impl_that_names_nothing_is_refused_with_the_choices(impl):
-    with pytest.raises(pl.InvalidArgumentError, match="dpex:rows, dpex:long, dpex:columns, dpex:ref:any"):
+    with pytest.raises(
+        pl.InvalidArgumentError, match="dpex:rows, dpex:long, dpex:columns, dpex:strided, dpex:blocked, dpex:ref:any"
+    ):
         forward(ARC, impl=impl)
 
 
@@ -124,10 +126,10 @@ def test_when_all_decline_the_error_prints_the_reasons_of_its_own_direction():
         forward(ARC, MemoryDesc((8, 16), "f64"))
     assert str(caught.value).splitlines() == [
         "no softmax implementation on Arc A770 takes this problem:",
-        "  dpex:rows, dpex:long, dpex:columns, dpex:ref:any: "
+        "  dpex:rows, dpex:long, dpex:columns, dpex:strided, dpex:blocked, dpex:ref:any: "
         "unsupported datatype (src is f64, which Arc A770 lacks; use f32)",
     ]
-    assert len(caught.value.rejections) == 8
+    assert len(caught.value.rejections) == 12
 
 
 def test_a_descriptor_has_the_tensors_of_its_direction_only(engine):

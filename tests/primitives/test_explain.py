@@ -96,7 +96,7 @@ def test_a_notebook_shows_the_same_table_and_text_stays_text(ask):
 
 def test_when_all_decline_it_reports_and_does_not_raise():
     report = pl.explain(pl.log_softmax_backward, [0.0], [1.0], engine=ARC)
-    assert (report.impl_name, len(report.rejections)) == (None, 4)
+    assert (report.impl_name, len(report.rejections)) == (None, 6)
     assert str(report).endswith("no implementation accepts")
 
 

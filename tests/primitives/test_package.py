@@ -12,7 +12,7 @@ PUBLIC = """
     softmax log_softmax softmax_backward log_softmax_backward SoftmaxForward SoftmaxBackward PrimitiveDesc
     Engine DeviceInfo list_engines Memory MemoryDesc Attr AttrMask EltwiseOp BinaryOp SumOp PreluOp
     explain Report Rejection tracing set_verbose get_primitive_cache_capacity set_primitive_cache_capacity
-    get_num_threads set_num_threads Dropout PreOps
+    get_num_threads set_num_threads get_batch_invariant set_batch_invariant Dropout PreOps
     eltwise eltwise_backward threshold threshold_backward powi powi_backward binary reorder
     EltwiseForward EltwiseBackward Binary Reorder
     logsumexp logsumexp_backward cross_entropy cross_entropy_backward

@@ -151,10 +151,10 @@ def sites(*impls):
     return [site for impl in (*impls, "ref") for site in unusual.get(impl, [Site(impl)])]
 
 
-_STRIPS, _GPU_ROWS, _ELEMENTS = ("rows", "columns", "strided"), ("rows", "long", "columns"), ("elementwise",)
+_STRIPS, _GPU_ROWS, _ELEMENTS = ("rows", "columns", "strided"), ("rows", "long", "columns", "strided"), ("elementwise",)
 OPERATIONS = {  # the types, the implementations on the cpu and those on a GPU engine
-    softmax: (TYPES, (*_STRIPS, "blocked"), _GPU_ROWS),
-    softmax_backward: (GRADIENT_TYPES, (*_STRIPS, "blocked"), _GPU_ROWS),
+    softmax: (TYPES, (*_STRIPS, "blocked"), (*_GPU_ROWS, "blocked")),
+    softmax_backward: (GRADIENT_TYPES, (*_STRIPS, "blocked"), (*_GPU_ROWS, "blocked")),
     pre_ops: (TYPES, _STRIPS, _GPU_ROWS),
     dropout_and_post_op: (TYPES, _STRIPS, _GPU_ROWS),
     eltwise: ((*TYPES, "int32"), _ELEMENTS, _ELEMENTS),

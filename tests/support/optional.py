@@ -27,3 +27,8 @@ def require_compiler(name):
         if sys.version_info >= (3, 12):
             pytest.skip("numba-dpex needs Python 3.11")
         absent("numba-dpex")
+
+
+def slow_on_gpus(*values):
+    """A case whose kernels take Intel's CPU runtime seconds to build."""
+    return pytest.param(*values, marks=pytest.mark.full_on_gpus)

@@ -66,6 +66,8 @@ def site_of(engine, schedule, mode, dtype="f32"):
         length = 2 * length + 1
     while variant == "streamed" and len(launches()) > 1:
         count = 2 * count + 1
+    while length < shape()[-1]:  # with more queries than keys, a causal mask would hide whole rows
+        length = 2 * length + 1
     return Site(engine, impl, shape())
 
 

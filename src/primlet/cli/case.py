@@ -73,6 +73,7 @@ class Case:
     dropout: Dropout | None = None
     post_ops: tuple[Step, ...] = ()
     accumulation_mode: str = "strict"
+    batch_invariant: bool = False
 
     @property
     def is_forward(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from primlet.core.arguments import is_one_of, listed
+from primlet.core.arguments import checked_flag, is_one_of, listed
 from primlet.core.data_types import DataType
 from primlet.core.dropout import DROPOUT_MASK, DROPOUT_NUMBERS
 from primlet.core.errors import InvalidArgumentError, a_type, shown
@@ -28,6 +28,7 @@ class AttrMask(enum.Flag):
     ACCUMULATOR_TYPE = enum.auto()
     DROPOUT = enum.auto()
     PRE_OPS = enum.auto()
+    BATCH_INVARIANT = enum.auto()
 
 
 @dataclass(frozen=True, init=False)
@@ -37,6 +38,7 @@ class Attr:
     `scales` names the scaled arguments: "src" multiplies the result, and "dst" divides it after the post-ops.
     A binary primitive scales its inputs, "src0" and "src1". `dropout` is True, or the descriptor of its mask output.
     An `accumulation_mode` of "relaxed" or "any" permits narrower intermediate values, and does not require them.
+    With `batch_invariant`, a row's result has the same bits whatever other rows the call has.
     """
 
     scales: tuple[str, ...]
@@ -44,6 +46,7 @@ class Attr:
     pre_ops: PreOps
     dropout: bool | MemoryDesc
     accumulation_mode: str
+    batch_invariant: bool
 
     def __init__(
         self,
@@ -53,6 +56,7 @@ class Attr:
         pre_ops: PreOps | None = None,
         dropout: bool | MemoryDesc = False,
         accumulation_mode: str = "strict",
+        batch_invariant: bool = False,
     ) -> None:
         names = (scales,) if isinstance(scales, str) else listed(scales)
         if names is None or not all(isinstance(name, str) for name in names):
@@ -78,6 +82,7 @@ class Attr:
         in_order = sorted(set(names), key=lambda name: (name == "dst", name))
         vars(self).update(scales=tuple(in_order), post_ops=chain, accumulation_mode=accumulation_mode)
         vars(self).update(pre_ops=pre_ops or PreOps(), dropout=dropout)
+        vars(self)["batch_invariant"] = checked_flag("batch_invariant", batch_invariant)
 
     @cached_property
     def mask(self) -> AttrMask:
@@ -91,6 +96,8 @@ class Attr:
             mask |= AttrMask.PRE_OPS
         if self.dropout:
             mask |= AttrMask.DROPOUT
+        if self.batch_invariant:
+            mask |= AttrMask.BATCH_INVARIANT
         if self.accumulation_mode in FIXED_ACCUMULATION_MODES:
             mask |= AttrMask.ACCUMULATOR_TYPE
         elif self.accumulation_mode != "strict":

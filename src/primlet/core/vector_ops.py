@@ -59,6 +59,9 @@ class VectorOps(Math, Protocol):
     def split(self, vector: Value, count: int | None = None) -> list[Value]:
         """The opposite of `join`, by default into single lanes."""
 
+    def lanes(self, vector: Value) -> int:
+        """How many it has."""
+
     def shuffle(self, vectors: Sequence[Value], lanes: Sequence[int]) -> Value:
         """The given lanes of equal vectors, numbered through all of them."""
 

@@ -93,6 +93,8 @@ class _Declared(CheckList):
         yield expect(not getattr(problem, "is_shard", False), Reason.SHAPE, "the rows go on in other shards")
         yield self.expect_plain()
         yield self.expect_attributes(outside.attributes)
+        keeps_order = AttrMask.BATCH_INVARIANT in outside.attributes or not problem.attr.batch_invariant
+        yield expect(keeps_order, Reason.ATTR, "BATCH_INVARIANT is set, and is not among its attributes")
         for name, _ in problem.given:
             is_taken = not problem.table[name].is_optional or name in outside.optional_operands
             yield expect(is_taken, Reason.PARAMETER.format(name), "it is not among optional_operands")

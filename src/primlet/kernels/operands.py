@@ -12,7 +12,10 @@ class Access(StrEnum):
     PACKED = "packed"  # side by side, and on a GPU aligned: one wide access
     UNIFORM = "uniform"  # all in one place
     STRIDED = "strided"
+    CROSSED = "crossed"  # strided, but side by side in the other direction, so that registers can transpose them
+    GUARDED = "guarded"  # on a GPU: strided, in an operand that lacks the others' padding
     BLOCKED = "blocked"  # on a CPU: side by side, in blocks that are a stride apart
+    INTERLEAVED = "interleaved"  # on a CPU: a few columns with no gaps, which move and are sorted like short rows
     DENSE = "dense"  # on a CPU: in short rows with no gaps, which move as whole vectors and are sorted in registers
 
 

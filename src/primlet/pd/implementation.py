@@ -52,4 +52,5 @@ def ranking(kind: type[Problem], engine: str) -> list[tuple[type[Strategy], type
     lists: Mapping[Kernels, tuple[type[Strategy], ...]] = module.STRATEGIES
     serving = (each for each in kind.validations if (each.serves_cpu if is_cpu else each.serves_gpus))
     groups = itertools.groupby(serving, lambda each: lists[each.kernels])
-    return [pair for strategies, validations in groups for pair in itertools.product(strategies, validations)]
+    pairs = (pair for strategies, validations in groups for pair in itertools.product(strategies, validations))
+    return sorted(pairs, key=lambda pair: pair[0].is_reference)

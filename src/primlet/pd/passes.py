@@ -34,6 +34,8 @@ class Pass:
     """Whether the accuracy bound ends above the denormals, which a user's scale or post-op could bring back up."""
     is_minor: bool = False
     """Whether it handles only a few numbers for each row. One general kernel is then better than a tuned one."""
+    is_invariant: bool = False
+    """Whether the order of a row's sums must not depend on the other rows."""
 
     @property
     def row_program(self) -> RowProgram:

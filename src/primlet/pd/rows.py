@@ -1,8 +1,9 @@
 """What the problems share that work on rows along an axis."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from primlet.core.batch_invariance import get_batch_invariant
 from primlet.core.format_tags import Format
 from primlet.core.memory_desc import MemoryDesc
 from primlet.kernels.formulas import pre_ops
@@ -23,6 +24,8 @@ class RowProblem(Problem):
     def check(self) -> None:
         src = self.given[0][1]
         vars(self)["axes"] = checked_axes(self.kind, self.axes, src.rank)
+        if get_batch_invariant():
+            vars(self)["attr"] = replace(self.attr, batch_invariant=True)
         self._check_rows()
         super().check()
         check_pre_ops(self.kind, self.attr.pre_ops, src, self.axes)
@@ -66,7 +69,9 @@ class RowProblem(Problem):
         program = RowProgram(formula, steps, after.steps, next(iter(output)), tuple(by_element), tuple(by_row))
         if all(dims) or not by_row:
             used = sum(prologues, NOTHING) + after + further
-            return self._pass(program, dims, axes, inputs, used, output, is_minor=is_minor)
+            work = self._pass(program, dims, axes, inputs, used, output, is_minor=is_minor)
+            # A sum over the batch can only be repeatable.
+            return replace(work, is_invariant=True) if self.attr.batch_invariant and axes == self.axes else work
         *others, (name, desc) = by_row.items()
         empty = Recipe((OfEmptyRow(program, name),), dict(others), after.numbers)
         return self._map({}, {name: desc}, empty + after if formula.reduces else empty)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from typing import ClassVar
 
 from primlet.core.once import cached_property
 from primlet.core.plan import Plan
@@ -13,6 +14,8 @@ from primlet.verbose.reasons import Reason
 
 class Strategy(CheckList):
     """One family of kernels, for any primitive. It checks the layouts, and plans the launches."""
+
+    is_reference: ClassVar[bool] = False
 
     @property
     @abstractmethod

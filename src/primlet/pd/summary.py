@@ -43,7 +43,8 @@ def _attributes(attr: Attr) -> list[str]:
         "post-ops": [_post_op_name(op) for op in attr.post_ops],
         "accumulation": [attr.accumulation_mode] * (attr.accumulation_mode != "strict"),
     }
-    return ["dropout"] * bool(attr.dropout) + [f"{name}:{'+'.join(items)}" for name, items in lists.items() if items]
+    flags = ["dropout"] * bool(attr.dropout) + ["batch-invariant"] * attr.batch_invariant
+    return flags + [f"{name}:{'+'.join(items)}" for name, items in lists.items() if items]
 
 
 def _post_op_name(op: PostOp) -> str:

@@ -98,8 +98,8 @@ class CheckList(ABC):
         return None
 
     def expect_attributes(self, allowed: AttrMask) -> Fault | None:
-        """No other attribute is set."""
-        others = self.attr.mask & ~(allowed | AttrMask.LOOSE_ACCUMULATION)
+        """No other attribute is set. Whether batch invariance can be kept is for a strategy to say."""
+        others = self.attr.mask & ~(allowed | AttrMask.LOOSE_ACCUMULATION | AttrMask.BATCH_INVARIANT)
         return Fault(Reason.ATTR, f"{others.name} is set") if others else None
 
 
@@ -109,6 +109,7 @@ class Kernels(enum.Enum):
     ELEMENTWISE = enum.auto()
     ROWS = enum.auto()
     ROWS_AND_BLOCKS = enum.auto()
+    BLOCKS = enum.auto()
     REDUCTION = enum.auto()
 
 

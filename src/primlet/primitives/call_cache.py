@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from primlet.core import batch_invariance
 from primlet.core.arrays.registry import KINDS, exporter_to, signatures_of
 from primlet.core.dropout import Dropout
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PreluOp, SumOp, tensors_of
@@ -64,7 +65,7 @@ class CallCache:
     """When it is full it starts again. The primitives stay cached, so each refill costs only a dispatch."""
 
     def __init__(self, capacity: Callable[[], int]) -> None:
-        self._capacity = capacity
+        self._capacity, self._clearings = capacity, 0
         self._entries: dict[Hashable, _Entry] = {}
         self._bindings: dict[Hashable, Binding] = {}
         """By request, for the calls that C cannot read, such as those on lists and on JAX's arrays."""
@@ -76,6 +77,7 @@ class CallCache:
         return self._function(operation, names, form)
 
     def clear(self) -> None:
+        self._clearings += 1
         self._entries.clear()
         self._bindings.clear()
 
@@ -89,7 +91,7 @@ class CallCache:
             adopted = list(map(request.arrays.get, names, arguments))
             if any(map(operator.is_not, adopted, arguments)):
                 return self._function(operation, names, form)(*adopted)
-        key, is_cached = _key_of(request), self._capacity() and not is_listening()
+        key, is_cached, clearings = _key_of(request), self._capacity() and not is_listening(), self._clearings
         if is_cached and (binding := self._bindings.get(key)):
             scalars, arrays = scalars_of(request, binding.problem), [request.arrays[name] for name in binding.given]
         else:
@@ -98,6 +100,8 @@ class CallCache:
                 self._store(self._bindings, key, binding)
         if is_cached:
             self._add_entry(request, binding, form, arguments)
+            if self._clearings != clearings:  # a setting may have changed while this call was compiling
+                self.clear()
         result = binding.run(arrays, scalars)
         if binding.problem.output in request.values:
             return request.values[binding.problem.output]
@@ -120,7 +124,8 @@ class CallCache:
 
     def _store(self, table: dict[Hashable, Any], key: Hashable, value: Any) -> None:
         if len(table) >= self._capacity():
-            self.clear()
+            self._entries.clear()
+            self._bindings.clear()
         table[key] = value
 
 
@@ -149,6 +154,7 @@ def _bound(request: Request) -> tuple[Binding, list[Any], list[float]]:
 call_cache = CallCache(lambda: primitive_cache.capacity)
 """The one that all functions share. A primitive has its own, which lives as long as it does."""
 primitive_cache.on_change.append(call_cache.clear)
+batch_invariance.on_change.append(call_cache.clear)
 
 
 def clear_caches() -> None:

@@ -42,6 +42,7 @@ def format_attr(attr: Attr) -> str:
         "post-ops": [_format_post_op(op) for op in attr.post_ops],
         "dropout": [f"{'undef' if attr.dropout is True else attr.dropout.tag}:s64:1:1"] if attr.dropout else [],
         "pre-ops": [_format_pre_op(name, value) for name, value in vars(attr.pre_ops).items() if value],
+        "batch-invariant": ["1"] * attr.batch_invariant,
     }
     return " ".join(f"attr-{name}:{'+'.join(items)}" for name, items in fields.items() if items)
 

@@ -105,6 +105,7 @@ def _described(case: Case) -> str:
         *(f"{scale.argument}_scale" for scale in case.scales),
         *["dropout"] * bool(case.dropout),
         *(step.name for step in case.post_ops),
+        *["batch_invariant"] * case.batch_invariant,
     ]
     tensors = (f"{each.dtype}:{format_dims(each.strides) or each.tag}" for each in (case.inputs[0], case.output))
     words = [

@@ -142,6 +142,7 @@ def case_of(info: Info) -> Case:
         dropout=_dropout(attributes["attr-dropout"]) if "attr-dropout" in attributes else None,
         post_ops=tuple(map(_post_op, fields.items(attributes.get("attr-post-ops", "")))),
         accumulation_mode=fields.accumulation_mode(attributes.get("attr-acc-mode", "strict")),
+        batch_invariant="attr-batch-invariant" in attributes,
     )
 
 

@@ -71,6 +71,7 @@ def _attr(case: Case) -> pl.Attr:
         dropout=dropout,
         post_ops=[_post_op(step, case.dims) for step in case.post_ops],
         accumulation_mode=case.accumulation_mode,
+        batch_invariant=case.batch_invariant,
     )
 
 

@@ -122,8 +122,14 @@ class TracedVectorOps(TracedMath):
             if self._flushes_denormals:
                 return [self._by_register(self._to_bf16, value) for value in values]
             return [self._to_bf16_with_denormals(value) for value in values] if lanes_of(values[0]) >= 16 else None
-        has_f16 = "f16c" in features or "neon" in features
-        return super().convert_natively(values, source, target) if has_f16 else None
+        if {source, target} != {DataType.F16, DataType.F32} or not ("f16c" in features or "neon" in features):
+            return None
+        # Without fences LLVM narrows the arithmetic between two conversions to f16, which it then does lane by lane.
+        converted = super().convert_natively(list(map(self._fenced, values)), source, target)
+        return list(map(self._fenced, converted or ()))
+
+    def _fenced(self, value: Traced) -> Traced:
+        return self.float_function("arithmetic.fence", value) if value.dtype is DataType.F32 else value
 
     def _to_bf16(self, value: Traced) -> Traced:
         node = self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", self.type_like(value, DataType.U16), [value.node])
@@ -184,6 +190,9 @@ class TracedVectorOps(TracedMath):
             return Traced(self, vector_of(parts), parts[0].dtype)
         low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
         return self._shuffle_pair(low, high, range(2 * lanes_of(low)))
+
+    def lanes(self, vector: Traced) -> int:
+        return lanes_of(vector)
 
     def split(self, vector: Traced, count: int | None = None) -> list[Traced]:
         count = count or lanes_of(vector)

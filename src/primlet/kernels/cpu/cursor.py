@@ -10,17 +10,38 @@ from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
 from primlet.kernels.cpu.layout import PREFETCH_BYTES
 from primlet.kernels.formulas.conversions import narrow, widen
-from primlet.kernels.formulas.steps import is_counter
+from primlet.kernels.formulas.steps import Consecutive, is_counter
 from primlet.kernels.operands import Access, Operand, stride_name
 
 
 @dataclass(frozen=True)
-class Cursor:
-    """A `Site` with one value: `lanes` elements along the dimension `dim`, in which each operand has its `access`."""
+class VectorSite:
+    """What the `Site`s share whose values are vectors."""
 
     ops: VectorOps
     call: Call
     operands: Mapping[str, Operand]
+
+    def gather(self, name: str, offsets: Value) -> Value:
+        ops, dtype = self.ops, self.operands[name].dtype
+        stored = [ops.load(self.call[name] + each * dtype.size, dtype, 1) for each in ops.split(offsets)]
+        return widen(ops, [ops.join(stored)], dtype)[0]
+
+    def thinned(self, values: Sequence[Value], step: int) -> list[Value]:
+        return [self.ops.shuffle([each], range(0, self.ops.lanes(each), step)) for each in values]
+
+    def interleaved(self, parts: Sequence[Sequence[Value]]) -> list[Value]:
+        def one(vectors: Sequence[Value]) -> Value:
+            lanes, joined = self.ops.lanes(vectors[0]), self.ops.join(vectors)
+            return self.ops.shuffle([joined], [at * lanes + lane for lane in range(lanes) for at in range(len(parts))])
+
+        return list(map(one, zip(*parts)))
+
+
+@dataclass(frozen=True)
+class Cursor(VectorSite):
+    """A `Site` with one value: `lanes` elements along the dimension `dim`, in which each operand has its `access`."""
+
     dim: int
     addresses: Mapping[str, Value]
     lanes: int = 1
@@ -63,17 +84,11 @@ class Cursor:
         steps = ops.vector(range(self.lanes), dtype) * ops.convert(self.stride(name, self.dim), dtype)
         return [steps + ops.convert(self.addresses[name], dtype)]
 
-    def gather(self, name: str, offsets: Value) -> Value:
-        return gathered(self.ops, self.call, self.operands[name], offsets)
+    def consecutive(self, counter: str) -> Consecutive:
+        return Consecutive(self.lanes if self.operands[counter].access is Access.PACKED else 1)
 
     def write(self, name: str, values: Sequence[Value]) -> None:
         self.store(name, *narrow(self.ops, values, self.operands[name].dtype))
 
     def _elements(self, name: str) -> list[Value]:
         return [self.addresses[name] + self.stride(name, self.dim) * lane for lane in range(self.lanes)]
-
-
-def gathered(ops: VectorOps, call: Call, operand: Operand, offsets: Value) -> Value:
-    name, dtype, _ = operand
-    stored = [ops.load(call[name] + each * dtype.size, dtype, 1) for each in ops.split(offsets)]
-    return widen(ops, [ops.join(stored)], dtype)[0]

@@ -31,6 +31,15 @@ class Tiling(NamedTuple):
     groups: int
     across: bool = False
     """Whether a vector's *runs* cross the rows. If not, each of its segments is a run."""
+    columns: int = 1
+    """With several, a unit also spans a short dimension beyond the line, and each group is in one column of it."""
+    unroll: int = 4
+    """The segments in one turn of a loop along a row. Each has its own accumulator, to cover an addition's latency."""
+
+    @property
+    def unit_rows(self) -> int:
+        """How much of its line a unit takes."""
+        return self.rows * self.groups // self.columns
 
     @property
     def lanes(self) -> int:
@@ -58,6 +67,11 @@ class Layout:
     """Whether the runs' dimension ends in padding, from the argument `unpadded` on."""
     streams: bool = False
     """Whether the output may go past the caches. The argument `is_aligned` then says whether its strides allow that."""
+
+    @property
+    def column_dim(self) -> int:
+        """If the tiling has columns, their dimension comes after all others."""
+        return self.batch_rank + self.axis_rank
 
     def __iter__(self) -> Iterator[Operand]:
         return iter((*self.inputs, *self.others, self.output))

@@ -11,9 +11,6 @@ from primlet.core.vector_ops import VectorOps
 from primlet.kernels.cpu.layout import Layout
 from primlet.kernels.cpu.unit import Spot, lanes_before
 
-UNROLL = 4
-"""Vectors in one turn of a loop along a row. Each has its own accumulator, to cover the latency of an addition."""
-
 TAIL = 2
 """The last vectors along a row. They may overlap, so they make a turn of their own."""
 
@@ -25,7 +22,7 @@ class Turn(NamedTuple):
     slots: list[Value]
     """Each vector's number within the unit."""
     repeated: Value = None
-    """The lanes of the last vector that the one before it holds too."""
+    """The lanes of each group's last vector that the one before it holds too."""
 
 
 class Block(NamedTuple):
@@ -52,21 +49,20 @@ def slot_at(layout: Layout, call: Call, slice_number: Value, segment: Value) -> 
 
 def turns(ops: VectorOps, layout: Layout, call: Call, block: Block) -> Iterator[Turn]:
     """Yields once for each copy of the loops' body, which the caller then traces."""
-    segment, groups = layout.tiling.segment, range(layout.tiling.groups)
+    segment, unroll, groups = layout.tiling.segment, layout.tiling.unroll, range(layout.tiling.groups)
     with ops.loop(block.first_slice, block.stop_slice) if layout.axis_rank > 1 else nullcontext(0) as number:
 
         def turn(index: Value, positions: Iterable[Value], repeated: Value = None) -> Turn:
             spots = [Spot(group, position, number) for position in positions for group in groups]
             return Turn(spots, [slot_at(layout, call, number, index) + each for each in range(len(spots))], repeated)
 
-        if layout.tiling.across:
-            with ops.loop(block.start, block.stop) as index:
-                yield turn(index, [index])
-            return
-        remainder = block.stop - (block.stop - block.start) % UNROLL
-        for start, stop, count in (block.start, remainder, UNROLL), (remainder, block.stop, 1):
+        remainder = block.stop - (block.stop - block.start) % unroll
+        loops = (block.start, remainder, unroll), (remainder, block.stop, 1)
+        for start, stop, count in loops[: 1 + (unroll > 1)]:
             with ops.loop(start, stop, count) as index:
                 yield turn(index, ((index + offset) * segment for offset in range(count)))
+        if layout.tiling.across:
+            return
         with ops.when(block.is_last):
             repeated = lanes_before(ops, layout, (block.stop + TAIL) * segment - call["length"])
             yield turn(block.stop, (block.stop * segment, call["length"] - segment), repeated)

@@ -16,7 +16,7 @@ from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import VectorOps
 from primlet.kernels.cpu.bundles import bundled
 from primlet.kernels.cpu.layout import PREFETCH_BYTES, Layout
-from primlet.kernels.cpu.loops import UNROLL, Block, Turn, block_at, slot_at, turns
+from primlet.kernels.cpu.loops import Block, Turn, block_at, slot_at, turns
 from primlet.kernels.cpu.spans import span_of
 from primlet.kernels.cpu.statistics import (
     Accumulator,
@@ -66,7 +66,8 @@ class _Pipeline:
         self.first_block = call["blocks"] * call["member"] // call["members"]
         self.stop_block = call["blocks"] * (call["member"] + 1) // call["members"]
         # A row that is read again is still in a cache, unless its elements are far apart.
-        self.far_inputs = self.layout.inputs if self.tiling.across and not constants.keeps else ()
+        far = (each for each in self.layout.inputs if self.tiling.across or each.access is Access.CROSSED)
+        self.far_inputs = () if constants.keeps else tuple(far)
         # For each group of the unit being emitted.
         pivot, totals = (filled(ops, each, self.tiling.lanes) for each in (self.pivot, self.statistic))
         factors = [self.filled(0.0) for _ in concluded(ops, formula, self.bare._replace(pivot=pivot), totals).factors]
@@ -114,7 +115,8 @@ class _Pipeline:
 
     def is_visible(self, unit: Unit, turn: Turn) -> Value:
         """Whether a turn has anything before the causal diagonal. Other turns are neither read nor scanned."""
-        if self.tiling.across or not self.program.is_causal or self.layout[PAST_DIAGONAL].access is not Access.PACKED:
+        has_one_row = self.tiling.rows == self.tiling.groups == 1 and not self.tiling.across
+        if not (has_one_row and self.program.is_causal and self.layout[PAST_DIAGONAL].access is Access.PACKED):
             return self.ops.vector([True], DataType.BOOLEAN)
         return unit.count(self.layout[PAST_DIAGONAL], turn.spots[0]) <= 0
 
@@ -124,7 +126,7 @@ class _Pipeline:
         A prologue makes that search so long that memory would idle meanwhile.
         """
         is_slow = self.pivot.size and any(self.program.prologues) and not self.tiling.across
-        return len(turn.spots) // 2 if is_slow else 0
+        return len(turn.spots) // self.tiling.groups // 2 * self.tiling.groups if is_slow else 0
 
     def block_pivots(self, unit: Unit, block: Block, scans: Value, to_scan: Unit, distance: Value) -> list[Row]:
         if not self.pivot.size:
@@ -160,10 +162,12 @@ class _Pipeline:
         return bundled(self.ops, formula, [rows[spot.group] for spot in turn.spots], inputs)
 
     def add(self, statistic: Statistic, turn: Turn, terms: list[Numbers], running: Sequence[Accumulator]) -> None:
-        *others, last = terms
         if turn.repeated is not None and not statistic.ignores_repeats:
-            last = counted_if(self.ops, statistic, ~turn.repeated, last)
-        for accumulator, each in zip(running, (*others, last)):
+            groups = self.tiling.groups
+            terms = terms[:-groups] + [
+                counted_if(self.ops, statistic, ~turn.repeated, each) for each in terms[-groups:]
+            ]
+        for accumulator, each in zip(running, terms):
             accumulator.add(each)
 
     def rows_to_emit(self, number: Value, index: Value) -> list[Row]:
@@ -229,12 +233,12 @@ class _Pipeline:
 
     def accumulators(self, statistic: Statistic) -> list[Accumulator]:
         """One for each vector of a turn."""
-        count, compensated = self.tiling.groups if self.tiling.across else UNROLL, self.constants.compensated
+        count, compensated = self.tiling.groups * self.tiling.unroll, self.constants.compensated
         return [Accumulator(self.ops, statistic, self.tiling.lanes, compensated=compensated) for _ in range(count)]
 
     def by_group(self, statistic: Statistic, running: Sequence[Accumulator]) -> list[Numbers]:
-        found = [accumulator.get() for accumulator in running]
-        return found if self.tiling.across else [tree(self.ops, statistic, found)]
+        found, groups = [accumulator.get() for accumulator in running], self.tiling.groups
+        return [tree(self.ops, statistic, found[group::groups]) for group in range(groups)]
 
     def filled(self, number: float) -> Value:
         return self.ops.vector([number] * self.tiling.lanes, self.ops.real)

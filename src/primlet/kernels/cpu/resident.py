@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
+from typing import Any
 
+from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import VectorOps
 from primlet.kernels.cpu.bundles import bundled
@@ -26,30 +29,35 @@ class Resident:
     layout: Layout
     vectors: int
     """How many segments cover a row."""
+    slices: int = 1
 
 
 def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
     program, formula, layout = constants.program, constants.program.formula, constants.layout
-    tiling, segment = layout.tiling, layout.tiling.segment
+    tiling, segment, per_slice = layout.tiling, layout.tiling.segment, constants.vectors // constants.slices
 
-    def by_group(vectors: list[Numbers]) -> list[list[Numbers]]:
-        return [vectors[start : start + constants.vectors] for start in range(0, len(vectors), constants.vectors)]
+    def chunks(items: list[Any], size: int) -> list[list[Any]]:
+        return [items[start : start + size] for start in range(0, len(items), size)]
 
     def for_each_vector(rows: list[Row]) -> list[Row]:
         return [row for row in rows for _ in range(constants.vectors)]
 
     def in_lanes(statistic: Statistic, terms: list[Numbers], is_new: Value) -> list[Numbers]:
-        """For each group. Its last vector may repeat some of the one before."""
-        has_repeats = segment > 1 and not statistic.ignores_repeats
-        return [
-            tree(ops, statistic, [*others, counted_if(ops, statistic, is_new, last) if has_repeats else last])
-            for *others, last in by_group(terms)
-        ]
+        """For each group. The last vector of a slice may repeat some of the one before."""
+        if segment > 1 and not statistic.ignores_repeats:
+            terms = [
+                each
+                for *others, last in chunks(terms, per_slice)
+                for each in (*others, counted_if(ops, statistic, is_new, last))
+            ]
+        return [tree(ops, statistic, row) for row in chunks(terms, constants.vectors)]
 
     def run(unit: Unit, groups: list[list[Spot]], is_new: Value, call: Call) -> None:
-        inputs = [vectors for spots in groups for vectors in unit.load_inputs(program, spots)]
+        """Each list of `groups` has all the columns of some rows."""
+        inputs = unit.load_inputs(program, *groups)
         for spots in groups:
-            unit.prefetch(layout.inputs + (layout.output,) * (not formula.reduces), spots, call["rows_ahead"])
+            for own in chunks(spots, len(spots) // constants.slices):
+                unit.prefetch(layout.inputs + (layout.output,) * (not formula.reduces), own, call["rows_ahead"])
         bare, pivot, statistic = Row(call, quick_exp), formula.pivot, formula.statistic
         pivots = in_lanes(pivot, [terms_of(ops, pivot, bare, *each) for each in inputs], is_new)
         rows = [bare._replace(pivot=each) for each in pivots_of_rows(ops, tiling, pivot, pivots)]
@@ -60,22 +68,27 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
             return
         kept = terms if formula.scales_terms else inputs
         results = bundled(ops, partial(program.element_results, ops), for_each_vector(rows), kept)
-        finished = [unit.finished(program, *each) for each in zip(groups, by_group(results))]
+        finished = [unit.finished(program, *each) for each in zip(groups, chunks(results, len(groups[0])))]
         for spots, outputs in zip(groups, finished):
             unit.store_each(spots, outputs)
 
     def kernel(call: Call) -> None:
-        positions = [*range(0, (constants.vectors - 1) * segment, segment), call["length"] - segment]
-        groups = [[Spot(group, position) for position in positions] for group in range(tiling.groups)]
-        is_new = ~lanes_before(ops, layout, constants.vectors * segment - call["length"])
+        positions = [*range(0, (per_slice - 1) * segment, segment), call["length"] - segment]
+        slices = [ops.vector([number], DataType.S64) for number in range(constants.slices)]
+        spots = [
+            Spot(group, position, number)
+            for group, number, position in product(range(tiling.groups), slices, positions)
+        ]
+        groups = chunks(spots, tiling.columns * constants.vectors)
+        is_new = ~lanes_before(ops, layout, per_slice * segment - call["length"])
         with ops.loop(call["first_unit"], call["stop_unit"]) as number:
             span = span_of(ops, layout, call, number)
-            if tiling.groups == LEAST_GROUPS:
+            if len(groups) <= LEAST_GROUPS:
                 run(Unit(ops, layout, call, span), groups, is_new, call)
                 return
             # Stepping back costs each group a few instructions, so only a line's ragged end does it.
             size, piece_size = span.stop - span.start, LEAST_GROUPS * tiling.rows
-            is_full = size == tiling.groups * tiling.rows
+            is_full = size == tiling.unit_rows
             with ops.when(is_full):
                 run(Unit(ops, layout, call, span, is_full=True), groups, is_new, call)
             with ops.when(~is_full), ops.loop(0, (size + piece_size - 1) // piece_size) as index:

@@ -34,7 +34,8 @@ def span_of(ops: VectorOps, layout: Layout, call: Call, unit: Value) -> Span:
     origins, last = {operand.name: call[operand.name] for operand in layout}, layout.batch_rank - 1
     line, piece = (unit // call["units_per_line"], unit % call["units_per_line"]) if last else (0, unit)
     line_start = moved(call, origins, range(last), line)
-    return Span(line_start, 0, call[extent_name(last)]).piece(ops, piece, layout.tiling.rows, layout.tiling.groups)
+    rows, groups = layout.tiling.rows, layout.tiling.groups // layout.tiling.columns
+    return Span(line_start, 0, call[extent_name(last)]).piece(ops, piece, rows, groups)
 
 
 def moved(call: Call, addresses: Mapping[str, Value], dims: Sequence[int], index: Value) -> Mapping[str, Value]:

@@ -34,8 +34,8 @@ def tree(ops: VectorOps, statistic: Statistic, parts: Sequence[Numbers]) -> Numb
 
 def pivots_of_rows(ops: VectorOps, tiling: Tiling, pivot: Statistic, parts: Sequence[Numbers]) -> list[Numbers]:
     """For each vector, the pivot of each segment in all of its lanes."""
-    merge = functools.partial(pivot.merged, ops)
-    return _over_segments(ops, tiling, merge, parts, lambda found: merge(filled(ops, pivot, tiling.lanes), found))
+    merge, empty = functools.partial(pivot.merged, ops), filled(ops, pivot, tiling.lanes)
+    return _over_segments(ops, tiling, merge, parts, functools.partial(merge, empty), commutes=pivot.commutes)
 
 
 def concluded_rows(
@@ -50,7 +50,8 @@ def concluded_rows(
     def conclude(record: Numbers) -> Numbers:
         return concluded(ops, formula, rows[0]._replace(pivot=record[:start]), record[start:]).factors
 
-    found = _over_segments(ops, tiling, merge, [row.pivot + part for row, part in zip(rows, parts)], conclude)
+    records = [row.pivot + part for row, part in zip(rows, parts)]
+    found = _over_segments(ops, tiling, merge, records, conclude, commutes=formula.statistic.commutes)
     return [row._replace(factors=factors) for row, factors in zip(rows, found)]
 
 
@@ -60,6 +61,8 @@ def _over_segments(
     merge: Callable[[Numbers, Numbers], Numbers],
     parts: Sequence[Numbers],
     then: Callable[[Numbers], Numbers],
+    *,
+    commutes: bool,
 ) -> list[Numbers]:
     """Each round halves the lanes that matter, so two vectors merge into one and share the later rounds and `then`."""
     lanes = range(tiling.lanes)
@@ -68,17 +71,18 @@ def _over_segments(
         return tuple(ops.shuffle(vectors, order) for vectors in zip(*parts))
 
     def merged(pair: Sequence[Numbers], distance: int) -> Numbers:
-        own = [lane + tiling.lanes * bool(lane & distance) for lane in lanes]
-        return merge(shuffled(pair, own), shuffled(pair, [lane ^ distance for lane in own]))
+        """Unless the order is free, the lower lane comes first, so that a row's place in the unit changes no bit."""
+        own = [lane + tiling.lanes * (len(pair) - 1) * bool(lane & distance) for lane in lanes]
+        left = own if commutes else [lane & ~distance for lane in own]
+        return merge(shuffled(pair, left), shuffled(pair, [lane ^ distance for lane in left]))
 
     def rounds(parts: Sequence[Numbers], distance: int) -> list[Numbers]:
         if not distance:
             return [then(part) for part in parts]
-        if len(parts) == 1:
-            return rounds([merge(parts[0], shuffled(parts, [lane ^ distance for lane in lanes]))], distance // 2)
-        pairs = rounds([merged(pair, distance) for pair in zip(parts[::2], parts[1::2])], distance // 2)
+        pairs = [parts[index : index + 2] for index in range(0, len(parts), 2)]
+        found = rounds([merged(pair, distance) for pair in pairs], distance // 2)
         sides = [lane & ~distance for lane in lanes], [lane | distance for lane in lanes]
-        return [shuffled([pair], side) for pair in pairs for side in sides]
+        return [shuffled([each], side) for pair, each in zip(pairs, found) for side in (sides if pair[1:] else [lanes])]
 
     return rounds(parts, tiling.segment // 2)
 

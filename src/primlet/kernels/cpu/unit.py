@@ -6,19 +6,20 @@ vector steps back and overlaps the one before. Kernels load both before they sto
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import product
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import CACHE_LINE, VectorOps
 from primlet.kernels.cpu.bundles import bundle, unbundle
-from primlet.kernels.cpu.cursor import gathered
-from primlet.kernels.cpu.layout import Layout, suits_streaming
+from primlet.kernels.cpu.cursor import VectorSite
+from primlet.kernels.cpu.layout import Layout, Tiling, suits_streaming
 from primlet.kernels.cpu.spans import Span, moved
+from primlet.kernels.cpu.transfers import Transfer, crossed_order, dense_order, interleaved_order
 from primlet.kernels.formulas.conversions import narrow, widen
 from primlet.kernels.formulas.rows import Numbers, Row
-from primlet.kernels.formulas.steps import Steps, apply_steps, is_counter
+from primlet.kernels.formulas.steps import Consecutive, Steps, apply_steps, is_counter
 from primlet.kernels.operands import Access, Operand, stride_name
 from primlet.kernels.program import RowProgram
 
@@ -32,28 +33,34 @@ class Spot(NamedTuple):
     slice_number: Value = 0
 
 
+Write: TypeAlias = tuple[Operand, Sequence[Spot], Sequence[Value]]
+
+
 class Unit:
     def __init__(self, ops: VectorOps, layout: Layout, call: Call, span: Span, *, is_full: bool = False) -> None:
         """Unless the span `is_full`, the groups that would pass its end step back."""
         self._ops, self._layout, self._call, self._tiling, self._span = ops, layout, call, layout.tiling, span
         rows, room = self._tiling.rows, span.stop - span.start - self._tiling.rows
-        self._row_offsets = [
-            offset if is_full or not offset else ops.minimum(offset, room)
-            for offset in range(0, rows * self._tiling.groups, rows)
-        ]
+        offsets = (group // self._tiling.columns * rows for group in range(self._tiling.groups))
+        self._row_offsets = [offset if is_full or not offset else ops.minimum(offset, room) for offset in offsets]
 
     def load(self, operand: Operand, spots: Sequence[Spot]) -> list[Value]:
-        """Widened vectors. For a `DENSE` operand, the spots are all of one group's."""
+        """Widened vectors. The spots have all columns of their rows, and for a `DENSE` operand all positions too."""
         return self._stored(operand, spots, lambda stored: widen(self._ops, stored, operand.dtype))
 
-    def load_inputs(self, program: RowProgram, spots: Sequence[Spot]) -> list[Numbers]:
-        """For each spot, a vector from each input, after its prologue."""
-        pairs = zip(self._layout.inputs, program.prologues)
-        inputs = [self._after(steps, spots, self.load(operand, spots)) for operand, steps in pairs]
-        return [
-            tuple(self._padded(spot, each, program.padding) for each in vectors)
-            for spot, *vectors in zip(spots, *inputs)
-        ]
+    def load_inputs(self, program: RowProgram, *groups: Sequence[Spot]) -> list[Numbers]:
+        """For each spot, a vector from each input, after its prologue. What that writes waits until all are loaded."""
+        found: list[Numbers] = []
+        writes: list[Write] = []
+        for spots in groups:
+            pairs = zip(self._layout.inputs, program.prologues)
+            inputs = [self._after(steps, spots, self.load(operand, spots), writes) for operand, steps in pairs]
+            found += (
+                tuple(self._padded(spot, each, program.padding) for each in own) for spot, *own in zip(spots, *inputs)
+            )
+        for write in writes:
+            self.store(*write)
+        return found
 
     def finished(
         self, program: RowProgram, spots: Sequence[Spot], results: Sequence[Numbers]
@@ -94,17 +101,12 @@ class Unit:
         return row + self._stride(counter, across=False) * spot.position
 
     def store(self, operand: Operand, spots: Sequence[Spot], vectors: Sequence[Value]) -> None:
-        ops, lanes = self._ops, self._tiling.lanes
-        if operand.access is Access.DENSE:
-            order = self._dense_order(len(spots))
-            back = sorted(range(len(order)), key=order.__getitem__)
-            vectors = [ops.shuffle(vectors, back[start : start + lanes]) for start in range(0, len(back), lanes)]
-            stores = list(zip(self._dense_addresses(operand, spots), self._narrowed(operand, vectors)))
-        else:
-            vectors, stores = [self._padded(spot, vector, 0.0) for spot, vector in zip(spots, vectors)], []
-            for spot, stored in zip(spots, self._narrowed(operand, vectors)):
-                addresses = self._addresses(operand, spot)
-                stores += zip(addresses, ops.split(stored, len(addresses)))
+        ops, transfers, stores = self._ops, self._transfers(operand, spots), list[tuple[Value, Value]]()
+        vectors = [self._padded(spot, vector, 0.0) for spot, vector in zip(spots, vectors)]
+        unsorted = [each for transfer in transfers for each in transfer.unsorted(ops, vectors)]
+        pieces = (addresses for transfer in transfers for addresses in transfer.pieces)
+        for addresses, stored in zip(pieces, self._narrowed(operand, unsorted), strict=True):
+            stores += zip(addresses, ops.split(stored, len(addresses)))
         with self._unless_streamed(operand):
             for address, piece in stores:
                 ops.store(address, piece)
@@ -113,24 +115,36 @@ class Unit:
                 for address, piece in stores:
                     ops.stream(address, piece)
 
-    def prefetch(self, operands: Sequence[Operand], spots: Sequence[Spot], rows_ahead: Value = 0) -> None:
-        """Ask for as many cache lines as these spots fill, or would in later rows."""
-        tiling = self._tiling
+    def prefetch(self, operands: Sequence[Operand], spots: Sequence[Spot], rows_ahead: Value = None) -> None:
+        """Ask for as many cache lines as these spots fill. With `rows_ahead` they are whole rows, and later ones."""
         for operand in operands:
             if operand.access in (Access.UNIFORM, Access.STRIDED):
                 continue
-            is_dense = operand.access is Access.DENSE
-            if is_dense or (operand.access is Access.PACKED and tiling.run < tiling.lanes):
-                addresses = self._dense_addresses(operand, spots)  # short rows mostly follow each other closely
-            else:
-                addresses = [self._addresses(operand, spot)[0] for spot in spots]
-            if is_dense or not tiling.across or spots[0].group != spots[-1].group:  # the vectors are neighbours
-                addresses = addresses[:: max(1, CACHE_LINE // (tiling.lanes * operand.dtype.size))]
             # Columns are often a power of two apart, and would push each other out of the first cache's few ways.
-            level = 2 if tiling.across and not is_dense else 1
+            is_far = operand.access is Access.CROSSED or (self._tiling.across and operand.access is not Access.DENSE)
+            distance = 0 if rows_ahead is None else self._stride(operand, across=True) * rows_ahead
+            addresses = self._cache_lines(operand, spots, has_whole_rows=rows_ahead is not None)
             with self._unless_streamed(operand):
                 for address in addresses:
-                    self._ops.prefetch(address + self._stride(operand, across=True) * rows_ahead, level)
+                    self._ops.prefetch(address + distance, 2 if is_far else 1)
+
+    def _cache_lines(self, operand: Operand, spots: Sequence[Spot], *, has_whole_rows: bool) -> list[Value]:
+        tiling, access, size = self._tiling, operand.access, operand.dtype.size
+        if access is Access.CROSSED:
+            firsts = (spot for spot in spots if spot.group * tiling.rows * size % CACHE_LINE == 0)
+            return [address for spot in firsts for address in self._addresses(operand, spot)]
+        is_short = access is Access.PACKED and tiling.run < tiling.lanes
+        if is_short and not has_whole_rows:
+            return [address for spot in spots[: tiling.groups] for address in self._addresses(operand, spot)]
+        if is_short or access in (Access.DENSE, Access.INTERLEAVED):  # short rows mostly follow each other closely
+            start = self._addresses(operand, spots[0])[0]
+            return [
+                start + offset
+                for offset in range(0, len(spots) * tiling.lanes * size, max(CACHE_LINE, tiling.lanes * size))
+            ]
+        addresses = [self._addresses(operand, spot)[0] for spot in spots]
+        are_neighbours = not tiling.across or spots[0].group != spots[-1].group
+        return addresses[:: max(1, CACHE_LINE // (tiling.lanes * size)) if are_neighbours else 1]
 
     def _may_stream(self, operand: Operand) -> bool:
         return self._layout.streams and operand == self._layout.output
@@ -145,17 +159,37 @@ class Unit:
     def _stored(
         self, operand: Operand, spots: Sequence[Spot], convert: Callable[[list[Value]], list[Value]] = list
     ) -> list[Value]:
-        ops, lanes = self._ops, self._tiling.lanes
-        if operand.access is not Access.DENSE:
-            return convert([self._gather(operand, spot) for spot in spots])
-        vectors = convert([ops.load(each, operand.dtype, lanes) for each in self._dense_addresses(operand, spots)])
-        order = self._dense_order(len(spots))
-        return [ops.shuffle(vectors, order[start : start + lanes]) for start in range(0, len(order), lanes)]
+        transfers, vectors = self._transfers(operand, spots), dict[int, Value]()
+        loaded = iter(convert([self._gather(operand, addresses) for each in transfers for addresses in each.pieces]))
+        for transfer in transfers:
+            vectors.update(zip(transfer.members, transfer.sorted(self._ops, [next(loaded) for _ in transfer.pieces])))
+        return [vectors[place] for place in range(len(spots))]
 
-    def _after(self, steps: Steps, spots: Sequence[Spot], vectors: Sequence[Value]) -> list[Value]:
+    def _transfers(self, operand: Operand, spots: Sequence[Spot]) -> list[Transfer]:
+        tiling, size, places = self._tiling, operand.dtype.size, range(len(spots))
+        if operand.access is Access.DENSE:
+            start = self._row_address(operand, spots[0], 0, len(spots) * tiling.segment * size)
+            pieces = [[start + index * tiling.lanes * size] for index in places]
+            return [Transfer(places, pieces, dense_order(tiling, len(spots) // tiling.columns))]
+        if operand.access is not Access.INTERLEAVED:
+            order = crossed_order(tiling) if operand.access is Access.CROSSED else range(tiling.lanes)
+            return [Transfer([place], [self._addresses(operand, spots[place])], order) for place in places]
+        transfers = []
+        for members in zip(
+            *([at for at in places if self._column(spots[at]) == each] for each in range(tiling.columns))
+        ):
+            starts = self._addresses(operand, spots[members[0]])
+            pieces = [[start + index * tiling.segment * size for start in starts] for index in range(tiling.columns)]
+            transfers.append(Transfer(members, pieces, interleaved_order(tiling)))
+        return transfers
+
+    def _after(
+        self, steps: Steps, spots: Sequence[Spot], vectors: Sequence[Value], put_off: list[Write] | None = None
+    ) -> list[Value]:
         if not steps:
             return list(vectors)
-        ops, site = self._ops, _Bundles(self._ops, self._call, self._layout, self, spots)
+        ops, operands = self._ops, {each.name: each for each in self._layout}
+        site = _Bundles(ops, self._call, operands, self._tiling, self, spots, put_off)
         return unbundle(ops, apply_steps(ops, steps, bundle(ops, vectors), self._call, site), len(vectors))
 
     def _narrowed(self, operand: Operand, vectors: Sequence[Value]) -> list[Value]:
@@ -168,10 +202,15 @@ class Unit:
     def _origin(self, operand: Operand, spot: Spot) -> Value:
         """Where the spot's slice starts in the line's first row."""
         name, dims = operand.name, range(self._layout.batch_rank, self._layout.batch_rank + self._layout.axis_rank - 1)
-        return moved(self._call, {name: self._span.origins[name]}, dims, spot.slice_number)[name]
+        origin, column = self._span.origins[name], self._column(spot)
+        origin += self._call[stride_name(name, self._layout.column_dim)] * column if column else 0
+        return moved(self._call, {name: origin}, dims, spot.slice_number)[name]
 
-    def _gather(self, operand: Operand, spot: Spot) -> Value:
-        ops, tiling, addresses = self._ops, self._tiling, self._addresses(operand, spot)
+    def _column(self, spot: Spot) -> int:
+        return spot.group % self._tiling.columns
+
+    def _gather(self, operand: Operand, addresses: Sequence[Value]) -> Value:
+        ops, tiling = self._ops, self._tiling
         if operand.access is Access.UNIFORM:
             elements = ops.join([ops.load(address, operand.dtype, 1) for address in addresses])
             return ops.shuffle([elements], [lane // tiling.run for lane in range(tiling.lanes)])
@@ -188,8 +227,9 @@ class Unit:
     def _addresses(self, operand: Operand, spot: Spot) -> list[Value]:
         """Where each piece of a vector starts."""
         row_stride, axis_stride = self._stride(operand, across=True), self._stride(operand, across=False)
-        if self._tiling.across:
-            starts = [self._origin(operand, spot) + axis_stride * spot.position]
+        if self._tiling.across or operand.access is Access.CROSSED:
+            origin = self._origin(operand, spot)
+            starts = [origin + axis_stride * (spot.position + lane) for lane in range(self._tiling.segment)]
             offsets = self._run_offsets(operand, self._first_row(spot), row_stride)
         else:
             starts = [self._row_address(operand, spot, row, row_stride) for row in range(self._tiling.rows)]
@@ -199,8 +239,10 @@ class Unit:
     def _run_offsets(self, operand: Operand, first: Value, stride: Value) -> list[Value]:
         layout, size = self._layout, operand.dtype.size
         match operand.access:
-            case Access.PACKED:
+            case Access.PACKED | Access.CROSSED:
                 return [first * size]
+            case Access.INTERLEAVED:
+                return [first * (size * self._tiling.columns)]
             case Access.BLOCKED:
                 return [stride * (first // layout.block) + first % layout.block * size]
             case Access.UNIFORM:
@@ -210,18 +252,6 @@ class Unit:
             indices = [self._ops.minimum(index, self._call["unpadded"] - 1) for index in indices]
         return [stride * index for index in indices]
 
-    def _dense_addresses(self, operand: Operand, spots: Sequence[Spot]) -> list[Value]:
-        row_bytes = len(spots) * self._tiling.segment * operand.dtype.size
-        stride = row_bytes if operand.access is Access.DENSE else self._stride(operand, across=True)
-        start = self._row_address(operand, spots[0], 0, stride)
-        return [start + index * self._tiling.lanes * operand.dtype.size for index in range(len(spots))]
-
-    def _dense_order(self, vectors: int) -> list[int]:
-        """For each lane of each vector, which element of the dense rows it holds."""
-        segment, rows = self._tiling.segment, self._tiling.rows
-        places = product(range(vectors), range(rows), range(segment))
-        return [(row * vectors + vector) * segment + lane for vector, row, lane in places]
-
     def _padded(self, spot: Spot, vector: Value, padding: float) -> Value:
         if not self._layout.is_padded:
             return vector
@@ -229,27 +259,35 @@ class Unit:
         return self._ops.where(lanes_before(self._ops, self._layout, self._call["unpadded"] - first), vector, padding)
 
 
-class _Bundles(NamedTuple):
+@dataclass(frozen=True)
+class _Bundles(VectorSite):
     """Spots of a unit as a `Site`, whose values are bundles."""
 
-    ops: VectorOps
-    call: Call
-    layout: Layout
+    tiling: Tiling
     unit: Unit
     spots: Sequence[Spot]
+    put_off: list[Write] | None
+    """Where writes go that must wait."""
 
     def read(self, name: str, dtype: DataType | None = None) -> list[Value]:
-        operand = self.layout[name]
+        operand = self.operands[name]
         return bundle(self.ops, self.unit.load(operand._replace(dtype=dtype or operand.dtype), self.spots))
 
     def integers(self, name: str, dtype: DataType) -> list[Value]:
-        return bundle(self.ops, self.unit.integers(self.layout[name], self.spots, dtype))
-
-    def gather(self, name: str, offsets: Value) -> Value:
-        return gathered(self.ops, self.call, self.layout[name], offsets)
+        return bundle(self.ops, self.unit.integers(self.operands[name], self.spots, dtype))
 
     def write(self, name: str, values: Sequence[Value]) -> None:
-        self.unit.store(self.layout[name], self.spots, unbundle(self.ops, values, len(self.spots)))
+        write = self.operands[name], self.spots, unbundle(self.ops, values, len(self.spots))
+        if self.put_off is None:
+            self.unit.store(*write)
+        else:
+            self.put_off.append(write)
+
+    def consecutive(self, counter: str) -> Consecutive:
+        access = self.operands[counter].access
+        runs_along_one_column = self.tiling.columns == 1 and not self.tiling.across
+        is_packed = access is Access.PACKED or (access is Access.DENSE and runs_along_one_column)
+        return Consecutive(self.tiling.run if is_packed else 1)
 
 
 def lanes_before(ops: VectorOps, layout: Layout, count: Value) -> Value:

@@ -39,6 +39,13 @@ _EXP2_FIT = (0.00132647005, 0.00967153441, 0.0555073395, 0.240222424, 0.69314700
 # The same on [0, 1], for hardware that splits off the floor.
 EXP2_FIT_FROM_FLOOR = (0.00186713017, 0.00901702978, 0.0557999127, 0.240164444, 0.693151295, 1.0)
 
+# The numerator and denominator of a minimax fit of tanh(x) / x in x^2, up to where tanh rounds to 1 in f32.
+_TANH_FIT = (
+    (1.47112695e-08, 2.1555194e-05, 0.0035520783, 0.13428348, 1.0),
+    (8.3212257e-07, 0.00033786544, 0.026091104, 0.46761677, 1.0),
+)
+_TANH_END = 8.3
+
 # Numerators and denominators of minimax fits of Phi(-x) * exp(x^2 / 2), from 0 to where Phi underflows.
 # fmt: off
 _NORMAL_TAIL_FIT = {
@@ -169,6 +176,16 @@ def tanh(math: Math, x: Value) -> Value:
     """The hyperbolic tangent."""
     shrunk = expm1(math, -2.0 * math.abs(x))
     return _with_sign(math, math.quotient(math.abs(shrunk), shrunk + 2.0), x)
+
+
+def capped(math: Math, x: Value, cap: Value) -> Value:
+    """cap * tanh(x / cap), for a positive cap. In f32 it is 3 ulp off, with fewer instructions than `tanh`."""
+    ratio = x * (1.0 / cap)
+    if math.real is DataType.F64:
+        return cap * tanh(math, ratio)
+    square = ratio * ratio
+    shrunk = x * math.quotient(*(polynomial(math, square, fit) for fit in _TANH_FIT))
+    return math.where(square > _TANH_END**2, _with_sign(math, cap, x), shrunk)
 
 
 def gaussian(math: Math, x: Value) -> Value:

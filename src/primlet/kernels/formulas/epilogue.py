@@ -85,7 +85,8 @@ def activation(op: EltwiseOp, prefix: str = "", gradient: str | None = None) -> 
 def epilogue_of(attr: Attr, tensors: Mapping[str, MemoryDesc], output: str) -> Recipe:
     recipe = Recipe((Scale("src_scale"),) * ("src" in attr.scales))
     if attr.dropout:
-        recipe += dropout(tensors[output].dims, tensors.get(DROPOUT_MASK))
+        is_plain = not any(desc.blocks for desc in tensors.values())
+        recipe += dropout(tensors[output].dims, tensors.get(DROPOUT_MASK), is_plain=is_plain)
     for place, op in enumerate(attr.post_ops):
         recipe += _post_op(op, place, tensors, output)
     return recipe + Recipe((Quantise(),) * ("dst" in attr.scales))

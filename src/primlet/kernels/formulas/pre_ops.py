@@ -58,7 +58,7 @@ class RowTemperature:
 @dataclass(frozen=True)
 class Cap:
     def __call__(self, math: Math, at: Element, value: Value) -> Value:
-        return at.call["softcap"] * elementary.tanh(math, value * (1.0 / at.call["softcap"]))
+        return elementary.capped(math, value, at.call["softcap"])
 
 
 @dataclass(frozen=True)

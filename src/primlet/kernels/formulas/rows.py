@@ -37,6 +37,8 @@ class Statistic(ABC):
     """How many numbers."""
     ignores_repeats: ClassVar[bool] = False
     """Whether an element may count twice, as in a maximum."""
+    commutes: ClassVar[bool] = False
+    """Whether `merged` gives the same bits with its sides swapped, which spares a CPU some shuffles."""
 
     @abstractmethod
     def empty(self, math: Math) -> tuple[float, ...]:
@@ -68,6 +70,8 @@ class Statistic(ABC):
 
 class Sums(Statistic):
     """Numbers that add up. Loops compensate them, so that their error does not grow with a row's length."""
+
+    commutes = True
 
     def empty(self, math: Math) -> tuple[float, ...]:
         return (0.0,) * self.size
@@ -147,8 +151,16 @@ class RowFormula(ABC):
         return Sweep(NoPivot(), self.pivot, 0), Sweep(NoPivot(), self.statistic, self.pivot.size)
 
 
+class _FirstInput(Sums):
+    def terms(self, math: Math, row: Row, *inputs: Value) -> Numbers:
+        return inputs[:1]
+
+
 class Sum(RowFormula):
+    """Of the first input. Others are for its prologue, and a GPU loads them along with it."""
+
     reduces, padding = True, 0.0
+    statistic: Statistic = _FirstInput()
 
     def result(self, math: Math, row: Row, *inputs: Value) -> Value:
         return row.factors[0]

@@ -13,7 +13,7 @@ from primlet.kernels.formulas.steps import Element
 class Peak(Statistic):
     """The largest element that is not NaN. In a loop it may be another element, at most 1 below that."""
 
-    ignores_repeats = True
+    ignores_repeats = commutes = True
 
     def empty(self, math: Math) -> tuple[float, ...]:
         return (-float_format(math.real).largest,)  # with -inf, a fully masked stretch would total NaN and not 0
@@ -140,6 +140,15 @@ class SoftmaxGradient(RowFormula):
         # y is the caller's, so the cheap exp's range is not assured.
         # `-total` would be hoisted out of the loop, and Intel's CPU runtime 2026.2 then loses it at a barrier.
         return math.fma(-elementary.exp(math, y), total, dy) if self.is_log else y * (dy - total)
+
+
+class GradientTotal(SoftmaxGradient):
+    """Only the sum that each row's gradient needs."""
+
+    reduces = True
+
+    def result(self, math: Math, row: Row, *inputs: Value) -> Value:
+        return row.factors[0]
 
 
 @dataclass(frozen=True)

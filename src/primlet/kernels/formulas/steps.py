@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
@@ -34,6 +34,15 @@ def counter(dims: Sequence[int], strides: Sequence[int] | None = None) -> Memory
     return MemoryDesc(dims, DataType.U8, strides=strides)
 
 
+class Consecutive(NamedTuple):
+    """How a counter runs over the elements in hand."""
+
+    length: int
+    """They come in runs of this many consecutive counts, a power of two."""
+    is_aligned: bool = False
+    """Whether each run is known to start at a multiple of that."""
+
+
 class Site(Protocol):
     """The operands at the places of the values in hand. Each list has an entry for each of those values."""
 
@@ -48,6 +57,16 @@ class Site(Protocol):
 
     def write(self, name: str, values: Sequence[Value]) -> None: ...
 
+    # With these, neighbouring elements can share work.
+
+    def consecutive(self, counter: str) -> Consecutive: ...
+
+    def thinned(self, values: Sequence[Value], step: int) -> Sequence[Value]:
+        """Those of every `step`th element."""
+
+    def interleaved(self, parts: Sequence[Sequence[Value]]) -> Sequence[Value]:
+        """The opposite: one element from each part in turn."""
+
 
 @dataclass
 class Element:
@@ -60,15 +79,16 @@ class Element:
     index: int = 0
 
     def read(self, name: str, dtype: DataType | None = None) -> Value:
-        return self._shared((name, dtype) if dtype else name, lambda: self.site.read(name, dtype))
+        return self.shared((name, dtype) if dtype else name, lambda: self.site.read(name, dtype))
 
     def integer(self, name: str, dtype: DataType = DataType.S64) -> Value:
-        return self._shared((name, dtype, int), lambda: self.site.integers(name, dtype))
+        return self.shared((name, dtype, int), lambda: self.site.integers(name, dtype))
 
     def write(self, name: str, value: Value) -> None:
         self.written.setdefault(name, []).append(value)
 
-    def _shared(self, key: object, fetch: Callable[[], Sequence[Value]]) -> Value:
+    def shared(self, key: object, fetch: Callable[[], Sequence[Value]]) -> Value:
+        """This value's entry of a list that is fetched once."""
         if key not in self.known:
             self.known[key] = fetch()
         return self.known[key][self.index]
@@ -135,10 +155,14 @@ class Take:
 
 @dataclass(frozen=True)
 class Save:
-    """Writes the value to a second output."""
+    """Writes the value to a second output, after steps that the value itself does not take."""
 
     name: str
+    steps: Steps = ()
 
     def __call__(self, math: Math, at: Element, value: Value) -> Value:
-        at.write(self.name, value)
+        saved = value
+        for step in self.steps:
+            saved = step(math, at, saved)
+        at.write(self.name, saved)
         return value

@@ -52,16 +52,19 @@ class Operands:
 
     def offset(self, math: DeviceMath, call: Call, operand: Operand, side: Side, index: Value) -> Value:
         """The offset of a row's start, or of a position within any row."""
-        offset, index = 0, math.convert(index, self.row_index if side == "batch" else self.position_index)
-        for dim in reversed(range(1, len(self._dims(side)))):
+        index = math.convert(index, self.row_index if side == "batch" else self.position_index)
+        offset = math.convert(index, DataType.S64) * self.stride(call, operand, side)
+        for dim in reversed(range(1, len(self._dims(side)))):  # each time that a dimension ends, the offset jumps
             extent = call[extent_name(self._dims(side)[dim])]
-            index, digit = index // extent, index - index // extent * extent
-            offset = math.convert(digit, DataType.S64) * self.stride(call, operand, side, dim) + offset
-        return math.convert(index, DataType.S64) * self.stride(call, operand, side, 0) + offset
+            index, span = index // extent, math.convert(extent, DataType.S64) * self.stride(call, operand, side, dim)
+            offset += math.convert(index, DataType.S64) * (self.stride(call, operand, side, dim - 1) - span)
+        return offset
 
     def _dims(self, side: Side) -> range:
         return range(self.batch_rank) if side == "batch" else range(self.batch_rank, self.batch_rank + self.axis_rank)
 
     def _fixed_stride(self, operand: Operand, dim: int) -> int | None:
+        if operand.access is Access.CROSSED:
+            return 1 if dim == self._dims("axis")[-1] else None
         is_along_packs = dim == self._dims(self.pack_side)[-1]
         return {Access.PACKED: 1, Access.UNIFORM: 0}.get(operand.access) if is_along_packs else None

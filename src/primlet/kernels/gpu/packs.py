@@ -9,7 +9,7 @@ from typing import NamedTuple
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, Value
 from primlet.kernels.formulas.conversions import narrow, widen
-from primlet.kernels.formulas.steps import is_counter
+from primlet.kernels.formulas.steps import Consecutive, is_counter
 from primlet.kernels.operands import Access, Operand
 
 
@@ -25,6 +25,8 @@ class PackAddress(NamedTuple):
     first: Value
     stride: Value
     width: int
+    unpadded: Sequence[Value] = ()
+    """Where blocks have padded the problem, which of the elements are the tensor's own."""
 
     def request(self, dtype: DataType, present: Value = None, fill: float = 0.0) -> Iterable[Value]:
         """Start to load the elements, as `dtype.carrier`. They are `fill` where the pack is not `present`."""
@@ -32,7 +34,8 @@ class PackAddress(NamedTuple):
             return self.first.request(dtype, self.width, present, fill)  # type: ignore[no-any-return]
         if self.operand.access is Access.UNIFORM:
             return (value for value in self.first.request(dtype, 1, present, fill) for _ in range(self.width))
-        return itertools.chain(*(each.request(dtype, 1, present, fill) for each in self.elements()))
+        pairs = zip(self.elements(), self.presence(present) if self._is_guarded else [present] * self.width)
+        return itertools.chain(*(each.request(dtype, 1, is_there, fill) for each, is_there in pairs))
 
     def request_widened(
         self, math: DeviceMath, dtype: DataType, present: Value = None, fill: float = 0.0
@@ -47,6 +50,24 @@ class PackAddress(NamedTuple):
 
         return take
 
+    def write(self, math: DeviceMath, values: Sequence[Value], present: Value = None) -> None:
+        """Padding gets zeros."""
+        values = [math.where(*pair, 0.0) for pair in zip(self.unpadded, values)] or values
+        stored = narrow(math, values, self.operand.dtype)
+        if self._is_guarded:
+            for pointer, value, is_there in zip(self.elements(), stored, self.presence(present)):
+                with math.when(is_there):
+                    pointer.store(self.operand.dtype, [value])
+        elif present is None:
+            self.store(stored)
+        else:
+            with math.when(present):
+                self.store(stored)
+
+    def presence(self, present: Value) -> list[Value]:
+        """For each element, whether it is one of the tensor's own."""
+        return [each if present is None else each & present for each in self.unpadded] or [present] * self.width
+
     def store(self, stored: Sequence[Value]) -> None:
         if self.operand.access is Access.PACKED:
             self.first.store(self.operand.dtype, stored)
@@ -57,9 +78,13 @@ class PackAddress(NamedTuple):
     def elements(self) -> list[Value]:
         return [advanced(self.first, self.stride * index, self.operand) for index in range(self.width)]
 
+    @property
+    def _is_guarded(self) -> bool:
+        return self.operand.access is Access.GUARDED
+
 
 class PackSite(NamedTuple):
-    """One pack in every operand, as a `Site`. With `present`, reads are guarded; writes never are."""
+    """One pack in every operand, as a `Site`. With `present`, its accesses are guarded."""
 
     math: DeviceMath
     call: Call
@@ -80,4 +105,19 @@ class PackSite(NamedTuple):
         return widen(self.math, self.call[name].advanced(offsets, dtype).load(dtype, 1, self.present), dtype)[0]
 
     def write(self, name: str, values: Sequence[Value]) -> None:
-        self.addresses[name].store(narrow(self.math, values, self.addresses[name].operand.dtype))
+        self.addresses[name].write(self.math, values, self.present)
+
+    def consecutive(self, counter: str) -> Consecutive:
+        operand, _, _, width, _ = self.addresses[counter]
+        return Consecutive(width if operand.access is Access.PACKED else 1, is_aligned=True)
+
+    def thinned(self, values: Sequence[Value], step: int) -> Sequence[Value]:
+        return values[::step]
+
+    def interleaved(self, parts: Sequence[Sequence[Value]]) -> list[Value]:
+        return list(itertools.chain(*zip(*parts)))
+
+    def within(self, unpadded: Sequence[Value]) -> PackSite:
+        return self._replace(
+            addresses={name: each._replace(unpadded=unpadded) for name, each in self.addresses.items()}
+        )

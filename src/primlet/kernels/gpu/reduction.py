@@ -69,9 +69,11 @@ class Reduction(NamedTuple):
         totals, terms = self.of_elements(self.sweep.statistic, given + pivot, own)
         return Partial(pivot, self._over_lanes(self.sweep.statistic, [totals])), terms
 
-    def over_lanes(self, partials: Sequence[Partial]) -> Partial:
-        pivot = self._over_lanes(self.sweep.pivot, [each.pivot for each in partials])
-        return Partial(pivot, self._over_lanes(self.sweep.statistic, [self.rebased(each, pivot) for each in partials]))
+    def over_lanes(self, partials: Sequence[Partial], masks: Sequence[int] | None = None) -> Partial:
+        """The lanes that differ in these masks, by default those of a team."""
+        pivot = self._over_lanes(self.sweep.pivot, [each.pivot for each in partials], masks)
+        totals = self._over_lanes(self.sweep.statistic, [self.rebased(each, pivot) for each in partials], masks)
+        return Partial(pivot, totals)
 
     def over_parts(self, board: Slots, item: Value, own: Sequence[Partial]) -> Sequence[Partial]:
         """For each of the item's rows, from what its lanes agree on to the whole team's, through local memory."""
@@ -94,8 +96,27 @@ class Reduction(NamedTuple):
                 for row, partial in enumerate(own):
                     self.write(board, place(row, tiling.member_of(item) // tiling.lanes), partial)
             math.barrier()
+        if tiling.mergers:
+            self._merge_for_all(board, item)
+            wholes = tiling.rows_per_group * tiling.parts
+            return [self.read(board, wholes + row * tiling.teams + team) for row in range(len(own))]
         firsts = range(0, tiling.parts, tiling.lanes)
         return [self.over_lanes([part_of(row, lane + first) for first in firsts]) for row in range(len(own))]
+
+    def _merge_for_all(self, board: Slots, item: Value) -> None:
+        """A few neighbouring items merge each row's parts, and put the whole after all of those on the board."""
+        math, tiling, count = self.math, self.walk.tiling, self.walk.tiling.mergers
+        lane, masks = item % count, [1 << level for level in range(count.bit_length() - 1)]
+        for skipped in range(0, tiling.rows_per_group, tiling.group_size // count):
+            number = item // count + skipped
+            row, team = number // tiling.teams % tiling.rows_per_item, number % tiling.teams
+            places = [
+                (row * tiling.parts + lane + part) * tiling.teams + team for part in range(0, tiling.parts, count)
+            ]
+            whole = self.over_lanes([self.read(board, place) for place in places], masks)
+            with math.when((lane == 0) & (number < tiling.rows_per_group)):
+                self.write(board, tiling.rows_per_group * tiling.parts + number, whole)
+        math.barrier()
 
     # In a loop, `running` has two records for each row: its statistics, and then the carries that keep them accurate.
 
@@ -128,10 +149,11 @@ class Reduction(NamedTuple):
     def _empty(self, statistic: Statistic) -> Numbers:
         return tuple(self.math.convert(number, self.math.real) for number in statistic.empty(self.math))
 
-    def _over_lanes(self, statistic: Statistic, parts: Sequence[Numbers]) -> Numbers:
+    def _over_lanes(
+        self, statistic: Statistic, parts: Sequence[Numbers], masks: Sequence[int] | None = None
+    ) -> Numbers:
         math, tiling = self.math, self.walk.tiling
         numbers = functools.reduce(functools.partial(statistic.merged, math), parts)
-        for level in range(tiling.lanes.bit_length() - 1):
-            others = tuple(math.shuffle_xor(each, tiling.member_stride << level) for each in numbers)
-            numbers = statistic.merged(math, numbers, others)
+        for mask in masks or (tiling.member_stride << level for level in range(tiling.lanes.bit_length() - 1)):
+            numbers = statistic.merged(math, numbers, tuple(math.shuffle_xor(each, mask) for each in numbers))
         return numbers

@@ -14,6 +14,7 @@ from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.rows import Numbers, Row, RowFormula, Sweep, concluded, terms_of
 from primlet.kernels.gpu.reduction import Reduction
 from primlet.kernels.gpu.walk import Walk
+from primlet.kernels.gpu.work_item import WorkItem
 
 Kernel: TypeAlias = Callable[[Call, int, int], None]
 Phase: TypeAlias = Callable[[Call, int, int, Slots], None]
@@ -52,6 +53,9 @@ class RowKernel:
             return group
         return math.convert(math.convert(group, DataType.U32) // call["pieces"], DataType.S64)
 
+    def item(self, math: DeviceMath, call: Call, group: Value, number: Value) -> WorkItem:
+        return self.walk.item(math, call, self.rows_of(math, call, group), number)
+
     def first_step(self, math: DeviceMath, call: Call, group: Value) -> Value:
         if not self.is_split:
             return 0
@@ -76,21 +80,21 @@ def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
     def trace(math: Any, board: Slots, call: Call, group: Value, item: Value) -> None:
         if walk.tiling.cluster_size > 1:
             math.open_board(board, walk.tiling.parts * formula.record_size)
-        walk.prefetch(math, call, group, item)
-        tile, records = walk.load(math, call, group, item, 0), [Numbers()] * walk.tiling.rows_per_item
+        walk.prefetch(own_item := walk.item(math, call, group, item))
+        tile, records = walk.load(own_item, 0), [Numbers()] * walk.tiling.rows_per_item
         for sweep in formula.sweeps:
             reduction = constants.reduction(math, call, sweep)
             own, kept = zip(*map(reduction.of_sub_group, tile, records))
             whole = reduction.over_parts(board, item, own)
             records = [record + pivot + totals for record, (pivot, totals) in zip(records, whole)]
         rows = [constants.concluded(math, call, record) for record in records]
-        walk.store_rows(math, call, group, item, rows)
+        walk.store_rows(own_item, rows)
         if formula.scales_terms and walk.tiling.parts > 1:  # the terms were measured from the sub-group's own pivot
             factors = [reduction.rebased(part._replace(totals=row.factors), row.pivot) for row, part in zip(rows, own)]
             rows = [row._replace(factors=each) for row, each in zip(rows, factors)]
         if not formula.reduces:
             kept = kept if formula.scales_terms else tuple([each.inputs for each in elements] for elements in tile)
-            walk.store(math, call, group, item, 0, rows, kept)
+            walk.store(own_item, 0, rows, kept)
 
     run, new_board = ops.traced(trace), _board(ops, constants)
 
@@ -138,7 +142,7 @@ def _scan(ops: GpuOps, constants: RowKernel, sweep: Sweep) -> Phase:
 
     def add_tile(math: DeviceMath, call: Call, group: Value, item: Value, running: Slots, step: Value) -> None:
         reduction = constants.reduction(math, call, sweep)
-        tile = constants.walk.load(math, call, constants.rows_of(math, call, group), item, step)
+        tile = constants.walk.load(constants.item(math, call, group, item), step)
         for row, elements in enumerate(tile):
             pivot = reduction.move_pivot(running, row, reduction.of_elements(sweep.pivot, (), elements)[0])
             pivot = pivot or constants.record(running, row)[: sweep.start]
@@ -198,22 +202,22 @@ def _reducing_loop(
 def _emit(ops: GpuOps, constants: RowKernel) -> list[Phase]:
     """Writes the rows' own results, and those of the work-group's steps."""
     formula = constants.formula
-    walk = replace(constants.walk, is_uncached=True)  # or this loop would evict what it is about to read
+    # With the hint this loop does not evict what it is about to read. Sectors that sub-groups share must stay, though.
+    walk = replace(constants.walk, is_uncached=not constants.walk.tiling.in_step)
 
     def concluded_rows(math: DeviceMath, call: Call, running: Slots) -> list[Row]:
         records = (constants.record(running, row) for row in range(walk.tiling.rows_per_item))
         return [constants.concluded(math, call, record) for record in records]
 
     def emit_rows(math: DeviceMath, call: Call, group: Value, item: Value, running: Slots) -> None:
-        group, rows = constants.rows_of(math, call, group), concluded_rows(math, call, running)
-        constants.walk.store_rows(math, call, group, item, rows)
+        constants.walk.store_rows(constants.item(math, call, group, item), concluded_rows(math, call, running))
 
     def emit_tile(math: DeviceMath, call: Call, group: Value, item: Value, running: Slots, step: Value) -> None:
-        group, rows = constants.rows_of(math, call, group), concluded_rows(math, call, running)
-        kept = [[each.inputs for each in elements] for elements in walk.load(math, call, group, item, step)]
+        own_item, rows = constants.item(math, call, group, item), concluded_rows(math, call, running)
+        kept = [[each.inputs for each in elements] for elements in walk.load(own_item, step)]
         if formula.scales_terms:
             kept = [[terms_of(math, formula.statistic, row, *each) for each in own] for row, own in zip(rows, kept)]
-        walk.store(math, call, group, item, step, rows, kept)
+        walk.store(own_item, step, rows, kept)
 
     first_step, end_step = ops.traced(constants.first_step, DataType.S64), ops.traced(constants.end_step, DataType.S64)
     emit = ops.traced(emit_tile)
@@ -246,9 +250,10 @@ def _in_turn(ops: GpuOps, constants: RowKernel, phases: list[Phase]) -> Kernel:
 
 
 def _board(ops: GpuOps, constants: RowKernel) -> Callable[[], Slots]:
-    """Local memory with a record for each part of each of the group's rows, and room for a cluster's barrier."""
+    """Local memory with a record for each part of each row, one for mergers to leave, and a cluster's barrier."""
     tiling = constants.walk.tiling
-    size = tiling.rows_per_group * tiling.parts * constants.formula.record_size + 2 * (tiling.cluster_size > 1)
+    records = tiling.rows_per_group * (tiling.parts + bool(tiling.mergers))
+    size = records * constants.formula.record_size + 2 * (tiling.cluster_size > 1)
     return ops.local_array(size) if tiling.parts > 1 else ops.private_array(1)
 
 

@@ -1,89 +1,106 @@
-"""Short rows pass through local memory, so that device memory sees only wide, coalesced accesses.
+"""Short rows and narrow slabs pass through local memory, so that device memory sees only wide, coalesced accesses.
 
-A group's rows lie end to end, and are copied as one stretch whatever their length. Only the tensor's last elements,
-which may not fill a pack, go singly. This is traced code.
+A *slab* is the rows that interleave along a strided axis. A group's rows or slabs lie end to end, and are copied as one
+stretch whatever their shape. Only the elements at its ends, which may not fill a pack, go singly. This is traced code.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Call, DeviceMath, Pointer, Value
+from primlet.core.ops import Pointer, Value
 from primlet.core.plan import MAX_ACCESS_BYTES
-from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.gpu.work_item import WorkItem
 from primlet.kernels.operands import Operand
 
 _WORD = DataType.U32
 _WORDS_PER_PACK = MAX_ACCESS_BYTES // _WORD.size
 
 
-@dataclass(frozen=True)
-class Stage:
-    math: DeviceMath
-    call: Call
-    tiling: Tiling
-    first_row: Value
-    item: Value
-    buffers: dict[str, Pointer] = field(default_factory=dict)
-    """The local copies, by operand."""
+def reserve(item: WorkItem, operand: Operand) -> None:
+    """A stretch lies as far from a pack's boundary in local memory as it does in the tensor."""
+    byte_count = _capacity(item) * operand.dtype.size + MAX_ACCESS_BYTES * item.tiling.trimmed
+    item.buffers[operand.name] = item.math.local_memory(byte_count).advanced(_skew(item, operand), operand.dtype)
 
-    def reserve(self, operands: Sequence[Operand]) -> None:
-        for operand in operands:
-            self.buffers[operand.name] = self.math.local_memory(self._capacity * operand.dtype.size)
 
-    def fill(self, operands: Sequence[Operand]) -> None:
-        self.reserve(operands)
-        loaded = [
-            (local, present, remote.load(_WORD, _WORDS_PER_PACK, present))
-            for operand in operands
-            for local, remote, present in self._packs(operand)
-        ]
-        self.math.issue_loads(len(loaded))  # all are under way before the first is waited for
-        for local, present, words in loaded:
-            with self.math.when(present):
-                local.store(_WORD, words)
-        for operand in operands:
-            local, remote, present = self._leftover(operand)
-            with self.math.when(present):
-                local.store(operand.dtype, remote.load(operand.dtype, 1))
-        self.math.barrier()
+def fill(item: WorkItem, operands: Sequence[Operand]) -> None:
+    math = item.math
+    for operand in operands:
+        reserve(item, operand)
+    loaded = [
+        (local, present, dtype, remote.request(dtype, count, present))
+        for operand in operands
+        for local, remote, present, dtype, count in _accesses(item, operand)
+    ]
+    math.issue_loads(len(loaded))  # all are under way before the first is waited for
+    while loaded:
+        local, present, dtype, request = loaded.pop(0)
+        _store_if(item, present, local, dtype, list(request))
+    math.barrier()
 
-    def drain(self, operand: Operand) -> None:
-        self.math.barrier()
-        for local, remote, present in self._packs(operand):
-            with self.math.when(present):
-                remote.store(_WORD, local.load(_WORD, _WORDS_PER_PACK))
-        local, remote, present = self._leftover(operand)
-        with self.math.when(present):
-            remote.store(operand.dtype, local.load(operand.dtype, 1))
 
-    def element(self, operand: Operand, row: Value, position: Value) -> Pointer:
-        own_row = self.math.convert(row - self.first_row, DataType.S32)
-        return self.buffers[operand.name].advanced(own_row * self.call["length"] + position, operand.dtype)
+def drain(item: WorkItem, operand: Operand) -> None:
+    item.math.barrier()
+    for local, remote, present, dtype, count in list(_accesses(item, operand)):
+        with item.math.when(present):
+            remote.store(dtype, local.load(dtype, count))
 
-    @property
-    def _capacity(self) -> int:
-        return self.tiling.rows_per_group * self.tiling.step_length
 
-    def _count(self) -> Value:
-        rows = self.math.minimum(self.call["rows"] - self.first_row, self.tiling.rows_per_group)
-        return self.math.convert(rows, DataType.S32) * self.call["length"]
+def element(item: WorkItem, operand: Operand, row: Value, position: Value) -> Pointer:
+    own_row, length = item.math.convert(row - item.first_row, DataType.S32), item.call["length"]
+    index = own_row * length + position
+    if item.tiling.trimmed:
+        columns = spacing(item)
+        slab_row = own_row // columns * columns
+        index = slab_row * length + position * columns + (own_row - slab_row)
+    return item.buffers[operand.name].advanced(index, operand.dtype)
 
-    def _pair(self, operand: Operand, index: Value) -> tuple[Pointer, Pointer]:
-        """An element of the stretch, in local and in device memory."""
-        start = self.math.convert(self.first_row, DataType.S64) * self.call["length"]
-        remote = self.call[operand.name].advanced(start + index, operand.dtype)
-        return self.buffers[operand.name].advanced(index, operand.dtype), remote
 
-    def _packs(self, operand: Operand) -> Iterator[tuple[Pointer, Pointer, Value]]:
-        width = MAX_ACCESS_BYTES // operand.dtype.size
-        local, remote = self._pair(operand, self.item * width)
-        room = self._count() - self.item * width
-        for skipped in range(0, self._capacity, self.tiling.group_size * width):
-            is_present = room >= skipped + width
-            yield local.advanced(skipped, operand.dtype), remote.advanced(skipped, operand.dtype), is_present
+def spacing(item: WorkItem) -> Value:
+    """How many elements apart a row's are."""
+    if not item.tiling.trimmed:
+        return 1
+    return item.math.convert(item.operands.stride(item.call, item.operands.inputs[0], "axis"), DataType.S32)
 
-    def _leftover(self, operand: Operand) -> tuple[Pointer, Pointer, Value]:
-        count = self._count()
-        index = count - count % (MAX_ACCESS_BYTES // operand.dtype.size) + self.item
-        return *self._pair(operand, index), index < count
+
+def _store_if(item: WorkItem, present: Value, address: Pointer, dtype: DataType, values: Sequence[Value]) -> None:
+    with item.math.when(present):
+        address.store(dtype, values)
+
+
+def _capacity(item: WorkItem) -> int:
+    return item.tiling.rows_per_group * item.tiling.step_length
+
+
+def _start(item: WorkItem) -> Value:
+    return item.math.convert(item.first_row, DataType.S64) * item.call["length"]
+
+
+def _skew(item: WorkItem, operand: Operand) -> Value:
+    """A group that is not trimmed has so many rows that it starts on a pack's boundary."""
+    width = MAX_ACCESS_BYTES // operand.dtype.size
+    return item.math.convert(_start(item), DataType.S32) & (width - 1) if item.tiling.trimmed else 0
+
+
+def _accesses(item: WorkItem, operand: Operand) -> Iterator[tuple[Pointer, Pointer, Value, DataType, int]]:
+    """The item's part of the copy: each access's two addresses, whether it is present, and what it moves."""
+    math, dtype, width = item.math, operand.dtype, MAX_ACCESS_BYTES // operand.dtype.size
+    local, remote = item.buffers[operand.name], item.call[operand.name].advanced(_start(item), dtype)
+    count = math.convert(math.minimum(item.stop_row - item.first_row, item.tiling.rows_per_group), DataType.S32)
+    count *= item.call["length"]
+    number = math.convert(item.number, DataType.S32)
+    head = math.minimum(-_skew(item, operand) & (width - 1), count) if item.tiling.trimmed else 0
+
+    first = number * width + head
+    own_local, own_remote, room = local.advanced(first, dtype), remote.advanced(first, dtype), count - first
+    for skipped in range(0, _capacity(item), item.tiling.group_size * width):
+        is_present = room >= skipped + width
+        yield (
+            own_local.advanced(skipped, dtype),
+            own_remote.advanced(skipped, dtype),
+            is_present,
+            _WORD,
+            _WORDS_PER_PACK,
+        )
+
+    edge = math.where(number < head, number, number + ((count - head) & -width))
+    yield local.advanced(edge, dtype), remote.advanced(edge, dtype), edge < count, dtype, 1

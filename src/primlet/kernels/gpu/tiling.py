@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from primlet.core.ops import Value
 
+_MERGERS, _MOST_PARTS_FOR_A_LANE = 8, 2
+
 
 @dataclass(frozen=True)
 class Tiling:
@@ -23,6 +25,12 @@ class Tiling:
     rows_per_item: int = 1
     across: bool = False
     """Whether neighbouring items, and a pack's elements, lie in neighbouring rows. Then `rows_per_item` is `width`."""
+    height: int = 1
+    """How many of an item's packs across the rows lie at neighbouring positions."""
+    trimmed: bool = False
+    """Whether a group takes only `group_rows` rows, an argument, so that it shares no cache line with the next."""
+    in_step: bool = False
+    """Whether a group's items wait for each other before they store, since their stores share sectors of memory."""
     ragged: bool = False
     """Whether rows may start or end inside a pack. Those elements are dealt out singly."""
     staged: bool = False
@@ -61,6 +69,10 @@ class Tiling:
         return self.packs * self.positions_per_pack + self.edge_slots
 
     @property
+    def tile_size(self) -> int:
+        return self.rows_per_item * self.slots
+
+    @property
     def member_stride(self) -> int:
         """How many items apart neighbouring members are."""
         return self.teams if self.across else 1
@@ -73,6 +85,11 @@ class Tiling:
     @property
     def parts(self) -> int:
         return self.team_size // self.lanes
+
+    @property
+    def mergers(self) -> int:
+        """How many items merge each row's parts for the others, or 0 if there are so few that each item does."""
+        return min(self.parts, _MERGERS) if self.parts > _MOST_PARTS_FOR_A_LANE * self.lanes and self.across else 0
 
     def team_of(self, item: Value) -> Value:
         return _digit(item, 1 if self.across else self.team_size, self.teams, self.group_size)

@@ -1,12 +1,15 @@
-"""Which elements an item holds in a step, and moving them between memory and its registers.
+"""Moving a work-item's tile between memory and its registers.
 
 This is traced code: its loops run while the kernel is built and leave straight-line instructions.
-Outside a `Stage`, no access crosses a row's ends.
+Outside a stage, no access crosses a row's ends.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, PrefetchingMath, Value
@@ -15,29 +18,16 @@ from primlet.kernels.formulas.epilogue import AddOld
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
 from primlet.kernels.formulas.rows import Numbers, Row
 from primlet.kernels.formulas.steps import apply_steps
+from primlet.kernels.gpu import stage
 from primlet.kernels.gpu.operands import Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
-from primlet.kernels.gpu.stage import Stage
 from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.gpu.work_item import Pack, Run, WorkItem
 from primlet.kernels.operands import Access, Operand
 from primlet.kernels.program import RowProgram
 
 Kept: TypeAlias = Sequence[Sequence[Numbers]]
 """What the results need of each element of each row."""
-
-
-class Pack(NamedTuple):
-    slots: Sequence[int]
-    present: Value
-
-
-class Run(NamedTuple):
-    """Packs at even distances along a row, or along several neighbouring rows."""
-
-    row: Value
-    first_position: Value
-    spacing: int
-    packs: Sequence[Pack]
 
 
 class Element(NamedTuple):
@@ -48,160 +38,169 @@ class Element(NamedTuple):
 
 @dataclass(frozen=True)
 class Walk:
-    """A tile has a list of elements for each of the item's rows. Slots number them all, one row after another."""
+    """A tile has a list of elements for each of the item's rows."""
 
     tiling: Tiling
     operands: Operands
     program: RowProgram
+    past_end: tuple[str, ...] = ()
+    """A counter for each dimension that blocks have padded. It is negative at the tensor's own elements."""
     is_uncached: bool = False
     """Whether to hint that whole packs of the inputs and the output should stay out of the first cache."""
 
-    @property
-    def input_size(self) -> int:
-        return self.tiling.rows_per_item * self.tiling.slots
+    def item(self, math: DeviceMath, call: Call, group: Value, number: Value) -> WorkItem:
+        return WorkItem(math, call, self.tiling, self.operands, group, number)
 
-    def prefetch(self, math: PrefetchingMath, call: Call, group: Value, item: Value) -> None:
+    def prefetch(self, item: WorkItem) -> None:
         """Each item asks for its own cache lines, as if the rows lay end to end."""
         tiling, streams = self.tiling, (*self.operands.inputs, self.operands.output)
         for operand in streams if tiling.prefetch_bytes and not self.program.is_causal else ():
             if operand.access is Access.PACKED:
-                start = self.operands.offset(math, call, operand, "batch", self._first_row(math, group))
-                rows = advanced(call[operand.name], start, operand)
-                for line in range(-(-self.input_size * operand.dtype.size // CACHE_LINE)):
-                    distance = tiling.prefetch_bytes + (line * tiling.group_size + item) * CACHE_LINE
-                    math.prefetch(rows.advanced(distance, DataType.U8))
+                start = self.operands.offset(item.math, item.call, operand, "batch", item.first_row)
+                rows = advanced(item.call[operand.name], start, operand)
+                for line in range(-(-tiling.tile_size * operand.dtype.size // CACHE_LINE)):
+                    distance = tiling.prefetch_bytes + (line * tiling.group_size + item.number) * CACHE_LINE
+                    cast("PrefetchingMath", item.math).prefetch(rows.advanced(distance, DataType.U8))
 
-    def load(self, math: DeviceMath, call: Call, group: Value, item: Value, step: Value) -> list[list[Element]]:
-        prologues, padding = self.program.prologues, self.program.padding
-        stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
-        if self.tiling.staged:
-            stage.fill(self.operands.inputs)
-        loaded = [
-            (index, pack, site, site.addresses[name].request_widened(math, dtype, self._is_needed(pack, site), padding))
-            for pack, site in self._sites(stage, self._runs(math, call, group, item, step))
-            for index, (name, dtype, _) in enumerate(self.operands.inputs)
-        ]
-        if not self.tiling.staged:
-            math.issue_loads(len(loaded))  # all are under way before the first is waited for
-        tile = [Element((), None)] * self.input_size
-        for index, pack, site, take in loaded:
-            values = apply_steps(math, prologues[index], take(), call, site._replace(present=pack.present))
-            for slot, value in zip(pack.slots, values, strict=True):
-                padded = math.where(pack.present, value, padding) if prologues[index] else value
-                tile[slot] = Element((*tile[slot].inputs, padded), pack.present)
-        return [tile[first : first + self.tiling.slots] for first in range(0, len(tile), self.tiling.slots)]
+    def load(self, item: WorkItem, step: Value) -> list[list[Element]]:
+        math, tiling, inputs, padding = item.math, self.tiling, self.operands.inputs, self.program.padding
+        prologues = self.program.prologues
+        if tiling.staged:
+            stage.fill(item, inputs)
+        sites = list(self._sites(item, item.runs(step)))
+        streams = (self._requests(item, step, operand, sites) for operand in inputs)
+        requests = [request for turn in itertools.zip_longest(*streams) for request in turn if request]
+        if not tiling.staged:
+            math.issue_loads(len(requests))  # all are under way before the first is waited for
 
-    def store(
-        self, math: DeviceMath, call: Call, group: Value, item: Value, step: Value, rows: list[Row], kept: Kept
-    ) -> None:
+        tile, taken = [Element((), None)] * tiling.tile_size, dict[tuple[str, int], Value]()
+        for pack, site in sites:
+            while not all((each.name, slot) in taken for each in inputs for slot in pack.slots):
+                places, take = requests.pop(0)
+                taken.update(zip(places, take()))
+            known = {each.name: [taken[each.name, slot] for slot in pack.slots] for each in inputs}
+            found = [
+                apply_steps(math, steps, own, item.call, site, known) for steps, own in zip(prologues, known.values())
+            ]
+            presence = site.addresses[self.operands.output.name].presence(pack.present)
+            for slot, present, *values in zip(pack.slots, presence, *found, strict=True):
+                pairs = zip(values, prologues)
+                padded = (
+                    math.where(present, each, padding) if steps or self.past_end else each for each, steps in pairs
+                )
+                tile[slot] = Element(tuple(padded), present)
+        return [tile[first : first + tiling.slots] for first in range(0, len(tile), tiling.slots)]
+
+    def store(self, item: WorkItem, step: Value, rows: list[Row], kept: Kept) -> None:
         """Work out each element's results, and store them. The main output's go through the epilogue."""
-        results = [self.program.element_results(math, row, *each) for row, own in zip(rows, kept) for each in own]
-        epilogue, output = self.program.epilogue, self.operands.output
-        stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
+        math, program, output = item.math, self.program, self.operands.output
+        results = [program.element_results(math, row, *each) for row, own in zip(rows, kept) for each in own]
+        by_output = dict(zip(program.element_outputs, zip(*results)))
         if self.tiling.staged:
-            (stage.fill if any(isinstance(each, AddOld) for each in epilogue) else stage.reserve)([output])
-        for pack, site in self._sites(stage, self._runs(math, call, group, item, step)):
-            with math.when(pack.present):
-                self._write(site, dict(zip(self.program.element_outputs, zip(*(results[slot] for slot in pack.slots)))))
+            self._stage_output(item)
+        if self.tiling.in_step:
+            math.barrier()
+        sites = list(self._sites(item, item.runs(step)))
+        if output.access is Access.CROSSED:
+            self._store_crossed(item, step, sites, by_output.pop(output.name))
+        for pack, site in sites if by_output else ():
+            self._write(site, {name: [values[slot] for slot in pack.slots] for name, values in by_output.items()})
         if self.tiling.staged:
-            stage.drain(output)
+            stage.drain(item, output)
 
-    def store_rows(self, math: DeviceMath, call: Call, group: Value, item: Value, rows: list[Row]) -> None:
+    def store_rows(self, item: WorkItem, rows: list[Row]) -> None:
         """Store the results of which each row has one."""
-        if not self.program.row_outputs:
-            return
-        stage = Stage(math, call, self.tiling, self._first_row(math, group), item)
-        is_first_member = self.tiling.member_of(item) == 0
-        runs = [
-            Run(row, 0, 0, [Pack([index], is_first_member & (row < call["rows"]))])
-            for index, row in enumerate(self._rows(math, group, item))
-        ]
-        for ((index,), present), site in self._sites(stage, runs):
-            results = self.program.row_results(math, rows[index])
-            with math.when(present):
-                self._write(site, {name: [result] for name, result in results.items()})
+        for ((index,), _), site in self._sites(item, item.row_runs()) if self.program.row_outputs else ():
+            self._write(site, {name: [each] for name, each in self.program.row_results(item.math, rows[index]).items()})
 
     def _write(self, site: PackSite, outputs: Mapping[str, Sequence[Value]]) -> None:
-        for name, values in outputs.items():
-            steps = self.program.epilogue if name == self.program.output else ()
-            site.write(name, apply_steps(site.math, steps, values, site.call, site))
+        unguarded = site._replace(present=None)
+        with site.math.when(site.present):
+            for name, values in outputs.items():
+                steps = self.program.epilogue if name == self.program.output else ()
+                unguarded.write(name, apply_steps(site.math, steps, values, site.call, unguarded))
 
-    def _is_needed(self, pack: Pack, site: PackSite) -> Value:
-        """Whether a pack is present, and not wholly beyond the causal diagonal."""
+    def _requests(
+        self, item: WorkItem, step: Value, operand: Operand, sites: Iterable[tuple[Pack, PackSite]]
+    ) -> Iterator[tuple[list[tuple[str, int]], Callable[[], list[Value]]]]:
+        """Start to load an input. Each access has its slots, and the step that takes their values."""
+        if operand.access is Access.CROSSED:
+            accesses = list(self._crossed(item, step, operand))
+        else:
+            accesses = [(self._needed(pack, site), site.addresses[operand.name]) for pack, site in sites]
+        for (slots, present), address in accesses:
+            take = address.request_widened(item.math, operand.dtype, present, self.program.padding)
+            yield [(operand.name, slot) for slot in slots], take
+
+    def _needed(self, pack: Pack, site: PackSite) -> Pack:
+        """A pack that lies wholly beyond the causal diagonal counts as absent."""
         if not self.program.is_causal:
-            return pack.present
+            return pack
         counts = site.integers(PAST_DIAGONAL, DataType.S32)
-        return pack.present & ((counts[0] <= 0) | (counts[-1] <= 0))
+        return pack._replace(present=pack.present & ((counts[0] <= 0) | (counts[-1] <= 0)))
 
-    def _sites(self, stage: Stage, runs: Iterable[Run]) -> Iterator[tuple[Pack, PackSite]]:
+    def _store_crossed(
+        self, item: WorkItem, step: Value, sites: Iterable[tuple[Pack, PackSite]], values: Sequence[Value]
+    ) -> None:
+        finished: dict[int, Value] = {}
+        for pack, site in sites:
+            own = [values[slot] for slot in pack.slots]
+            finished.update(zip(pack.slots, apply_steps(item.math, self.program.epilogue, own, item.call, site)))
+        for pack, address in self._crossed(item, step, self.operands.output):
+            address.write(item.math, [finished[slot] for slot in pack.slots], pack.present)
+
+    def _stage_output(self, item: WorkItem) -> None:
+        """Each item overwrites only what it has read itself, so an input's copy can take the results."""
+        output = self.operands.output
+        alike = [each.name for each in self.operands.inputs if each.dtype.size == output.dtype.size]
+        if any(isinstance(each, AddOld) for each in self.program.epilogue):
+            stage.fill(item, [output])
+        elif alike:
+            item.buffers[output.name] = item.buffers[alike[0]]
+        else:
+            stage.reserve(item, output)
+
+    def _sites(self, item: WorkItem, runs: Iterable[Run]) -> Iterator[tuple[Pack, PackSite]]:
+        operands = self.operands
         for run in runs:
-            for pack, *addresses in zip(run.packs, *(self._addresses(stage, each, run) for each in self.operands)):
-                yield pack, PackSite(stage.math, stage.call, {each.operand.name: each for each in addresses})
+            for pack, *starts in zip(run.packs, *(self._starts(item, each, run) for each in operands)):
+                addresses = {
+                    each.name: PackAddress(
+                        each, start, operands.stride(item.call, each, operands.pack_side), len(pack.slots)
+                    )
+                    for each, start in zip(operands, starts)
+                }
+                site = PackSite(item.math, item.call, addresses, pack.present)
+                counts = zip(*(site.integers(name, DataType.S32) for name in self.past_end))
+                yield pack, site.within([functools.reduce(operator.and_, each) < 0 for each in counts])
 
-    def _addresses(self, stage: Stage, operand: Operand, run: Run) -> Iterator[PackAddress]:
-        call, operands, address = stage.call, self.operands, self._address(stage, operand, run.row, run.first_position)
-        for number, pack in enumerate(run.packs, 1):
-            yield PackAddress(operand, address, operands.stride(call, operand, operands.pack_side), len(pack.slots))
-            if operands.axis_rank > 1:  # the next pack may be in another slice of the row
-                address = self._address(stage, operand, run.row, run.first_position + number * run.spacing)
+    def _crossed(self, item: WorkItem, step: Value, operand: Operand) -> Iterator[tuple[Pack, PackAddress]]:
+        run, row_stride = item.crossed_run(step), self.operands.stride(item.call, operand, "batch")
+        for (slots, present), start in zip(run.packs, self._starts(item, operand, run)):
+            for row in range(self.tiling.width):
+                pack, first = Pack([row * self.tiling.slots + slot for slot in slots], present), row_stride * row
+                yield (
+                    pack,
+                    PackAddress(operand._replace(access=Access.PACKED), advanced(start, first, operand), 1, len(slots)),
+                )
+
+    def _starts(self, item: WorkItem, operand: Operand, run: Run) -> Iterator[Value]:
+        """Where each of a run's packs starts."""
+        address = self._address(item, operand, run.row, run.first_position)
+        is_local = operand.name in item.buffers
+        stride = stage.spacing(item) if is_local else self.operands.stride(item.call, operand, "axis")
+        for number in range(1, len(run.packs) + 1):
+            yield address
+            if self.operands.axis_rank > 1:  # the next pack may be in another slice of the row
+                address = self._address(item, operand, run.row, run.first_position + number * run.spacing)
             else:
-                address = advanced(address, operands.stride(call, operand, "axis") * run.spacing, operand)
+                address = advanced(address, stride * run.spacing, operand)
 
-    def _address(self, stage: Stage, operand: Operand, row: Value, position: Value) -> Value:
-        if operand.name in stage.buffers:
-            return stage.element(operand, row, position)
-        math, call, offset = stage.math, stage.call, self.operands.offset
+    def _address(self, item: WorkItem, operand: Operand, row: Value, position: Value) -> Value:
+        if operand.name in item.buffers:
+            return stage.element(item, operand, row, position)
+        math, call, offset = item.math, item.call, self.operands.offset
         elements = offset(math, call, operand, "batch", row) + offset(math, call, operand, "axis", position)
         is_hinted = self.is_uncached and operand.access is Access.PACKED and operand not in self.operands.others
         address = advanced(call[operand.name], elements, operand)
         return address.uncached() if is_hinted else address
-
-    def _first_row(self, math: DeviceMath, group: Value) -> Value:
-        return math.convert(group, self.operands.row_index) * self.tiling.rows_per_group
-
-    def _rows(self, math: DeviceMath, group: Value, item: Value) -> list[Value]:
-        tiling, team = self.tiling, math.convert(self.tiling.team_of(item), self.operands.row_index)
-        first, spacing = (team * tiling.width, 1) if tiling.across else (team, tiling.teams)
-        return [self._first_row(math, group) + first + index * spacing for index in range(tiling.rows_per_item)]
-
-    def _runs(self, math: DeviceMath, call: Call, group: Value, item: Value, step: Value) -> Iterator[Run]:
-        tiling, rows = self.tiling, self._rows(math, group, item)
-        member, step = (math.convert(each, self.operands.position_index) for each in (tiling.member_of(item), step))
-        if tiling.across:
-            yield self._run_across(math, call, rows[0], member, step)
-        else:
-            for index, row in enumerate(rows):
-                yield from self._runs_along(math, call, row, member, step, index * tiling.slots)
-
-    def _run_across(self, math: DeviceMath, call: Call, row: Value, member: Value, step: Value) -> Run:
-        tiling = self.tiling
-        length = math.where(row < call["rows"], call["length"], 0)
-        present = self._presence(length, member, step)
-        packs = [Pack(range(index, self.input_size, tiling.slots), present[index]) for index in range(tiling.packs)]
-        return Run(row, member + step * tiling.step_length, tiling.team_size, packs)
-
-    def _runs_along(
-        self, math: DeviceMath, call: Call, row: Value, member: Value, step: Value, first_slot: int
-    ) -> Iterator[Run]:
-        """A row is a head up to the first aligned element, whole packs, and a tail."""
-        tiling, width = self.tiling, self.tiling.width
-        length = math.where(row < call["rows"], call["length"], 0)
-        head = 0
-        if tiling.ragged:
-            start = self.operands.offset(math, call, self.operands.inputs[0], "batch", row)
-            head = math.minimum(math.convert(-start & (width - 1), self.operands.position_index), length)
-        whole_packs = (length - head) // width
-        present = self._presence(whole_packs, member, step)
-        slots = range(first_slot, first_slot + tiling.slots)
-        packs = [Pack(slots[index * width : (index + 1) * width], present[index]) for index in range(tiling.packs)]
-        yield Run(row, member * width + step * tiling.step_length + head, tiling.team_size * width, packs)
-
-        for index, slot in enumerate(slots[tiling.packs * width :]):
-            edge = member + index * tiling.team_size
-            position = math.where(edge < head, edge, edge + whole_packs * width)
-            yield Run(row, position, 0, [Pack([slot], (position < length) & (step == 0))])
-
-    def _presence(self, row_packs: Value, member: Value, step: Value) -> list[Value]:
-        """Which of this item's packs lie within a row of `row_packs`."""
-        left = row_packs - step * (self.tiling.team_size * self.tiling.packs) - member
-        return [left > index * self.tiling.team_size for index in range(self.tiling.packs)]

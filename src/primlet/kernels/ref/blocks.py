@@ -11,7 +11,7 @@ from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.ops import Call, Math
 from primlet.kernels.formulas.conversions import narrow, widen
-from primlet.kernels.formulas.steps import Steps, apply_steps, is_counter
+from primlet.kernels.formulas.steps import Consecutive, Steps, apply_steps, is_counter
 
 BLOCK_ELEMENTS = 1 << 15
 """Temporaries of this size stay in the cache, and memory use does not grow with the tensor."""
@@ -90,6 +90,15 @@ class Block:
 
     def write(self, name: str, values: Sequence[HostArray]) -> None:
         self.store(name, *narrow(self.math, values, self.operands[name].desc.dtype))
+
+    def consecutive(self, counter: str) -> Consecutive:
+        return Consecutive(1)
+
+    def thinned(self, values: Sequence[HostArray], step: int) -> Sequence[HostArray]:
+        return values
+
+    def interleaved(self, parts: Sequence[Sequence[HostArray]]) -> Sequence[HostArray]:
+        return parts[0]
 
     def after(self, steps: Steps, values: HostArray) -> HostArray:
         return np.asarray(apply_steps(self.math, steps, [values], self.call, self)[0])

@@ -15,6 +15,8 @@ from primlet.pd.cpu.tilings import most_threads
 from primlet.pd.geometry import Dim, power_of_two_below
 
 _UNIT_ELEMENTS = 8192
+_LEAST_UNIT_ELEMENTS = 16
+"""Finding a unit takes divisions. Below this, going over the same cache lines several times is quicker."""
 _LEAST_TRANSPOSED_SIDE = 64
 """A unit then uses every cache line that it touches in full, in both directions."""
 _MAPS_PER_ROW_PASS = 2
@@ -27,6 +29,8 @@ def elementwise_plan(box: Box, device: DeviceInfo) -> Plan:
     work, (*outer, along), most_lanes = box.work, box.dims, device.vector_bytes // box.work.real.size
     lanes, is_light = min(most_lanes, power_of_two_below(along.extent)), len(work.program.epilogue) <= _MOST_LIGHT_STEPS
     down, crossed = box.crossing() or (outer[-1] if outer else Dim(1, along.strides), ())
+    if outer and down.extent * along.extent < _LEAST_UNIT_ELEMENTS:
+        down, crossed = max(outer, key=lambda dim: dim.extent), ()
     dims = [*(dim for dim in outer if dim is not down), down, along]
     height = min(most_lanes if is_light else 2, power_of_two_below(down.extent)) if crossed else 1
 

@@ -1,20 +1,23 @@
 """From a size class to the kernel, arguments, scratch memory and threads of a pass over rows."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from primlet.core.data_types import DataType
+from primlet.core.device_info import DeviceInfo
 from primlet.core.plan import KernelSpec, Launch, Parameter, Plan
 from primlet.kernels.cpu.layout import PREFETCH_BYTES, Layout
-from primlet.kernels.cpu.loops import TAIL, UNROLL
+from primlet.kernels.cpu.loops import TAIL
 from primlet.kernels.cpu.pipelined import Pipelined, pipelined
 from primlet.kernels.cpu.resident import Resident, resident
 from primlet.kernels.formulas.steps import is_counter
 from primlet.kernels.operands import Access, Operand
+from primlet.pd.arrangement import arranged, for_any_batch
 from primlet.pd.cpu.streaming import has_aligned_runs, streams_rows
 from primlet.pd.cpu.tilings import TEAM_VECTORS, SizeClass, Tiler, most_threads
-from primlet.pd.geometry import Dim, dim_arguments, divide_up
+from primlet.pd.geometry import Dim, Geometry, dim_arguments, divide_up
 from primlet.pd.passes import Pass
 
 _BLOCK_TURNS = 32
@@ -25,6 +28,12 @@ _MOST_BLOCKS = 256
 
 _MOST_KEPT_BYTES = 1 << 20
 """And at most half of the second cache: beyond that, a second exponential is cheaper than keeping the first."""
+
+_MOST_COLUMNS = 7
+"""Sorting n columns takes up to n - 1 shuffles for each vector."""
+
+_FEW_ROWS = 16
+"""A vector has no more lanes. So few rows are as quick with a large batch's tiling, and then get its bits."""
 
 
 def jit_plan(
@@ -48,11 +57,36 @@ def jit_plan(
     return work.plan((launch,), indices, scratch_bytes=scratch_bytes, most_threads=threads, most_members=members)
 
 
+def plain_plan(work: Pass, device: DeviceInfo) -> Plan:
+    """For a pass over rows whose tensors have no blocks."""
+    geometry = arranged(work)
+    is_contiguous = len(geometry.axis) == 1 and all(geometry.axis[0].strides[name] == 1 for name in work.streams)
+    if not (work.is_invariant or (geometry.rows < _FEW_ROWS and is_contiguous)):
+        tiler = _with_columns(Tiler(work, geometry, device))
+        return row_plan(tiler, tiler.best())
+    model = _with_columns(Tiler(work, for_any_batch(work, geometry), device))
+    tiler = Tiler(work, geometry, device)
+    tiler = _with_columns(tiler) if model.columns else tiler
+    return row_plan(tiler, tiler.fitted(model.best()))
+
+
+def _with_columns(tiler: Tiler) -> Tiler:
+    """A line too short to fill a vector becomes a unit's columns, if they interleave or their rows are short."""
+    (*outer, line), axis, first = *tiler.geometry, tiler.work.inputs[0]
+    lanes = tiler.device.vector_bytes // tiler.work.real.size
+    is_interleaved = line.strides[first] == 1 and axis[-1].strides[first] == line.extent
+    are_short = axis[-1].strides[first] == 1 and axis[-1].extent < lanes and outer and outer[-1].extent >= lanes
+    if not ((is_interleaved or are_short) and 1 < line.extent < min(lanes, _MOST_COLUMNS + 1) and len(axis) == 1):
+        return tiler
+    batch = tuple(outer) or (Dim(1, dict.fromkeys(line.strides, 0)),)
+    return replace(tiler, geometry=Geometry(batch, axis), columns=line)
+
+
 def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     work, geometry, (tiling, vectors) = tiler.work, tiler.geometry, size_class
     layout = _layout(tiler, size_class)
     *outer, line = geometry.batch
-    units_per_line = divide_up(line.extent, tiling.rows * tiling.groups)
+    units_per_line = divide_up(line.extent, tiling.unit_rows)
     indices = {"length": geometry.axis[-1].extent, "units_per_line": units_per_line}
     indices |= {"unpadded": tiler.blocking.unpadded} if tiler.blocking else {}
 
@@ -62,7 +96,10 @@ def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
     if vectors:
         row_bytes = abs(line.strides[work.inputs[0]]) * layout.inputs[0].dtype.size
         indices["rows_ahead"] = divide_up(PREFETCH_BYTES, row_bytes or 1)
-        constants, scratch_vectors = Resident(work.row_program, layout, vectors), 0
+        constants, scratch_vectors = (
+            Resident(work.row_program, layout, vectors, geometry.length // indices["length"]),
+            0,
+        )
     else:
         constants, scratch_vectors = _pipeline(tiler, layout, indices)
 
@@ -72,7 +109,7 @@ def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
         work,
         resident if vectors else pipelined,
         constants,
-        geometry.batch + geometry.axis,
+        (*geometry.batch, *geometry.axis, *filter(None, [tiler.columns])),
         indices,
         units,
         scratch_bytes=scratch_vectors * tiling.lanes * work.real.size,
@@ -93,7 +130,7 @@ def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
 def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[Pipelined, int]:
     """The constants, and the vectors of scratch memory. It adds the kernel's own `arguments`."""
     tiling, inputs, program, formula = layout.tiling, layout.inputs, tiler.work.row_program, tiler.work.formula
-    tail, turn = (0, 1) if tiling.across else (TAIL, UNROLL)
+    tail, turn = 0 if tiling.across else TAIL, tiling.unroll
     segments = max(0, divide_up(arguments["length"], tiling.segment) - tail)
     turns, slices = max(1, divide_up(segments, turn)), tiler.geometry.length // arguments["length"]
     most_blocks = _MOST_BLOCKS if len(formula.sweeps) == 1 else 1  # blocks with their own pivots need rebasing
@@ -103,15 +140,20 @@ def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[
     blocks, is_vast = cuts * divide_up(slices, block_slices), block_turns * block_slices > _BLOCK_TURNS
 
     # A second read is as cheap as scratch memory only if it is packed, and not a stride that maps to few cache sets.
-    is_packed = not tiling.across and all(operand.access is Access.PACKED for operand in inputs)
+    is_packed = not tiling.across and all(each.access in (Access.PACKED, Access.INTERLEAVED) for each in inputs)
     rereads_cheaply = is_packed and not (formula.exponentiates and any(program.prologues))
     kept = slices * (segments + tail) * tiling.groups * len(inputs)
     fits = kept * tiling.lanes * tiler.work.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
     keeps = fits and not formula.reduces and (formula.scales_terms or not rereads_cheaply)
     stages = formula.pivot.size > 0 and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
-    has_gaps = any(tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length for operand in inputs)
+    has_gaps = any(
+        tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length * tiling.columns for operand in inputs
+    )
     reads_straight = (
-        not (formula.exponentiates or formula.pivot.size) and rereads_cheaply and (blocks > 1 or not has_gaps)
+        not (formula.exponentiates or formula.pivot.size)
+        and rereads_cheaply
+        and (blocks > 1 or not has_gaps)
+        and tiling.rows == 1
     )
 
     first_staged = 2 * blocks * tiling.groups * formula.record_size  # for the unit being scanned, and the one before

@@ -1,6 +1,7 @@
 """The kernel families of the `cpu` engine: which layouts each takes, and how it is tiled."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from primlet.core.format_tags import Block
 from primlet.core.once import cached_property
@@ -8,9 +9,10 @@ from primlet.core.plan import KernelSpec, Launch, Plan
 from primlet.kernels.program import Map
 from primlet.kernels.ref.blocks import Layouts
 from primlet.kernels.ref.kernels import Reference, reference
+from primlet.pd.arrangement import MANY_ROWS
 from primlet.pd.boxes import boxes_of
 from primlet.pd.cpu.elementwise import elementwise_plan
-from primlet.pd.cpu.plans import row_plan
+from primlet.pd.cpu.plans import plain_plan, row_plan
 from primlet.pd.cpu.tilings import Blocking, Tiler
 from primlet.pd.geometry import Dim, Geometry, fold
 from primlet.pd.passes import Pass
@@ -29,18 +31,11 @@ class _Jit(Strategy):
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
         if isinstance(work.program, Map):
             yield from (elementwise_plan(box, self.device) for box in boxes_of(work))
-        elif work is self.work:
-            yield self.row_plan()
         else:
-            yield row_plan(tiler := Tiler(work, work.geometry, self.device), tiler.best())
+            yield self.row_plan(work)
 
-    def row_plan(self) -> Plan:
-        """For the main pass."""
-        return row_plan(self.tiler, self.tiler.best())
-
-    @cached_property
-    def tiler(self) -> Tiler:
-        return Tiler(self.work, self.geometry, self.device)
+    def row_plan(self, work: Pass) -> Plan:
+        return plain_plan(work, self.device)
 
 
 class Elementwise(_Jit):
@@ -75,9 +70,6 @@ class Columns(_Jit):
         yield self.expect_vectors()
         yield self.expect_plain(reason=Reason.TAG)
         yield self.expect_contiguous_batch()
-
-    def row_plan(self) -> Plan:
-        return row_plan(self.tiler, self.tiler.columns())
 
 
 class Strided(_Jit):
@@ -122,20 +114,28 @@ class Blocked(_Jit):
         detail = f"the blocked dimension {dim} cannot merge with the rest of axes {work.axes}"
         yield self.expect_layout(dim not in work.axes or self.unblocked.length == 1, detail)
 
-    def row_plan(self) -> Plan:
-        work, (size, dim), (batch, axis) = self.work, self.blocks[0], self.unblocked
+    def row_plan(self, work: Pass) -> Plan:
+        (size, dim), (batch, axis) = self.blocks[0], self.unblocked
         extent = work.dims[dim]
         strides = {name: desc.strides[dim] * (desc.dims[dim] == extent) for name, desc in work.tensors.items()}
         padded = Dim(extent + -extent % size, strides)
         geometry = Geometry(batch, (padded,)) if dim in work.axes else Geometry((*batch, padded), axis)
         tiler = Tiler(work, geometry, self.device, Blocking(size, extent))
-        return row_plan(tiler, tiler.rows() if dim in work.axes else tiler.columns())
+        long_line = geometry.batch[-1]._replace(extent=MANY_ROWS)
+        in_any_batch = replace(tiler, geometry=Geometry((long_line,), geometry.axis))
+        if dim not in work.axes:
+            return row_plan(tiler, tiler.fitted(in_any_batch.across()) if work.is_invariant else tiler.across())
+        return row_plan(tiler, tiler.fitted((in_any_batch if work.is_invariant else tiler).rows()))
 
 
 class Ref(Strategy):
     """NumPy, for every layout."""
 
-    name = "ref:any"
+    name, is_reference = "ref:any", True
+
+    def checks(self) -> Checks:
+        detail = "BATCH_INVARIANT is set, but NumPy does not promise the same bits for every size of array"
+        yield expect(not any(work.is_invariant for work in self.problem.passes), Reason.ATTR, detail)
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
         layouts = Layouts(work.dims, work.axes, tuple(work.tensors.items()), work.outputs)

@@ -33,6 +33,7 @@ def streams_rows(work: Pass, tiling: Tiling, output: Operand) -> bool:
     return (
         _repays(work)
         and output.access in (Access.PACKED, Access.DENSE)
+        and tiling.columns == 1
         and run * size >= STREAM_BYTES
         # Beside an exponential, streaming the pieces of several rows in turn took a quarter longer than storing them.
         and (run == tiling.lanes or not work.formula.exponentiates)

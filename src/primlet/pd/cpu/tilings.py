@@ -10,10 +10,11 @@ from primlet.kernels.cpu.loops import TAIL
 from primlet.kernels.cpu.resident import LEAST_GROUPS
 from primlet.kernels.formulas.dropout import Drop
 from primlet.kernels.operands import Access
+from primlet.pd.arrangement import crossed_streams
 from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_below
 from primlet.pd.passes import Pass
 
-_LONGEST_DENSE_ROW = 8
+_LONGEST_DENSE_ROW, _LARGEST_DENSE_SLAB = 8, 16
 """Sorting n vectors takes up to n shuffles for each, so longer rows load in segments."""
 
 _MOST_UNIT_VECTORS = 32
@@ -28,6 +29,10 @@ _BUSY_VECTORS, _MOST_GROUPS = 16, 8
 _COLUMN_GROUPS = 8
 """Columns of 512 bytes took a third less time than those of 256, and wider ones no less."""
 
+_MOST_STREAMS = 23
+"""Each position of a column is a stream in each operand. Beyond the caches, more of them than this run up to twice as
+fast in the loop, which takes wider columns."""
+
 _LEAST_COLUMN_BYTES = 128
 """Processors fetch cache lines in pairs, so threads that wrote narrower columns would take lines from each other."""
 
@@ -41,6 +46,12 @@ _LEAST_THREAD_VECTORS = 128
 """A team starts whole or not at all, so one more of its threads costs only the refill of a cache."""
 
 _STEPS_IN_A_DRAW = 8
+
+_SLICED_GROUPS = 4
+"""They share the work of finding each short slice."""
+
+_CROSSED_BYTES = 64
+"""Of a crossed operand at each position, for one unit."""
 
 _LEAST_SEGMENT_BYTES = 16
 """Such a piece goes from memory into its place in a vector with one instruction."""
@@ -69,13 +80,19 @@ class Tiler:
     geometry: Geometry
     device: DeviceInfo
     blocking: Blocking | None = None
+    columns: Dim | None = None
+    """A short dimension that each unit spans. It is then no part of the geometry."""
 
     def best(self) -> SizeClass:
         """Runs along the dimension with the smaller steps, unless a row is too short for the loop's vectors."""
+        if self.columns:
+            return self.rows()
+        if crossed := self._crossed():
+            return crossed
         row_step, axis_step = (abs(side[-1].strides[self.work.inputs[0]]) for side in self.geometry)
         along = self.rows()
         is_narrow = not along.vectors and along.tiling.lanes < self._longest_run(self._line.extent)
-        return self.columns() if 0 < row_step < axis_step or is_narrow else along
+        return self.across() if 0 < row_step < axis_step or is_narrow else along
 
     def rows(self) -> SizeClass:
         """Runs along the axis. Rows too short to fill a vector share one."""
@@ -86,8 +103,12 @@ class Tiler:
             if lanes // segment <= line and (dense := self._resident(segment, lanes // segment, across=segment == 1)):
                 return dense
 
-        widest = self._longest_run(length)
-        looped = SizeClass(Tiling(widest, 1, 1), None)
+        widest, columns = self._longest_run(length), self._column_count
+        looped = SizeClass(Tiling(widest, 1, columns, columns=columns, unroll=4 if columns == 1 else TAIL), None)
+        if len(self.geometry.axis) > 1 and widest * self.work.real.size >= _LEAST_SEGMENT_BYTES:
+            rows = min(lanes // widest, power_of_two_below(line))  # neighbouring rows make up for narrow slices
+            groups = min(_SLICED_GROUPS, divide_up(line, rows)) if length <= 4 * lanes else 1
+            looped = SizeClass(Tiling(widest, rows, groups, unroll=4 if rows * groups == 1 else TAIL), None)
         is_plain = not self.work.formula.exponentiates and self.work.tensors[first].dtype is self.work.real
         if length > (_MOST_PLAIN_VECTORS * lanes if is_plain else _LONGEST_RESIDENT_ROW):
             return looped
@@ -97,13 +118,44 @@ class Tiler:
         fitting = filter(None, (self._resident(*shape, across=False) for shape in shapes))
         return min(fitting, key=self._instructions_per_row, default=looped)
 
-    def columns(self) -> SizeClass:
+    def fitted(self, size_class: SizeClass) -> SizeClass:
+        """One that was chosen for a larger batch, with as many rows as this one has. Every sum keeps its order."""
+        tiling, vectors = size_class
+        rows = min(tiling.rows, power_of_two_below(self._line.extent))
+        sets = tiling.groups // tiling.columns
+        if not vectors:
+            sets = min(max(sets, LEAST_GROUPS) if rows > 1 else sets, divide_up(self._line.extent, rows))
+        columns = self._column_count
+        return SizeClass(tiling._replace(rows=rows, groups=sets * columns, columns=columns), vectors)
+
+    def _crossed(self) -> SizeClass | None:
+        """Where streams run in both directions, a vector is a square, which one shuffle transposes."""
+        crossed, length = crossed_streams(self.work, self.geometry), self.geometry.axis[-1].extent
+        segment = min(_LEAST_SEGMENT_BYTES // self.work.real.size, self._lanes // 2)
+        rows = self._lanes // max(1, segment)
+        if not crossed or length <= _LONGEST_DENSE_ROW or rows > self._line.extent or segment < 2:
+            return None
+        size = max(self.work.tensors[name].dtype.size for name in crossed)
+        tiling, wanted = Tiling(segment, rows, 1, unroll=TAIL), max(LEAST_GROUPS, _CROSSED_BYTES // (rows * size))
+        groups = min(wanted, self._scaled_down(_COLUMN_GROUPS, tiling), divide_up(self._line.extent, rows))
+        return SizeClass(tiling._replace(groups=power_of_two_below(groups)), None)
+
+    def across(self) -> SizeClass:
         """Runs across the rows, which need no sums over lanes."""
         lanes = self._longest_run(self._line.extent)
         vectors = divide_up(self._line.extent, lanes)
+        is_long = self.geometry.axis[-1].extent >= self._lanes and not self.blocking
+        has_draws = any(isinstance(step, Drop) for step in self.work.program.steps)  # which only a run can share
+        if 2 * lanes == self._lanes and is_long and not has_draws:  # a second position fills the vector
+            return SizeClass(Tiling(2, lanes, vectors, unroll=TAIL), None)
         groups = divide_up(vectors, divide_up(vectors, self._scaled_down(_COLUMN_GROUPS, Tiling(1, lanes, 1, True))))
-        groups = self._spread_over_cores(vectors, lanes, groups)
-        return self._resident(1, lanes, across=True) or SizeClass(Tiling(1, lanes, groups, across=True), None)
+        groups, unroll = self._spread_over_cores(vectors, lanes, groups), {1: 4, 2: 2}.get(vectors, 1)
+        looped = SizeClass(Tiling(1, lanes, groups, across=True, unroll=unroll), None)
+        streams = self.geometry.length * len(self.work.streams)
+        is_cached = streams * self.geometry.rows * self.work.real.size <= 2 * self.device.cache_bytes
+        if streams > _MOST_STREAMS and vectors > LEAST_GROUPS and not is_cached:
+            return looped
+        return self._resident(1, lanes, across=True) or looped
 
     def _spread_over_cores(self, vectors: int, lanes: int, groups: int) -> int:
         """Fewer groups, if the same number of units for each core then leaves fewer cores idle."""
@@ -116,13 +168,15 @@ class Tiler:
         return groups if shares_well or 2 * lines * divide_up(vectors, fewer) < cores else fewer
 
     def _resident(self, segment: int, rows: int, *, across: bool) -> SizeClass | None:
-        """None if the rows are too long, in several slices, or of a minor pass."""
-        vectors, tiling = divide_up(self.geometry.length, segment), Tiling(segment, rows, LEAST_GROUPS, across)
-        room = self._scaled_down(_MOST_UNIT_VECTORS, tiling) // vectors
-        if room < LEAST_GROUPS or len(self.geometry.axis) > 1 or self.work.is_minor:
+        """None if the rows are too long, or of a minor pass."""
+        *slices, axis = self.geometry.axis
+        vectors, columns = divide_up(axis.extent, segment) * prod(dim.extent for dim in slices), self._column_count
+        tiling = Tiling(segment, rows, LEAST_GROUPS * columns, across, columns)
+        room = self._scaled_down(_MOST_UNIT_VECTORS * min(columns, 2), tiling) // (vectors * columns)
+        if room < LEAST_GROUPS or self.work.is_minor:
             return None
-        enough = min(_BUSY_VECTORS // (vectors * len(self.work.inputs)), _MOST_GROUPS, room)
-        return SizeClass(tiling._replace(groups=power_of_two_below(max(LEAST_GROUPS, enough))), vectors)
+        enough = min(_BUSY_VECTORS // (vectors * columns * len(self.work.inputs)), _MOST_GROUPS, room)
+        return SizeClass(tiling._replace(groups=power_of_two_below(max(LEAST_GROUPS, enough)) * columns), vectors)
 
     def access(self, name: str, size_class: SizeClass) -> Access:
         tiling, vectors = size_class
@@ -133,6 +187,10 @@ class Tiler:
             return Access.DENSE
         if stride == 1 and not self.is_padded:
             return Access.PACKED
+        if self._is_interleaved(name) and not tiling.across:
+            return Access.INTERLEAVED
+        if stride and self._line.strides[name] == 1 and tiling.rows > 1 and not (tiling.across or self.blocking):
+            return Access.CROSSED
         return Access.STRIDED if stride else Access.UNIFORM
 
     @property
@@ -152,9 +210,20 @@ class Tiler:
         longest = self.blocking.size & -self.blocking.size if self.blocking else power_of_two_below(extent)
         return min(self._lanes, longest)
 
+    @property
+    def _column_count(self) -> int:
+        return self.columns.extent if self.columns else 1
+
+    def _is_interleaved(self, name: str) -> bool:
+        if not self.columns:
+            return False
+        return self.columns.strides[name] == 1 and self.geometry.axis[-1].strides[name] == self.columns.extent
+
     def _is_dense(self, name: str) -> bool:
-        length, axis = self.geometry.length, self.geometry.axis[-1]
-        return length <= _LONGEST_DENSE_ROW and axis.strides[name] == 1 and self._line.strides[name] == length
+        slab = self.geometry.length * self._column_count
+        is_whole = self._is_interleaved(name) if self.columns else self.geometry.axis[-1].strides[name] == 1
+        is_short = slab <= (_LARGEST_DENSE_SLAB if self.columns else _LONGEST_DENSE_ROW)
+        return is_short and is_whole and len(self.geometry.axis) == 1 and self._line.strides[name] == slab
 
     def _scaled_down(self, vectors: int, tiling: Tiling) -> int:
         """Each vector has its own copy of the steps and of any access by elements, so fewer then fit."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from math import gcd
 
 from primlet.core.data_types import DataType
@@ -13,7 +13,7 @@ from primlet.kernels.program import Map
 from primlet.pd.boxes import Box
 from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_below
 from primlet.pd.gpu.plans import alignment, geometry_arguments, operands_of
-from primlet.pd.gpu.tilings import is_heavy
+from primlet.pd.gpu.tiler import is_heavy
 from primlet.pd.gpu.tuning import Tuning
 
 _GROUP_SIZE = 256
@@ -49,7 +49,7 @@ def elementwise_plan(box: Box, tuning: Tuning, *, aligned: bool, is_general: boo
     batch = tuple(dim for dim in digits if dim.extent > 1) or (digits[-1],)
     geometry = Geometry(batch, (Dim(height, down.strides), Dim(width, along.strides)))
 
-    accesses = [Access.STRIDED if is_general else _access(name, box.dims, width) for name in work.tensors]
+    accesses = [Access.STRIDED if is_general else _access(name, box, width) for name in work.tensors]
     operands = operands_of(work, geometry, accesses, "axis")
     per_item = 1 if is_general else min(_MOST_PATCHES_PER_ITEM, power_of_two_below(values // (width * height)))
     crossed, has_tail = crossed if height > 1 else (), len(box.dims) == 1 and width > 1
@@ -66,9 +66,10 @@ def elementwise_plan(box: Box, tuning: Tuning, *, aligned: bool, is_general: boo
     return work.plan((launch,), geometry_arguments(geometry) | {"length": along.extent % width}, alignments=alignments)
 
 
-def _access(name: str, dims: Sequence[Dim], width: int) -> Access:
-    *others, along = (dim.strides[name] for dim in dims)
-    if along == 1 and not any(stride % width for stride in others):
+def _access(name: str, box: Box, width: int) -> Access:
+    *others, along = (dim.strides[name] for dim in box.dims)
+    counter_start = box.work.numbers.get(name, 0)
+    if along == 1 and not any(stride % width for stride in (*others, counter_start)):
         return Access.PACKED
     return Access.STRIDED if along else Access.UNIFORM
 

@@ -2,53 +2,70 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from primlet.core.data_types import DataType
-from primlet.core.plan import MAX_ACCESS_BYTES, KernelSpec, Launch, Plan
+from primlet.core.plan import MAX_ACCESS_BYTES, KernelSpec, Launch, Parameter, Plan
 from primlet.kernels.gpu import schedules
 from primlet.kernels.gpu.operands import Operands, Side
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.gpu.walk import Walk
 from primlet.kernels.operands import Access, Operand
-from primlet.pd.geometry import Geometry, dim_arguments, divide_up
-from primlet.pd.gpu.tilings import Tiler
+from primlet.pd.arrangement import for_any_batch
+from primlet.pd.geometry import Geometry, dim_arguments, divide_up, power_of_two_above
+from primlet.pd.gpu.columns import column_tiling
+from primlet.pd.gpu.rows import longest_resident_row, resident_rows, single_elements, streamed_rows
+from primlet.pd.gpu.tiler import Tiler
 from primlet.pd.passes import Pass
 
-_MOST_STEPS_FOR_A_GROUP = 1 << 14
+_MOST_STEPS_FOR_A_GROUP, _SHORTEST_COUNTED_STEP = 1 << 14, 32
 """Drivers reset a kernel that runs for seconds, so longer rows are split however many there are."""
 
 _MOST_MINOR_STEPS = 16
 """Up to here, a second launch would take longer than the steps that it saves."""
 
+_INVARIANT_PIECE = 1 << 18
+"""The elements for each work-group, where that must not depend on the number of rows. Columns get half."""
 
-def row_plan(tiler: Tiler, tiling: Tiling) -> Plan:
-    plan = _launches(tiler, tiling)
-    if tiling.cluster_size == 1:
+Choice: TypeAlias = Callable[[Tiler], Tiling]
+
+
+def best_tiling(tiler: Tiler) -> Tiling:
+    """Along or across the rows, whichever has the smaller steps."""
+    row_step, axis_step = (abs(side[-1].strides[tiler.work.inputs[0]]) for side in tiler.geometry)
+    if tiler.work.is_minor:
+        return single_elements(tiler)
+    if 0 < row_step < axis_step or tiler.goes_across:
+        return column_tiling(tiler)
+    return resident_rows(tiler) if tiler.geometry.length <= longest_resident_row(tiler) else streamed_rows(tiler)
+
+
+def row_plan(tiler: Tiler, choose: Choice) -> Plan:
+    plan = _launches(tiler, choose)
+    if plan.launches[0].kernel.cluster_size == 1:
         return plan
-    plain = replace(tiler, tuning=replace(tiler.tuning, clusters=None))
-    other = _launches(plain, plain.best())
+    other = _launches(replace(tiler, tuning=replace(tiler.tuning, clusters=None)), best_tiling)
     return replace(plan, without_clusters=other, alignments=tuple(map(max, plan.alignments, other.alignments)))
 
 
-def _launches(tiler: Tiler, tiling: Tiling) -> Plan:
+def _launches(tiler: Tiler, choose: Choice) -> Plan:
     work, geometry, reduces = tiler.work, tiler.geometry, tiler.work.program.reduces
-    # With one element a step there is nothing to gain from fixed strides, and one kernel can serve all.
-    is_general = tiling.packs == tiling.width == tiling.rows_per_item == 1 and not (tiling.across or tiling.staged)
-    accesses = [
-        Access.STRIDED if is_general else tiler.access(name, tiling.width, across=tiling.across)
-        for name in work.tensors
-    ]
-    operands = operands_of(work, geometry, accesses, "batch" if tiling.across else "axis")
+    if work.is_invariant:
+        tiling = tiler.fitted(choose(Tiler(work, for_any_batch(work, geometry), tiler.tuning, aligned=True)))
+    else:
+        tiling = choose(tiler)
+    operands = operands_of(work, geometry, tiler.accesses(tiling), "batch" if tiling.across else "axis")
     parameters, arguments = (*operands.parameters(), *work.number_parameters), geometry_arguments(geometry)
 
-    groups = divide_up(geometry.rows, tiling.rows_per_group)
+    group_rows = tiling.rows_per_group
+    if tiling.trimmed:
+        group_rows -= group_rows % geometry.batch[-1].extent
+        parameters += (Parameter("group_rows", operands.row_index),)
+        arguments["group_rows"] = group_rows
+    groups = divide_up(geometry.rows, group_rows)
     # A resident tile also holds a ragged row's ends, which may reach past `step_length`.
     steps = divide_up(geometry.length, tiling.step_length) if tiling.loops else 1
-    most_pieces = max(
-        tiler.tuning.busy_items // (groups * tiling.group_size), divide_up(steps, _MOST_STEPS_FOR_A_GROUP)
-    )
-    steps_per_piece = max(divide_up(steps, most_pieces), _MOST_MINOR_STEPS * work.is_minor)
+    steps_per_piece = _steps_per_piece(tiler, tiling, groups, steps)
     pieces, scratch_bytes = divide_up(steps, steps_per_piece), 0
 
     whole = schedules.streaming if tiling.loops else schedules.resident
@@ -60,20 +77,35 @@ def _launches(tiler: Tiler, tiling: Tiling) -> Plan:
         arguments |= {"pieces": pieces, "steps_per_piece": steps_per_piece}
         scratch_bytes = groups * pieces * tiling.rows_per_group * work.formula.record_size * work.real.size
 
-    constants = schedules.RowKernel(Walk(tiling, operands, work.row_program), tiler.tuning.hardware_exp, pieces > 1)
+    walk = Walk(tiling, operands, work.row_program, tiler.padding.counters)
+    constants = schedules.RowKernel(walk, tiler.tuning.hardware_exp, pieces > 1)
     sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(
         Launch(KernelSpec(each, constants, work.real, parameters, *sizes), count) for each, count in builders.items()
     )
+    staged = dict.fromkeys(work.streams if tiling.staged else (), MAX_ACCESS_BYTES)
     alignments = tuple(
-        MAX_ACCESS_BYTES if tiling.staged and name in work.streams else alignment(operands[name], tiling.width)
-        for name in work.operands
+        staged.get(each) or alignment(operands[each], tiling.width, tiling.height) for each in work.operands
     )
     return work.plan(launches, arguments, scratch_bytes=scratch_bytes, alignments=alignments)
 
 
-def alignment(operand: Operand, width: int) -> int:
-    return min(MAX_ACCESS_BYTES, operand.dtype.size * (width if operand.access is Access.PACKED else 1))
+def _steps_per_piece(tiler: Tiler, tiling: Tiling, groups: int, steps: int) -> int:
+    """Long rows are split if there are too few to keep the device busy."""
+    work = tiler.work
+    if work.is_invariant and not work.is_minor:
+        pieces = divide_up(steps * tiling.step_length * tiling.teams, _INVARIANT_PIECE >> tiling.across)
+    else:
+        is_large = tiling.across and tiling.width > tiler.tuning.column_width  # a unit holds half as many such items
+        pieces = tiler.tuning.busy_items // (groups * power_of_two_above(tiling.group_size) * (1 + is_large))
+    most_steps = _MOST_STEPS_FOR_A_GROUP * divide_up(_SHORTEST_COUNTED_STEP, tiling.step_length)
+    pieces = max(pieces, divide_up(steps, most_steps))
+    return max(divide_up(steps, pieces), _MOST_MINOR_STEPS * work.is_minor)
+
+
+def alignment(operand: Operand, width: int, height: int = 1) -> int:
+    elements = {Access.PACKED: width, Access.CROSSED: height}.get(operand.access, 1)
+    return min(MAX_ACCESS_BYTES, operand.dtype.size * elements)
 
 
 def operands_of(work: Pass, geometry: Geometry, accesses: list[Access], pack_side: Side) -> Operands:

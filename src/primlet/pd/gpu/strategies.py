@@ -7,11 +7,15 @@ from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES, Plan
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.program import Map
+from primlet.pd.arrangement import arranged
 from primlet.pd.boxes import boxes_of
+from primlet.pd.gpu.blocks import block_sizes, unblocked
+from primlet.pd.gpu.columns import column_tiling
 from primlet.pd.gpu.elementwise import elementwise_plan
-from primlet.pd.gpu.plans import row_plan
-from primlet.pd.gpu.tilings import Tiler
-from primlet.pd.gpu.tuning import tuning_for
+from primlet.pd.gpu.plans import best_tiling, row_plan
+from primlet.pd.gpu.rows import longest_resident_row, resident_rows, single_elements, streamed_rows
+from primlet.pd.gpu.tiler import Tiler
+from primlet.pd.gpu.tuning import Tuning, tuning_for
 from primlet.pd.passes import Pass
 from primlet.pd.strategy import Strategy
 from primlet.pd.validation import Checks, Fault, Kernels, expect
@@ -20,7 +24,6 @@ from primlet.verbose.reasons import Reason
 
 class GpuStrategy(Strategy):
     strategy: ClassVar[str]
-    is_tuned: ClassVar[bool] = True
 
     @property
     def name(self) -> str:
@@ -28,7 +31,7 @@ class GpuStrategy(Strategy):
 
     def tiling(self, tiler: Tiler) -> Tiling:
         """For the main pass, if it has rows."""
-        return tiler.best()
+        return best_tiling(tiler)
 
     def checks(self) -> Checks:
         yield self.expect_room_for_arguments()
@@ -47,11 +50,14 @@ class GpuStrategy(Strategy):
         if isinstance(work.program, Map):
             for box in boxes_of(work):
                 starts_aligned = not any(offset % MAX_ACCESS_BYTES for _, offset in box.work.sources.values())
-                is_general = work.is_minor or not self.is_tuned
+                is_general = work.is_minor or self.is_reference
                 yield elementwise_plan(box, tuning, aligned=aligned and starts_aligned, is_general=is_general)
         else:
-            tiler = Tiler(work, tuning, aligned)
-            yield row_plan(tiler, self.tiling(tiler) if work is self.work or not self.is_tuned else tiler.best())
+            choose = self.tiling if work is self.work or self.is_reference else best_tiling
+            yield row_plan(self.tiler(work, tuning, aligned=aligned), choose)
+
+    def tiler(self, work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
+        return Tiler(work, arranged(work), tuning, aligned)
 
 
 class Rows(GpuStrategy):
@@ -61,13 +67,13 @@ class Rows(GpuStrategy):
 
     def checks(self) -> Checks:
         yield self.expect_contiguous_axis()
-        tiler = Tiler(self.work, tuning_for(self.device, self.work), aligned=True)
-        length, longest = self.geometry.length, tiler.longest_resident_row
+        tiler = self.tiler(self.work, tuning_for(self.device, self.work), aligned=True)
+        length, longest = self.geometry.length, longest_resident_row(tiler)
         yield expect(length <= longest, Reason.SHAPE, f"a row has {length} elements but registers hold {longest}")
         yield self.expect_room_for_arguments()
 
     def tiling(self, tiler: Tiler) -> Tiling:
-        return tiler.resident_rows()
+        return column_tiling(tiler) if tiler.goes_across else resident_rows(tiler)
 
 
 class Long(GpuStrategy):
@@ -80,7 +86,7 @@ class Long(GpuStrategy):
         yield self.expect_room_for_arguments()
 
     def tiling(self, tiler: Tiler) -> Tiling:
-        return tiler.streamed_rows()
+        return column_tiling(tiler) if tiler.goes_across else streamed_rows(tiler)
 
 
 class Columns(GpuStrategy):
@@ -93,7 +99,33 @@ class Columns(GpuStrategy):
         yield self.expect_room_for_arguments()
 
     def tiling(self, tiler: Tiler) -> Tiling:
-        return tiler.columns()
+        """With a broadcast axis, one row alone would be `Strided`'s, so both must choose alike."""
+        return best_tiling(tiler) if tiler.work.is_invariant else column_tiling(tiler)
+
+
+class Strided(GpuStrategy):
+    """Any strides. Neighbouring items go along or across the rows, whichever has the smaller steps."""
+
+    strategy = "strided"
+
+
+class Blocked(GpuStrategy):
+    """Layouts such as nChw16c. Each block is one more dimension to the other families' kernels."""
+
+    strategy = "blocked"
+
+    def checks(self) -> Checks:
+        work, bad_tag = self.work, Reason.TAG.format(self.first_input)
+        tags = ", ".join(desc.tag for desc in work.tensors.values())
+        ways = max(len(block_sizes(work, dim)) for dim in range(len(work.dims)))
+        yield expect(ways == 1, bad_tag, f"the tensors are {tags} but must have blocks, the same in each dimension")
+        detail = "the gradient of a broadcast bias is summed over plain tensors only"
+        yield expect(len(self.problem.passes) == 1, bad_tag, detail)
+        yield self.expect_room_for_arguments()
+
+    def tiler(self, work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
+        work, geometry, padding = unblocked(work)
+        return Tiler(work, geometry, tuning, aligned, padding)
 
 
 class Elementwise(GpuStrategy):
@@ -105,15 +137,16 @@ class Elementwise(GpuStrategy):
 class Ref(GpuStrategy):
     """One element at a time, for any strides."""
 
-    strategy, is_tuned = "ref:any", False
+    strategy, is_reference = "ref:any", True
 
     def tiling(self, tiler: Tiler) -> Tiling:
-        return tiler.single_elements()
+        return single_elements(tiler)
 
 
 STRATEGIES: dict[Kernels, tuple[type[Strategy], ...]] = {
     Kernels.ELEMENTWISE: (Elementwise, Ref),
-    Kernels.ROWS: (Rows, Long, Columns, Ref),
-    Kernels.REDUCTION: (Rows, Long, Columns, Ref),
+    Kernels.ROWS: (Rows, Long, Columns, Strided, Ref),
+    Kernels.BLOCKS: (Blocked,),
+    Kernels.REDUCTION: (Rows, Long, Columns, Strided, Ref),
 }
 """Best first, and the reference last."""

@@ -33,6 +33,8 @@ class Tuning:
     """The same on a strided axis, where each value has an address of its own."""
     column_width: int
     """The most neighbouring columns that an item takes."""
+    long_column_width: int
+    """The same where a wider pack matters most: if it is transposed, or if a long column's line is not aligned."""
     group_size: int
     """For teams that are smaller than this."""
     max_group_size: int
@@ -54,6 +56,10 @@ class Tuning:
     staged_up_to: int = 0
     """The longest row that goes through local memory when wide packs do not divide it. Not for Intel's GPUs: a
     stage's tensor may be smaller than a pack, which `Pointer.load` forbids there."""
+    staged_slabs_up_to: int = 1535
+    """The same for the elements of a slab, which is the rows that interleave along a strided axis."""
+    unpacked_lengths: range = range(0)
+    """Odd rows of f32 that lose under 2% in single elements, whose sums have the same order at any address."""
     clusters: Clusters | None = None
     prefetch_bytes: int = 0
     """For a device that runs neighbouring groups one after another, so that no other group hides a load's latency."""
@@ -67,6 +73,7 @@ _XE = Tuning(
     streamed_values=32,
     column_values=32,
     column_width=2,
+    long_column_width=2,
     group_size=128,
     max_group_size=512,
     fewest_members=4,
@@ -75,7 +82,9 @@ _XE = Tuning(
     max_column_group_size=256,
     ragged_from_packs=8,
 )
-_XE_SMALL_REGISTERS = replace(_XE, values_per_item=16, streamed_values=16, column_values=8, column_width=1)
+_XE_SMALL_REGISTERS = replace(
+    _XE, values_per_item=16, streamed_values=16, column_values=8, column_width=1, long_column_width=1
+)
 # Steps need registers of their own, so rows without any get larger tiles.
 _XE_BARE = replace(
     _XE, values_per_item=48, rows_per_item=4, column_values=64, column_width=4, max_column_group_size=128
@@ -91,6 +100,7 @@ _CPU = Tuning(
     streamed_values=16,
     column_values=32,
     column_width=1,
+    long_column_width=1,
     group_size=16,
     max_group_size=64,
     fewest_members=16,
@@ -99,6 +109,7 @@ _CPU = Tuning(
     reducing_group_size=64,
     hardware_exp=False,
     rows_per_item=4,
+    staged_slabs_up_to=0,
     prefetch_bytes=16 << 10,  # twice as fast past the caches, on a Zen 5
 )
 
@@ -110,6 +121,7 @@ _NVIDIA = Tuning(
     streamed_values=32,
     column_values=64,
     column_width=2,
+    long_column_width=4,
     group_size=128,
     max_group_size=1024,
     fewest_members=8,
@@ -117,6 +129,7 @@ _NVIDIA = Tuning(
     streamed_group_size=1024,
     rows_per_item=4,
     staged_up_to=128,
+    unpacked_lengths=range(512, 2049),
 )
 _ITEMS_PER_MULTIPROCESSOR = 1024
 

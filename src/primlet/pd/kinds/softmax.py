@@ -11,10 +11,16 @@ from primlet.core.attr import AttrMask, attr_tensors
 from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import chain_tensors
-from primlet.kernels.formulas.epilogue import Combine
 from primlet.kernels.formulas.pre_ops import hiding
 from primlet.kernels.formulas.rows import Sum
-from primlet.kernels.formulas.softmax import FastSoftmax, LogitGradient, LogSoftmax, Softmax, SoftmaxGradient
+from primlet.kernels.formulas.softmax import (
+    FastSoftmax,
+    GradientTotal,
+    LogitGradient,
+    LogSoftmax,
+    Softmax,
+    SoftmaxGradient,
+)
 from primlet.kernels.formulas.steps import Recipe, Save
 from primlet.pd.checks import check_extents, refusal, require
 from primlet.pd.passes import Pass
@@ -78,6 +84,34 @@ class GpuSoftmaxBackward(Validation):
         yield expect_32_bit_extents(self, "diff_dst")
 
 
+class GpuBlockedSoftmaxForward(Validation):
+    """The same without the checks for plain formats, which the reference keeps."""
+
+    kernels, serves_cpu = Kernels.BLOCKS, False
+
+    def checks(self) -> Checks:
+        yield self.expect_forward()
+        yield self.expect_type("src", ALL_TYPES)
+        yield self.expect_type("dst", RESULT_TYPES)
+        yield self.expect_attributes(FORWARD_ATTRIBUTES)
+        yield self.expect_device_types()
+        yield expect_32_bit_extents(self, "src")
+
+
+class GpuBlockedSoftmaxBackward(Validation):
+    kernels, serves_cpu = Kernels.BLOCKS, False
+
+    def checks(self) -> Checks:
+        yield self.expect_backward()
+        yield self.expect_type("dst", GRADIENT_TYPES)
+        yield self.expect_type("diff_src", GRADIENT_TYPES)
+        yield self.expect_type("diff_bias", GRADIENT_TYPES)
+        yield expect_matching_gradient(self)
+        yield self.expect_attributes(BACKWARD_ATTRIBUTES)
+        yield self.expect_device_types()
+        yield expect_32_bit_extents(self, "diff_dst")
+
+
 class CpuSoftmaxForward(Validation):
     kernels, serves_gpus = Kernels.ROWS_AND_BLOCKS, False
 
@@ -123,7 +157,14 @@ def expect_32_bit_extents(pd: Validation, name: str) -> Fault | None:
 @dataclass(frozen=True)
 class SoftmaxProblem(RowProblem):
     kind = "softmax"
-    validations = GpuSoftmaxForward, GpuSoftmaxBackward, CpuSoftmaxForward, CpuSoftmaxBackward
+    validations = (
+        GpuSoftmaxForward,
+        GpuSoftmaxBackward,
+        GpuBlockedSoftmaxForward,
+        GpuBlockedSoftmaxBackward,
+        CpuSoftmaxForward,
+        CpuSoftmaxBackward,
+    )
     forward_operands = (Operand("src", may_be_output=True), Operand("dst", is_output=True))
     backward_operands = (
         Operand("dst"),
@@ -166,7 +207,7 @@ class SoftmaxProblem(RowProblem):
 
     @property
     def workspace(self) -> Mapping[str, MemoryDesc]:
-        return {"total": self._number_per_row} if "diff_bias" in self.tensors and self._bias_axes else {}
+        return {"total": self._number_per_row} if self._sums_bias else {}
 
     def _passes(self) -> Iterator[Pass]:
         if self.is_forward:
@@ -177,17 +218,27 @@ class SoftmaxProblem(RowProblem):
 
     def _backward_passes(self) -> Iterator[Pass]:
         formula = SoftmaxGradient(self.alg is SoftmaxAlg.LOG)
-        hidden = hiding(self.resolved_attr.pre_ops, self.dims, 0.0)
-        before = NOTHING if formula.is_log else hidden  # a log-softmax sums all of dy
-        after, dy = self._gradient + self._epilogue, self._named("diff_dst")
-        if self._bias_axes:  # first, since the gradient may overwrite dy
-            product = Recipe((Combine("mul", ("dst",)),), self._named("dst")) + hidden
-            yield self._rows(Sum(), dy, self._named("total"), before=NOTHING if formula.is_log else product)
-            terms = Recipe((LogitGradient(formula),), self._named("dst", "total")) + hidden
-            yield self._rows(Sum(), dy, self._named("diff_bias"), axes=self._bias_axes, before=terms)
-        elif "diff_bias" in self.tensors:
-            after = hidden + Recipe((Save("diff_bias"),), self._named("diff_bias")) + after
-        yield self._rows(formula, self._named("dst") | dy, self._named("diff_src"), before=before, after=after)
+        hidden, after = hiding(self.resolved_attr.pre_ops, self.dims, 0.0), self._gradient + self._epilogue
+        y, dy, dx = map(self._named, ("dst", "diff_dst", "diff_src"))
+        if not self._sums_bias:
+            if "diff_bias" in self.tensors:
+                after = hidden + Recipe((Save("diff_bias"),), self._named("diff_bias")) + after
+            yield self._rows(formula, y | dy, dx, before=NOTHING if formula.is_log else hidden, after=after)
+            return
+        total = self._named("total")
+        if formula.is_log:  # a log-softmax sums all of dy
+            yield self._rows(Sum(), dy, total)
+        else:
+            yield self._rows(GradientTotal(is_log=False), y | dy, total, before=hidden)
+        # The pass that sums the logits' gradients over the batch also finishes each, so dy may be overwritten.
+        finish = Recipe((Save("diff_src", after.steps),), {**after.tensors, **dx}, after.numbers)
+        prologues = Recipe((LogitGradient(formula),)) + hidden + finish, NOTHING, NOTHING
+        yield self._rows(Sum(), dy | y | total, self._named("diff_bias"), axes=self._bias_axes, before=prologues)
+
+    @property
+    def _sums_bias(self) -> bool:
+        """A batch of one hides whether the bias is shared, so to be batch-invariant every bias takes two passes."""
+        return "diff_bias" in self.tensors and (self.attr.batch_invariant or bool(self._bias_axes))
 
     @property
     def _bias_axes(self) -> tuple[int, ...]:
