@@ -9,18 +9,11 @@ import sys
 import primlet as pl
 from benchmarks import overheads
 from benchmarks.cases import SUITES
+from benchmarks.running import measure, row
 from primlet.bench import clocks
 from primlet.bench.peers import onednn
 from primlet.bench.report import machine_of, summary
-from primlet.bench.timing import OURS, Timing, WrongResultError
-
-
-def row(timing: Timing) -> str:
-    bandwidths = ", ".join(f"{name} {timing.bandwidth(name):.4g}" for name in timing.seconds)
-    return (
-        f"{timing.case!s:46} {timing.impl_name:12} {1e6 * timing.seconds[OURS]:9.1f} us"
-        f" {timing.share_of_copy:5.0%} of copy {timing.speed_up:5.2f}x best peer   GB/s: {bandwidths}"
-    )
+from primlet.bench.timing import WrongResultError
 
 
 def main() -> None:
@@ -64,7 +57,7 @@ def main() -> None:
                 print(f"{case!s:46} not timed: {error}", flush=True)
                 refused += 1
                 continue
-            timings.append(clocks.measure(case, engine, arguments.rounds, arguments.pace, without))
+            timings.append(measure(case, engine, arguments.rounds, arguments.pace, without))
             print(row(timings[-1]), flush=True)
         print(summary(timings))
         if any("oneDNN" in timing.peers for timing in timings):

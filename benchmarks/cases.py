@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.eltwise import Eltwise
 from benchmarks.operations.reorder import Reorder
+from benchmarks.operations.rows import BiasGradient, Blocked, Rows
 from benchmarks.operations.softmax import Denormal, HalfMasked, Portable, Quantised
 from primlet.bench.benchmark import Benchmark
 from primlet.bench.softmax import Softmax, rows
@@ -111,6 +113,30 @@ def _elementwise_suites(prefix: str, elements: int, dtypes: Sequence[str]) -> di
     return {prefix + name: cases for name, cases in suites.items()}
 
 
+def _corners(elements: int, dtype: str) -> list[Benchmark]:
+    """Layouts and options that a kernel for plain rows would not serve well."""
+
+    def filled(*inner: int) -> tuple[int, ...]:
+        return (max(1, elements // math.prod(inner)), *inner)
+
+    slabs = [(2000, 2), (2000, 3), (2000, 8), (2000, 13), (2, 3), (5, 33), (21, 3), (21, 49), (100, 5), (100, 169)]
+    matrix = filled(1024)
+    return [
+        *(Softmax(filled(*slab), 1, dtype) for slab in (*slabs, (150000, 100), (elements // 24, 3))),
+        *(Rows("softmax", filled(length), (1,), dtype, order=(1, 0)) for length in (128, 1024, 32000)),
+        Rows("softmax", matrix[::-1], (0,), dtype, order=(1, 0)),
+        *(
+            Rows("softmax", (outer, elements // (outer * inner), inner), (0, 2), dtype)
+            for outer, inner in ((32, 32), (21, 49))
+        ),
+        *(Rows("softmax", filled(length), (1,), dtype, option="dropout") for length in (1024, 1001)),
+        Rows("softmax", matrix, (1,), dtype, option="softcap"),
+        Rows("softmax", (8, matrix[0] // 8, 1024), (2,), dtype, option="bias"),
+        BiasGradient("softmax", (8, matrix[0] // 8, 1024), (2,), dtype, backward=True),
+        Blocked("softmax", filled(4, 64, 64, 16), (1, 4), dtype),
+    ]
+
+
 SUITES: dict[str, Sequence[Benchmark]] = {
     "rows": rows((64, 128, 197, 256, 512, 1000, 1024, 2048, 4096), _PAST_CPU_CACHES),
     "others": [
@@ -134,6 +160,15 @@ SUITES: dict[str, Sequence[Benchmark]] = {
         for case in varied(rows((128, 1024, 4096), 2 * _PAST_GPU_CACHES), _GPU_TYPES, [False])
         for result_type in ("u8", "f8_e4m3")
     ],
+    "gpu-corners": [case for dtype in _GPU_TYPES for case in _corners(_PAST_GPU_CACHES, dtype)],
+    "gpu-invariance": [
+        Rows(function, (_PAST_GPU_CACHES // length, length), (1,), dtype, backward)
+        for dtype in _GPU_TYPES
+        for function, backward in (("softmax", False), ("softmax", True), ("logsumexp", False))
+        for length in (77, 129, 1001, 4096, 4097, 50257, 128256)
+    ],
+    "cpu-corners": _corners(1 << 20, "f32"),
+    "cpu-backward-rows": rows((30, 50, 128, 197, 500, 1024, 4096, 10000, 32000, 150000), 1 << 20, backward=True),
     "one-row": varied([Softmax((1, 128256))], _GPU_TYPES),
     "cpu-forward": varied(_CPU_SHAPES, _CPU_TYPES, [False]),
     "cpu-backward": varied(_CPU_SHAPES, _CPU_TYPES, [True]),

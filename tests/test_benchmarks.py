@@ -1,5 +1,6 @@
 """Each kind of benchmark runs at a small size, where it checks every contender's result."""
 
+import random
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,10 +8,11 @@ import numpy as np
 import pytest
 
 import primlet as pl
-from benchmarks import fronts, overheads
+from benchmarks import fronts, overheads, survey
 from benchmarks.cases import SUITES
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.reorder import Reorder
+from benchmarks.operations.rows import BiasGradient, Blocked, Rows
 from benchmarks.operations.softmax import Denormal, HalfMasked, Portable, Quantised
 from primlet.bench import cuda_clock, host_clock
 from primlet.bench.softmax import Softmax
@@ -21,6 +23,11 @@ ELTWISE = [case for case in (*SUITES["cpu-eltwise"], *SUITES["cpu-eltwise-backwa
 CASES = [
     *(replace(case, shape=(3, 200)) for case in ELTWISE),
     *(variant((3, 200)) for variant in (Portable, HalfMasked, Denormal)),
+    Rows("softmax", (3, 5, 40), (0, 2), "f32", option="mask"),
+    Rows("softmax", (3, 200), (1,), "bf16", option="dropout", gap=3),
+    Rows("log_softmax", (9, 20), (1,), "f32", backward=True, order=(1, 0)),
+    BiasGradient("softmax", (3, 5, 40), (2,), "f32", backward=True),
+    Blocked("softmax", (2, 2, 3, 3, 16), (1, 4), "f32"),
     Binary("div", (3, 200), (3, 1), "bf16"),
     Reorder((3, 200), "f32", "s8"),
     Reorder((2, 5, 6, 7), "f32", "f32", to_channels_last=True),
@@ -32,7 +39,8 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_case_is_timed(case):
     import_peer("torch")
-    timing = host_clock.measure(case, pl.Engine("cpu"), rounds=1, pace=1000, without=())
+    without = ["torch.compile"] * isinstance(case, Rows)  # each would compile for seconds
+    timing = host_clock.measure(case, pl.Engine("cpu"), rounds=1, pace=1000, without=without)
     assert timing.impl_name.startswith("jit")
     assert timing.bandwidth(OURS) > 0
 
@@ -67,6 +75,27 @@ def test_calls_are_compared_with_their_peers(engine, monkeypatch):
     rows = overheads.comparisons(engine, with_compile=False)
     assert len(rows) >= 8
     assert all(row.name in str(row) and row.peer_microseconds > 0 for row in rows)
+
+
+def test_the_survey_draws_the_same_problems_from_a_seed_and_names_the_worst(monkeypatch):
+    import_peer("torch")
+    monkeypatch.setitem(survey.ELEMENTS, "cpu", (1 << 8, 1 << 10))
+    engine = pl.Engine("cpu")
+    cases, again = ([survey.draw_case(draws, engine.device) for _ in range(12)] for draws in map(random.Random, (3, 3)))
+    assert cases == again
+    timings = [survey.measure(case, engine, rounds=1, pace=1000, without=["torch.compile"]) for case in cases]
+    lines = survey.summary(timings)
+    worst = min(timings, key=lambda timing: timing.share_of_copy)
+    assert lines[lines.index("the worst against a copy") + 1].startswith(str(worst.case))
+    assert lines[2].split()[4] == f"{worst.share_of_copy:.0%}"
+
+
+def test_dropout_may_give_zeros_but_not_only_zeros():
+    case, x = Rows("softmax", (1, 2), (1,), "f32", option="dropout"), np.zeros((1, 2))
+    check(case, "torch", [x], np.array([[0.5 / 0.9, 0]]))
+    for wrong in [0.5, 0], [0, 0]:
+        with pytest.raises(RuntimeError, match="torch is wrong"):
+            check(case, "torch", [x], np.array([wrong]))
 
 
 def test_a_wrong_result_stops_the_benchmark():

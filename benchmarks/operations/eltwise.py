@@ -43,6 +43,8 @@ class Eltwise(Benchmark):
         x = 4 * normal(self.shape)
         if self.function in _FOR_POSITIVE_NUMBERS:
             x = abs(x) + 0.01
+        if self.dtype == "f16" and self.function in ("exp", "powi"):  # they would overflow
+            x = abs(x) / 4 + 0.25
         return [x, normal(self.shape)] if self.backward else [x]
 
     def expected(self, *inputs: Any) -> Expected:

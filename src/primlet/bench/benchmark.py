@@ -19,6 +19,8 @@ class Expected(NamedTuple):
     values: HostArray
     magnitudes: HostArray
     """What each one's error is relative to."""
+    may_be_dropped: bool = False
+    """Whether any may be 0 instead, since each contender's dropout has its own draws."""
 
 
 class Benchmark(ABC):

@@ -23,7 +23,9 @@ class WrongResultError(RuntimeError):
 
 def check(case: Benchmark, name: str, inputs: list[Any], result: Any) -> None:
     """Compare samples with float64. This catches a wrong kernel; the tests hold ours to the strict bounds."""
-    expected, magnitude = case.expected(*(np.asarray(array, np.float64) for array in inputs))
+    expected, magnitude, may_be_dropped = case.expected(*(np.asarray(array, np.float64) for array in inputs))
+    if may_be_dropped and result.any():
+        expected = np.where(result == 0, 0, expected)
     dtype = case.tensors[-1].dtype
     info = ml_dtypes.finfo(dtype.numpy) if dtype.is_float else None  # type: ignore[no-untyped-call]
     relative, absolute = (float(info.eps), float(info.smallest_subnormal)) if info else (0.0, 0.51)

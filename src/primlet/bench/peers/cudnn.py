@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable
-from ctypes import byref, c_float, c_void_p
+from ctypes import byref, c_double, c_float, c_void_p
 from math import prod
 from typing import Any
 
 # From cudnn_graph.h and cudnn_ops.h, version 9.
-_TYPES = {"f32": 0, "f16": 2, "bf16": 9}
+_TYPES = {"f32": 0, "f64": 1, "f16": 2, "bf16": 9}
 _NCHW, _ACCURATE, _INSTANCE, _CHANNEL = 0, 1, 0, 1
 
 
@@ -51,7 +51,8 @@ def nchw_softmax(
     _check(library.cudnnCreateTensorDescriptor(byref(layout)))
     _check(library.cudnnSetTensor4dDescriptor(layout, _NCHW, _TYPES[dtype], *shape))
     function = library.cudnnSoftmaxBackward if backward else library.cudnnSoftmaxForward
-    head, blend = (handle, int(algorithm), int(mode), byref(c_float(alpha))), byref(c_float(beta))
+    factor = c_double if dtype == "f64" else c_float
+    head, blend = (handle, int(algorithm), int(mode), byref(factor(alpha))), byref(factor(beta))
 
     def run(*tensors: Any) -> None:
         *inputs, output = ((layout, c_void_p(tensor.data_ptr())) for tensor in tensors)

@@ -17,7 +17,7 @@ import numpy as np
 LIBRARY = Path(os.environ.get("ONEDNN_LIBRARY") or Path(sys.prefix, "lib", "libdnnl.so"))
 
 # From dnnl_types.h, version 3.
-_TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int8": 5, "uint8": 6, "float8_e4m3fn": 10}
+_TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int8": 5, "uint8": 6, "float64": 7, "float8_e4m3fn": 10}
 _CPU, _IN_ORDER, _UNIMPLEMENTED = 1, 1, 3
 TRAINING, SOFTMAX = 64, 0x30000
 SRC, DST, DIFF_SRC, DIFF_DST = 1, 17, 129, 145

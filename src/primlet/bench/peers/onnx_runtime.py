@@ -6,7 +6,7 @@ from typing import Any
 import onnxruntime
 
 # From onnx.proto.
-_TYPES = {"float32": 1, "float16": 10}
+_TYPES = {"float32": 1, "float16": 10, "float64": 11}
 _IR_VERSION, _OPSET, _INTEGER_ATTRIBUTE = 8, 13, 2
 
 
