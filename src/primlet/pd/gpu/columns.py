@@ -1,7 +1,7 @@
 """Tilings for a strided axis, or for operands that disagree on the contiguous one.
 
 Memory moves in *sectors* of 32 bytes. One that is written in two parts, at different times, is also read, and written
-twice. So each rule here lets a work-group own whole sectors, and write them at once. They were timed on an H100.
+twice. So each rule here lets a work-group own whole sectors, and write them at once. Their sizes come from an H100.
 """
 
 from dataclasses import replace
