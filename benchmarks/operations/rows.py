@@ -187,7 +187,11 @@ class Blocked(Rows):
         desc = pl.MemoryDesc((images, blocks * block, *sides), self.dtype, "nChw16c")
         primitive = pl.SoftmaxForward(pd := pl.SoftmaxForward.pd(engine, desc, desc, 1))
 
-        def run(*tensors: Any) -> None:
-            primitive(*(pl.Memory(desc, engine, buffer=each) for each in tensors))
+        memories: dict[int, pl.Memory] = {}  # making one takes longer than a GPU's kernel
 
-        return run, pd.impl_name
+        def blocked(tensor: Any) -> pl.Memory:
+            if id(tensor) not in memories:
+                memories[id(tensor)] = pl.Memory(desc, engine, buffer=tensor)
+            return memories[id(tensor)]
+
+        return lambda *tensors: primitive(*map(blocked, tensors)), pd.impl_name

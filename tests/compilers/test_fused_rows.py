@@ -80,6 +80,7 @@ def case(describe, *arguments, builders, full=False, **options):
 COMMON = [
     case(softmax, SCORES, attention, builders="resident"),
     case(softmax_backward, SCORES, attention, builders="resident"),
+    case(softmax_backward, SCORES, attention, (1, *SCORES[1:]), builders="summing"),
     case(logsumexp, (2, 1 << 20), builders="split_scan split_emit"),
     case(cross_entropy, VOCABULARY, True, builders="streaming"),
     case(cross_entropy, VOCABULARY, False, builders="elementwise"),
@@ -92,7 +93,8 @@ COMMON = [
     case(cross_entropy, SEGMENTATION, False, builders="resident", full=True),
 ]
 HEAVY = [
-    case(softmax_backward, SCORES, capped, (1, *SCORES[1:]), builders="resident"),
+    case(softmax_backward, SCORES, capped, (1, *SCORES[1:]), builders="summing"),
+    case(softmax_backward, (8, 4, 64, 1024), attention, (1, 1, 1, 1024), builders="resident"),
     case(logsumexp_backward, SCORES, builders="resident"),
     case(cross_entropy, (4096, 50257), True, True, builders="streaming elementwise", full=True),
     case(cross_entropy, (4096, 50257), False, True, builders="streaming elementwise", full=True),

@@ -34,7 +34,7 @@ def dense_descriptor(engine, impl, shape, mode, dtype="f32"):
 
 
 @functools.cache
-def _with_one_compute_unit(engine):
+def with_one_compute_unit(engine):
     """A whole GPU would split all but a huge tensor's rows, to keep busy."""
     return configured_as(engine, replace(engine.device, compute_units=1))
 
@@ -50,7 +50,7 @@ def site_of(engine, schedule, mode, dtype="f32"):
     if variant in ("", "resident"):
         return Site(engine, impl, _HOST_SHAPES[schedule])
     if variant == "streamed" and engine.device.kind == "gpu":
-        engine = _with_one_compute_unit(engine)
+        engine = with_one_compute_unit(engine)
 
     def shape():
         return (2, length, 4 * count) if strategy == "columns" else (count, length)

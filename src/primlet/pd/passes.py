@@ -36,6 +36,8 @@ class Pass:
     """Whether it handles only a few numbers for each row. One general kernel is then better than a tuned one."""
     is_invariant: bool = False
     """Whether the order of a row's sums must not depend on the other rows."""
+    summed: tuple[str, ...] = ()
+    """The outputs that several rows share, and that get the sum of what those rows write."""
 
     @property
     def row_program(self) -> RowProgram:

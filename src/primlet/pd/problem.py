@@ -232,6 +232,11 @@ class Problem(ABC):
         return tuple(each for each in self._passes() if all(each.dims))
 
     @property
+    def summing_pass(self) -> Pass | None:
+        """One that does the work of all `passes`, for kernels that can keep `Pass.summed` in registers."""
+        return None
+
+    @property
     def workspace(self) -> Mapping[str, MemoryDesc]:
         """What the passes leave for each other."""
         return {}

@@ -29,12 +29,16 @@ class Strategy(CheckList):
         """Called only if every check holds. Unless `aligned`, any address must do."""
 
     def plans(self, *, aligned: bool) -> list[Plan]:
-        return [plan for work in self.problem.passes for plan in self.plans_for(work, aligned=aligned)]
+        return [plan for work in self.passes for plan in self.plans_for(work, aligned=aligned)]
+
+    @cached_property
+    def passes(self) -> tuple[Pass, ...]:
+        return self.problem.passes
 
     @cached_property
     def work(self) -> Pass:
         """The pass that does most of the work, which is the one that a strategy is named for."""
-        return max(self.problem.passes, key=lambda each: (not each.is_minor, each.output == self.problem.output))
+        return max(self.passes, key=lambda each: (not each.is_minor, each.output == self.problem.output))
 
     @property
     def geometry(self) -> Geometry:

@@ -83,8 +83,10 @@ class Compiled:
 
     def _variant(self, *, aligned: bool) -> Variant:
         names, steps = [*self.problem.operands, WORKSPACE], []
-        alignments, size = [1] * len(names), self.problem.workspace_bytes if self.problem.passes else 0
-        for plan in self._implementation.plans(aligned=aligned) if self.problem.passes else ():
+        plans = self._implementation.plans(aligned=aligned) if self.problem.passes else []
+        uses_workspace = any(name == WORKSPACE for plan in plans for name, _ in plan.sources.values())
+        alignments, size = [1] * len(names), self.problem.workspace_bytes * uses_workspace
+        for plan in plans:
             if size and Parameter(SCRATCH) in plan.launches[0].kernel.parameters and not plan.without_clusters:
                 plan, size = _with_scratch_at(plan, size), size + plan.scratch_bytes + -plan.scratch_bytes % CACHE_LINE
             sources = [plan.sources.get(name, (name, 0)) for name in plan.operands]

@@ -90,6 +90,8 @@ class PackSite(NamedTuple):
     call: Call
     addresses: Mapping[str, PackAddress]
     present: Value = None
+    adders: Mapping[str, Callable[[Sequence[Value]], None]] = {}
+    """They take the writes to outputs that are being summed."""
 
     def read(self, name: str, dtype: DataType | None = None) -> list[Value]:
         address = self.addresses[name]
@@ -105,7 +107,10 @@ class PackSite(NamedTuple):
         return widen(self.math, self.call[name].advanced(offsets, dtype).load(dtype, 1, self.present), dtype)[0]
 
     def write(self, name: str, values: Sequence[Value]) -> None:
-        self.addresses[name].write(self.math, values, self.present)
+        if name in self.adders:
+            self.adders[name](values)
+        else:
+            self.addresses[name].write(self.math, values, self.present)
 
     def consecutive(self, counter: str) -> Consecutive:
         operand, _, _, width, _ = self.addresses[counter]

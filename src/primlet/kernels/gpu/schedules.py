@@ -14,7 +14,7 @@ from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.rows import Numbers, Row, RowFormula, Sweep, concluded, terms_of
 from primlet.kernels.gpu.reduction import Reduction
 from primlet.kernels.gpu.walk import Walk
-from primlet.kernels.gpu.work_item import WorkItem
+from primlet.kernels.gpu.work_item import Turn, WorkItem
 
 Kernel: TypeAlias = Callable[[Call, int, int], None]
 Phase: TypeAlias = Callable[[Call, int, int, Slots], None]
@@ -75,31 +75,50 @@ class RowKernel:
 
 def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
     """Whole rows stay in registers: one read and one write."""
-    walk, formula = constants.walk, constants.formula
+    walk = constants.walk
 
     def trace(math: Any, board: Slots, call: Call, group: Value, item: Value) -> None:
         if walk.tiling.cluster_size > 1:
-            math.open_board(board, walk.tiling.parts * formula.record_size)
+            math.open_board(board, walk.tiling.parts * constants.formula.record_size)
         walk.prefetch(own_item := walk.item(math, call, group, item))
-        tile, records = walk.load(own_item, 0), [Numbers()] * walk.tiling.rows_per_item
-        for sweep in formula.sweeps:
-            reduction = constants.reduction(math, call, sweep)
-            own, kept = zip(*map(reduction.of_sub_group, tile, records))
-            whole = reduction.over_parts(board, item, own)
-            records = [record + pivot + totals for record, (pivot, totals) in zip(records, whole)]
-        rows = [constants.concluded(math, call, record) for record in records]
-        walk.store_rows(own_item, rows)
-        if formula.scales_terms and walk.tiling.parts > 1:  # the terms were measured from the sub-group's own pivot
-            factors = [reduction.rebased(part._replace(totals=row.factors), row.pivot) for row, part in zip(rows, own)]
-            rows = [row._replace(factors=each) for row, each in zip(rows, factors)]
-        if not formula.reduces:
-            kept = kept if formula.scales_terms else tuple([each.inputs for each in elements] for elements in tile)
-            walk.store(own_item, 0, rows, kept)
+        _whole_rows(constants, own_item, board)
 
     run, new_board = ops.traced(trace), _board(ops, constants)
 
     def kernel(call: Call, group: int, item: int) -> None:
         run(new_board(), call, group, item)
+
+    return kernel
+
+
+def summing(ops: GpuOps, constants: RowKernel) -> Kernel:
+    """The same in turns, for rows that share an output. Its sums stay in registers until the last turn."""
+    walk = constants.walk
+    size = 2 * len(walk.summed) * walk.tiling.tile_size
+
+    def start(math: DeviceMath, sums: Slots) -> None:
+        for index in range(size):
+            sums[index] = math.convert(0.0, math.real)
+
+    def turn(math: DeviceMath, board: Slots, sums: Slots, call: Call, group: Value, item: Value, number: Value) -> None:
+        first_row = number * math.convert(call["rows_per_turn"], DataType.S64)
+        _whole_rows(constants, walk.item(math, call, group, item, Turn(first_row, sums)), board)
+        if walk.tiling.parts > 1:  # the next turn writes on the board again
+            math.barrier()
+
+    def finish(math: DeviceMath, sums: Slots, call: Call, group: Value, item: Value) -> None:
+        walk.store_sums(walk.item(math, call, group, item, Turn(0, sums)), sums)
+
+    count = ops.traced(lambda math, call: call["rows"] // call["rows_per_turn"], DataType.S64)
+    clear, take_turn, store = ops.traced(start), ops.traced(turn), ops.traced(finish)
+    new_board, new_sums = _board(ops, constants), ops.private_array(size)
+
+    def kernel(call: Call, group: int, item: int) -> None:
+        board, sums = new_board(), new_sums()
+        clear(sums)
+        for number in ops.range(0, count(call), 1):
+            take_turn(board, sums, call, group, item, number)
+        store(sums, call, group, item)
 
     return kernel
 
@@ -135,6 +154,25 @@ def split_emit(ops: GpuOps, constants: RowKernel) -> Kernel:
     constants = replace(constants, is_split=not constants.formula.reduces)
     gathers = [_gather(ops, constants, sweep) for sweep in constants.formula.sweeps]
     return _in_turn(ops, constants, [*gathers, *_emit(ops, constants)])
+
+
+def _whole_rows(constants: RowKernel, item: WorkItem, board: Slots) -> None:
+    """Traces the work on rows that fit in one tile."""
+    walk, formula, math, call = constants.walk, constants.formula, item.math, item.call
+    tile, records = walk.load(item, 0), [Numbers()] * walk.tiling.rows_per_item
+    for sweep in formula.sweeps:
+        reduction = constants.reduction(math, call, sweep)
+        own, kept = zip(*map(reduction.of_sub_group, tile, records))
+        whole = reduction.over_parts(board, item.number, own)
+        records = [record + pivot + totals for record, (pivot, totals) in zip(records, whole)]
+    rows = [constants.concluded(math, call, record) for record in records]
+    walk.store_rows(item, rows)
+    if formula.scales_terms and walk.tiling.parts > 1:  # the terms were measured from the sub-group's own pivot
+        factors = [reduction.rebased(part._replace(totals=row.factors), row.pivot) for row, part in zip(rows, own)]
+        rows = [row._replace(factors=each) for row, each in zip(rows, factors)]
+    if not formula.reduces:
+        kept = kept if formula.scales_terms else tuple([each.inputs for each in elements] for elements in tile)
+        walk.store(item, 0, rows, kept)
 
 
 def _scan(ops: GpuOps, constants: RowKernel, sweep: Sweep) -> Phase:

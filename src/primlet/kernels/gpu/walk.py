@@ -12,17 +12,17 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, cast
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Call, DeviceMath, PrefetchingMath, Value
+from primlet.core.ops import Call, DeviceMath, PrefetchingMath, Slots, Value
 from primlet.core.vector_ops import CACHE_LINE
 from primlet.kernels.formulas.epilogue import AddOld
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
-from primlet.kernels.formulas.rows import Numbers, Row
+from primlet.kernels.formulas.rows import Numbers, Row, Sums, accumulated
 from primlet.kernels.formulas.steps import apply_steps
 from primlet.kernels.gpu import stage
 from primlet.kernels.gpu.operands import Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
 from primlet.kernels.gpu.tiling import Tiling
-from primlet.kernels.gpu.work_item import Pack, Run, WorkItem
+from primlet.kernels.gpu.work_item import Pack, Run, Turn, WorkItem
 from primlet.kernels.operands import Access, Operand
 from primlet.kernels.program import RowProgram
 
@@ -45,11 +45,13 @@ class Walk:
     program: RowProgram
     past_end: tuple[str, ...] = ()
     """A counter for each dimension that blocks have padded. It is negative at the tensor's own elements."""
+    summed: tuple[str, ...] = ()
+    """The outputs that get the sum of all turns' values."""
     is_uncached: bool = False
     """Whether to hint that whole packs of the inputs and the output should stay out of the first cache."""
 
-    def item(self, math: DeviceMath, call: Call, group: Value, number: Value) -> WorkItem:
-        return WorkItem(math, call, self.tiling, self.operands, group, number)
+    def item(self, math: DeviceMath, call: Call, group: Value, number: Value, turn: Turn | None = None) -> WorkItem:
+        return WorkItem(math, call, self.tiling, self.operands, group, number, turn)
 
     def prefetch(self, item: WorkItem) -> None:
         """Each item asks for its own cache lines, as if the rows lay end to end."""
@@ -113,6 +115,19 @@ class Walk:
         for ((index,), _), site in self._sites(item, item.row_runs()) if self.program.row_outputs else ():
             self._write(site, {name: [each] for name, each in self.program.row_results(item.math, rows[index]).items()})
 
+    def store_sums(self, item: WorkItem, sums: Slots) -> None:
+        for pack, site in self._sites(item, item.runs(0)):
+            for name in self.summed:
+                site.addresses[name].write(item.math, [sums[at] for at in self._places(name, pack)], pack.present)
+
+    def _add(self, math: DeviceMath, sums: Slots, places: Sequence[int], values: Sequence[Value]) -> None:
+        for at, value in zip(places, values):
+            (sums[at],), (sums[at + 1],) = accumulated(math, Sums(), (sums[at],), (sums[at + 1],), (value,))
+
+    def _places(self, name: str, pack: Pack) -> list[int]:
+        """Of a pack's totals in `Turn.sums`."""
+        return [2 * (self.summed.index(name) * self.tiling.tile_size + slot) for slot in pack.slots]
+
     def _write(self, site: PackSite, outputs: Mapping[str, Sequence[Value]]) -> None:
         unguarded = site._replace(present=None)
         with site.math.when(site.present):
@@ -170,7 +185,12 @@ class Walk:
                     )
                     for each, start in zip(operands, starts)
                 }
-                site = PackSite(item.math, item.call, addresses, pack.present)
+                adders = {
+                    name: functools.partial(self._add, item.math, item.turn.sums, self._places(name, pack))
+                    for name in self.summed
+                    if item.turn
+                }
+                site = PackSite(item.math, item.call, addresses, pack.present, adders)
                 counts = zip(*(site.integers(name, DataType.S32) for name in self.past_end))
                 yield pack, site.within([functools.reduce(operator.and_, each) < 0 for each in counts])
 

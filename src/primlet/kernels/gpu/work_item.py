@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from primlet.core.ops import Call, DeviceMath, Pointer, Value
+from primlet.core.ops import Call, DeviceMath, Pointer, Slots, Value
 from primlet.kernels.gpu.operands import Operands
 from primlet.kernels.gpu.tiling import Tiling
 
@@ -23,9 +23,24 @@ class Run(NamedTuple):
     packs: Sequence[Pack]
 
 
+class Turn(NamedTuple):
+    """One round of a kernel that sums outputs over rows."""
+
+    first_row: Value
+    sums: Slots
+    """For each such output and each slot, a total and then its carry."""
+
+
 class WorkItem:
     def __init__(
-        self, math: DeviceMath, call: Call, tiling: Tiling, operands: Operands, group: Value, number: Value
+        self,
+        math: DeviceMath,
+        call: Call,
+        tiling: Tiling,
+        operands: Operands,
+        group: Value,
+        number: Value,
+        turn: Turn | None = None,
     ) -> None:
         """`group` numbers the groups of rows, and `number` the items in one."""
         self.math, self.call, self.tiling, self.operands, self.number = math, call, tiling, operands, number
@@ -34,6 +49,10 @@ class WorkItem:
         quota = call["group_rows"] if tiling.trimmed else tiling.rows_per_group
         self.first_row = math.convert(group, operands.row_index) * quota
         self.stop_row = math.minimum(self.first_row + quota, call["rows"]) if tiling.trimmed else call["rows"]
+        self.turn = turn
+        if turn:
+            start = math.convert(turn.first_row, operands.row_index)
+            self.first_row, self.stop_row = self.first_row + start, start + call["rows_per_turn"]
         team = math.convert(tiling.team_of(number), operands.row_index)
         first, spacing = (team * tiling.width, 1) if tiling.across else (team, tiling.teams)
         self.rows = [self.first_row + first + index * spacing for index in range(tiling.rows_per_item)]

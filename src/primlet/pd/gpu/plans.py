@@ -15,6 +15,7 @@ from primlet.pd.arrangement import for_any_batch
 from primlet.pd.geometry import Geometry, dim_arguments, divide_up, power_of_two_above
 from primlet.pd.gpu.columns import column_tiling
 from primlet.pd.gpu.rows import longest_resident_row, resident_rows, single_elements, streamed_rows
+from primlet.pd.gpu.summing import rows_per_turn
 from primlet.pd.gpu.tiler import Tiler
 from primlet.pd.passes import Pass
 
@@ -62,7 +63,7 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
         group_rows -= group_rows % geometry.batch[-1].extent
         parameters += (Parameter("group_rows", operands.row_index),)
         arguments["group_rows"] = group_rows
-    groups = divide_up(geometry.rows, group_rows)
+    groups = divide_up(rows_per_turn(tiler), group_rows)
     # A resident tile also holds a ragged row's ends, which may reach past `step_length`.
     steps = divide_up(geometry.length, tiling.step_length) if tiling.loops else 1
     steps_per_piece = _steps_per_piece(tiler, tiling, groups, steps)
@@ -70,14 +71,18 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
 
     whole = schedules.streaming if tiling.loops else schedules.resident
     builders: dict[Callable[..., Any], int] = {whole: groups}
-    if pieces > 1:
+    if work.summed:
+        builders = {schedules.summing: groups}
+        parameters += (Parameter("rows_per_turn", operands.row_index),)
+        arguments["rows_per_turn"] = rows_per_turn(tiler)
+    elif pieces > 1:
         scans = (schedules.split_scan, schedules.split_rescan)[: len(work.formula.sweeps)]
         builders = {**dict.fromkeys(scans, groups * pieces), schedules.split_emit: groups * (1 if reduces else pieces)}
         parameters += schedules.SPLIT_PARAMETERS
         arguments |= {"pieces": pieces, "steps_per_piece": steps_per_piece}
         scratch_bytes = groups * pieces * tiling.rows_per_group * work.formula.record_size * work.real.size
 
-    walk = Walk(tiling, operands, work.row_program, tiler.padding.counters)
+    walk = Walk(tiling, operands, work.row_program, tiler.padding.counters, work.summed)
     constants = schedules.RowKernel(walk, tiler.tuning.hardware_exp, pieces > 1)
     sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(
@@ -98,6 +103,8 @@ def _steps_per_piece(tiler: Tiler, tiling: Tiling, groups: int, steps: int) -> i
     else:
         is_large = tiling.across and tiling.width > tiler.tuning.column_width  # a unit holds half as many such items
         pieces = tiler.tuning.busy_items // (groups * power_of_two_above(tiling.group_size) * (1 + is_large))
+        if pieces > 1 and tiling.in_step:  # groups that wait at barriers need others to fill in
+            pieces *= 4
     most_steps = _MOST_STEPS_FOR_A_GROUP * divide_up(_SHORTEST_COUNTED_STEP, tiling.step_length)
     pieces = max(pieces, divide_up(steps, most_steps))
     return max(divide_up(steps, pieces), _MOST_MINOR_STEPS * work.is_minor)

@@ -3,6 +3,7 @@
 from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.operands import Access
 from primlet.pd.geometry import divide_up, power_of_two_above, power_of_two_below
 from primlet.pd.gpu.tiler import MOST_STAGED_ROWS, Tiler, size_class
 from primlet.pd.gpu.tuning import Clusters
@@ -28,7 +29,8 @@ def resident_rows(tiler: Tiler) -> Tiling:
     row_packs = length // width
     # Narrow packs need more members to cover as many bytes, and are so many that spare ones cost time.
     is_narrow = work.is_invariant and width * work.tensors[work.inputs[0]].dtype.size <= 4
-    fewest_members = min(tuning.sub_group_size if is_narrow else tuning.fewest_members, power_of_two_above(row_packs))
+    fewest_members = tuning.sub_group_size if is_narrow and not work.program.reduces else tuning.fewest_members
+    fewest_members = min(fewest_members, power_of_two_above(row_packs))
     team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))
     packs = divide_up(row_packs, team_size)
     packs = packs + packs % 2 if is_narrow and packs > 4 else size_class(packs)
@@ -95,8 +97,9 @@ def _widest(tiler: Tiler) -> int:
 
 
 def _may_be_ragged(tiler: Tiler) -> bool:
-    """Which item gets an element then depends on the row's address."""
-    return len(tiler.geometry.axis) == 1 and not tiler.work.is_invariant
+    """Which item gets an element then depends on the row's address, so rows that share a sum must start alike."""
+    start_alike = all(tiler.access(name, _widest(tiler), across=False) is Access.PACKED for name in tiler.work.summed)
+    return len(tiler.geometry.axis) == 1 and not tiler.work.is_invariant and start_alike
 
 
 def _clusters(tiler: Tiler) -> Clusters | None:

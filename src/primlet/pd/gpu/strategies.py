@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from primlet.core.data_types import DataType
+from primlet.core.once import cached_property
 from primlet.core.plan import MAX_ACCESS_BYTES, Plan
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.program import Map
@@ -14,6 +15,7 @@ from primlet.pd.gpu.columns import column_tiling
 from primlet.pd.gpu.elementwise import elementwise_plan
 from primlet.pd.gpu.plans import best_tiling, row_plan
 from primlet.pd.gpu.rows import longest_resident_row, resident_rows, single_elements, streamed_rows
+from primlet.pd.gpu.summing import suits_summing, summing_tiler
 from primlet.pd.gpu.tiler import Tiler
 from primlet.pd.gpu.tuning import Tuning, tuning_for
 from primlet.pd.passes import Pass
@@ -57,6 +59,8 @@ class GpuStrategy(Strategy):
             yield row_plan(self.tiler(work, tuning, aligned=aligned), choose)
 
     def tiler(self, work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
+        if work.summed:
+            return summing_tiler(work, tuning, aligned=aligned)
         return Tiler(work, arranged(work), tuning, aligned)
 
 
@@ -64,6 +68,13 @@ class Rows(GpuStrategy):
     """The row stays in the registers of a few lanes, a sub-group, a work-group or a cluster."""
 
     strategy = "rows"
+
+    @cached_property
+    def passes(self) -> tuple[Pass, ...]:
+        work = self.problem.summing_pass
+        if work and suits_summing(self.tiler(work, tuning_for(self.device, work), aligned=True)):
+            return (work,)
+        return self.problem.passes
 
     def checks(self) -> Checks:
         yield self.expect_contiguous_axis()

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from primlet.core.algorithms import SoftmaxAlg
 from primlet.core.arguments import is_one_of
 from primlet.core.attr import AttrMask, attr_tensors
 from primlet.core.data_types import DataType
 from primlet.core.memory_desc import MemoryDesc
+from primlet.core.once import cached_property
 from primlet.core.post_ops import chain_tensors
 from primlet.kernels.formulas.pre_ops import hiding
 from primlet.kernels.formulas.rows import Sum
@@ -209,31 +210,43 @@ class SoftmaxProblem(RowProblem):
     def workspace(self) -> Mapping[str, MemoryDesc]:
         return {"total": self._number_per_row} if self._sums_bias else {}
 
+    @cached_property
+    def summing_pass(self) -> Pass | None:
+        is_possible = self._sums_bias and all(self.dims) and not self.attr.batch_invariant
+        return replace(self._gradient_pass(), summed=("diff_bias",)) if is_possible else None
+
     def _passes(self) -> Iterator[Pass]:
         if self.is_forward:
             src, dst = self._named("src"), self._named("dst")
             yield self._rows(_FORMULAS[self.alg], src, dst, before=self._logits, after=self._epilogue)
+        elif self._sums_bias:
+            yield from self._shared_bias_passes()
         else:
-            yield from self._backward_passes()
+            yield self._gradient_pass()
 
-    def _backward_passes(self) -> Iterator[Pass]:
-        formula = SoftmaxGradient(self.alg is SoftmaxAlg.LOG)
-        hidden, after = hiding(self.resolved_attr.pre_ops, self.dims, 0.0), self._gradient + self._epilogue
-        y, dy, dx = map(self._named, ("dst", "diff_dst", "diff_src"))
-        if not self._sums_bias:
-            if "diff_bias" in self.tensors:
-                after = hidden + Recipe((Save("diff_bias"),), self._named("diff_bias")) + after
-            yield self._rows(formula, y | dy, dx, before=NOTHING if formula.is_log else hidden, after=after)
-            return
-        total = self._named("total")
+    def _gradient_pass(self) -> Pass:
+        formula, after = SoftmaxGradient(self.alg is SoftmaxAlg.LOG), self._gradient + self._epilogue
+        if "diff_bias" in self.tensors:
+            after = self._hidden + Recipe((Save("diff_bias"),), self._named("diff_bias")) + after
+        before = NOTHING if formula.is_log else self._hidden
+        return self._rows(formula, self._named("dst", "diff_dst"), self._named("diff_src"), before=before, after=after)
+
+    def _shared_bias_passes(self) -> Iterator[Pass]:
+        formula, after = SoftmaxGradient(self.alg is SoftmaxAlg.LOG), self._gradient + self._epilogue
+        y, dy, dx, total = map(self._named, ("dst", "diff_dst", "diff_src", "total"))
         if formula.is_log:  # a log-softmax sums all of dy
             yield self._rows(Sum(), dy, total)
         else:
-            yield self._rows(GradientTotal(is_log=False), y | dy, total, before=hidden)
+            yield self._rows(GradientTotal(is_log=False), y | dy, total, before=self._hidden)
         # The pass that sums the logits' gradients over the batch also finishes each, so dy may be overwritten.
         finish = Recipe((Save("diff_src", after.steps),), {**after.tensors, **dx}, after.numbers)
-        prologues = Recipe((LogitGradient(formula),)) + hidden + finish, NOTHING, NOTHING
+        prologues = Recipe((LogitGradient(formula),)) + self._hidden + finish, NOTHING, NOTHING
         yield self._rows(Sum(), dy | y | total, self._named("diff_bias"), axes=self._bias_axes, before=prologues)
+
+    @property
+    def _hidden(self) -> Recipe:
+        """Puts 0 wherever a mask hid the logit."""
+        return hiding(self.resolved_attr.pre_ops, self.dims, 0.0)
 
     @property
     def _sums_bias(self) -> bool:
