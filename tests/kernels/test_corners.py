@@ -60,7 +60,13 @@ def test_slabs_with_options_and_in_every_primitive(tuned, shape):
 @pytest.mark.every_isa
 @pytest.mark.parametrize(
     ("shape", "dtype"),
-    [slow_on_gpus((40, 128), "bf16"), ((37, 50), "f32"), slow_on_gpus((24, 9000), "f32"), ((8, 5, 16), "f16")],
+    [
+        slow_on_gpus((40, 128), "bf16"),
+        ((37, 50), "f32"),
+        slow_on_gpus((24, 9000), "f32"),
+        slow_on_gpus((150, 4100), "bf16"),
+        ((8, 5, 16), "f16"),
+    ],
     ids=str,
 )
 def test_operands_that_disagree_on_the_contiguous_axis(tuned, shape, dtype):

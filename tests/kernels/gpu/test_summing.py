@@ -36,7 +36,7 @@ def check_summing(engine, function, y, dy, in_place=None, **options):
         (pl.softmax, (3, 9, 1001), (1, 9, 1001), "f16"),  # rows that do not
         slow_on_gpus(pl.softmax, (2, 5, 3, 29, 21), (1, 5, 1, 29, 21), "f32"),
         slow_on_gpus(pl.log_softmax, (7, 6, 1024), (7, 1, 1024), "f64"),
-        slow_on_gpus(pl.softmax, (3, 700, 2), (1, 700, 2), "f32"),
+        slow_on_gpus(pl.softmax, (3, 4500, 2), (1, 4500, 2), "f32"),
     ],
     ids=lambda each: getattr(each, "__name__", str(each)),
 )
@@ -54,8 +54,8 @@ def test_with_every_pre_op_on_odd_operands(tuned):
 
 
 def test_the_error_does_not_grow_with_the_batch(tuned):
-    y, dy = (np.broadcast_to(each, (3000, 80, 8)).copy() for each in backward_call(pl.softmax, noise((80, 8)))[1:])
-    check_summing(tuned, pl.softmax_backward, y, dy, diff_bias=np.empty((1, 80, 8), np.float32))
+    y, dy = (np.broadcast_to(each, (1000, 640, 8)).copy() for each in backward_call(pl.softmax, noise((640, 8)))[1:])
+    check_summing(tuned, pl.softmax_backward, y, dy, diff_bias=np.empty((1, 640, 8), np.float32))
 
 
 @pytest.mark.engines("sycl")

@@ -113,10 +113,11 @@ def _crossed(tiler: Tiler) -> Tiling:
     if tiling := _resident(tiler, width, 2 * teams, _BUSY_GROUP // 2) or _resident(tiler, width, teams, _BUSY_GROUP):
         return tiling
     width, teams = packs(2 * tiler.tuning.long_column_width)
-    if _has_whole_sectors(tiler):
-        return _looping(tiler, width, 2 * teams, _BUSY_GROUP)
-    teams = min(8 * teams, _BUSY_GROUP // 8, _teams_for_line(tiler, width))  # it shares the first and the last sector
-    return _looping(tiler, width, teams, _BUSY_GROUP)
+    if _has_whole_sectors(tiler) or tiler.work.output in tiler.crossed:
+        teams = 2 * teams
+    else:  # it shares the first and the last sector that it writes, so it takes more
+        teams = min(8 * teams, _BUSY_GROUP // 8, _teams_for_line(tiler, width))
+    return replace(_looping(tiler, width, teams, _BUSY_GROUP), in_step=True)
 
 
 def _resident(tiler: Tiler, width: int, teams: int, largest_group: int) -> Tiling | None:

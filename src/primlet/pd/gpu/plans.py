@@ -103,8 +103,6 @@ def _steps_per_piece(tiler: Tiler, tiling: Tiling, groups: int, steps: int) -> i
     else:
         is_large = tiling.across and tiling.width > tiler.tuning.column_width  # a unit holds half as many such items
         pieces = tiler.tuning.busy_items // (groups * power_of_two_above(tiling.group_size) * (1 + is_large))
-        if pieces > 1 and tiling.in_step:  # groups that wait at barriers need others to fill in
-            pieces *= 4
     most_steps = _MOST_STEPS_FOR_A_GROUP * divide_up(_SHORTEST_COUNTED_STEP, tiling.step_length)
     pieces = max(pieces, divide_up(steps, most_steps))
     return max(divide_up(steps, pieces), _MOST_MINOR_STEPS * work.is_minor)

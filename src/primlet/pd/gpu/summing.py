@@ -19,15 +19,13 @@ _LARGEST_GROUP = 512
 def summing_tiler(work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
     """The dimensions of the turns come first."""
     batch, axis = work.geometry
-    in_turns = tuple(sorted(batch, key=lambda dim: dim.strides[work.summed[0]] != 0))
-    tuning = replace(
-        tuning,
-        values_per_item=tuning.summing_values,
-        max_group_size=min(tuning.max_group_size, _LARGEST_GROUP),
-        clusters=None,
-        staged_up_to=0,
-    )
-    return Tiler(work, Geometry(in_turns, axis), tuning, aligned)
+    geometry = Geometry(tuple(sorted(batch, key=lambda dim: dim.strides[work.summed[0]] != 0)), axis)
+    tuning = replace(tuning, max_group_size=min(tuning.max_group_size, _LARGEST_GROUP), clusters=None, staged_up_to=0)
+    for values in tuning.summing_values:
+        tiler = Tiler(work, geometry, replace(tuning, values_per_item=values), aligned)
+        if geometry.length <= longest_resident_row(tiler):
+            break
+    return tiler
 
 
 def rows_per_turn(tiler: Tiler) -> int:

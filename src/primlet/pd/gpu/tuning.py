@@ -29,8 +29,8 @@ class Tuning:
     """The f32 registers that an item spends on its tile when the row fits."""
     streamed_values: int
     """The same in a kernel that loops, which has more to keep besides."""
-    summing_values: int
-    """The same in one that also keeps a sum and its carry for each element."""
+    summing_values: tuple[int, ...]
+    """The same in one that also keeps a sum and its carry for each element. It takes the first that holds a row."""
     column_values: int
     """The same on a strided axis, where each value has an address of its own."""
     column_width: int
@@ -73,7 +73,7 @@ _XE = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=16,
+    summing_values=(16,),
     column_values=32,
     column_width=2,
     long_column_width=2,
@@ -86,7 +86,13 @@ _XE = Tuning(
     ragged_from_packs=8,
 )
 _XE_SMALL_REGISTERS = replace(
-    _XE, values_per_item=16, streamed_values=16, summing_values=8, column_values=8, column_width=1, long_column_width=1
+    _XE,
+    values_per_item=16,
+    streamed_values=16,
+    summing_values=(8,),
+    column_values=8,
+    column_width=1,
+    long_column_width=1,
 )
 # Steps need registers of their own, so rows without any get larger tiles.
 _XE_BARE = replace(
@@ -101,7 +107,7 @@ _CPU = Tuning(
     pack_bytes=1,
     values_per_item=64,
     streamed_values=16,
-    summing_values=32,
+    summing_values=(32,),
     column_values=32,
     column_width=1,
     long_column_width=1,
@@ -123,7 +129,7 @@ _NVIDIA = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=32,
+    summing_values=(16, 32),
     column_values=64,
     column_width=2,
     long_column_width=4,
