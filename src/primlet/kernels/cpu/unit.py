@@ -123,6 +123,8 @@ class Unit:
             # Columns are often a power of two apart, and would push each other out of the first cache's few ways.
             is_far = operand.access is Access.CROSSED or (self._tiling.across and operand.access is not Access.DENSE)
             distance = 0 if rows_ahead is None else self._stride(operand, across=True) * rows_ahead
+            if is_far:  # a unit may start within the last line of the one before, and end within a line of its own
+                distance += CACHE_LINE - 1
             addresses = self._cache_lines(operand, spots, has_whole_rows=rows_ahead is not None)
             with self._unless_streamed(operand):
                 for address in addresses:
