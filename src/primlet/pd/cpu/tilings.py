@@ -29,6 +29,9 @@ _BUSY_VECTORS, _MOST_GROUPS = 16, 8
 _COLUMN_GROUPS = 8
 """Columns of 512 bytes took a third less time than those of 256, and wider ones no less."""
 
+_LONGEST_LIGHT_COLUMN = 100
+"""AVX2 has 16 registers. Up to this length and without an exponential, wide units lose more to spills than they gain."""
+
 _MOST_STREAMS = 23
 """Each position of a column is a stream in each operand. Beyond the caches, more of them than this run up to twice as
 fast in the loop, which takes wider columns."""
@@ -148,14 +151,24 @@ class Tiler:
         has_draws = any(isinstance(step, Drop) for step in self.work.program.steps)  # which only a run can share
         if 2 * lanes == self._lanes and is_long and not has_draws:  # a second position fills the vector
             return SizeClass(Tiling(2, lanes, vectors, unroll=TAIL), None)
-        groups = divide_up(vectors, divide_up(vectors, self._scaled_down(_COLUMN_GROUPS, Tiling(1, lanes, 1, True))))
-        groups, unroll = self._spread_over_cores(vectors, lanes, groups), {1: 4, 2: 2}.get(vectors, 1)
+        groups = self._spread_over_cores(vectors, lanes, self._column_groups(vectors, lanes))
+        unroll = {1: 4, 2: 2}.get(vectors, 1)
         looped = SizeClass(Tiling(1, lanes, groups, across=True, unroll=unroll), None)
         streams = self.geometry.length * len(self.work.streams)
         is_cached = streams * self.geometry.rows * self.work.real.size <= 2 * self.device.cache_bytes
         if streams > _MOST_STREAMS and vectors > LEAST_GROUPS and not is_cached:
             return looped
         return self._resident(1, lanes, across=True) or looped
+
+    def _column_groups(self, vectors: int, lanes: int) -> int:
+        """Units share a line's vectors evenly. A line that is little wider than one unit stays whole."""
+        most = self._scaled_down(_COLUMN_GROUPS, Tiling(1, lanes, 1, True))
+        if 2 * vectors <= 3 * most:
+            return vectors
+        is_light = not self.work.formula.exponentiates and self.geometry.length <= _LONGEST_LIGHT_COLUMN
+        if is_light and self.device.vector_bytes == 32:
+            most = min(most, _COLUMN_GROUPS // 2)
+        return divide_up(vectors, divide_up(vectors, most))
 
     def _spread_over_cores(self, vectors: int, lanes: int, groups: int) -> int:
         """Fewer groups, if the same number of units for each core then leaves fewer cores idle."""
