@@ -30,7 +30,7 @@ _COLUMN_GROUPS = 8
 """Columns of 512 bytes took a third less time than those of 256, and wider ones no less."""
 
 _LONGEST_LIGHT_COLUMN = 100
-"""AVX2 has 16 registers. Up to this length and without an exponential, wide units lose more to spills than they gain."""
+"""AVX2 has 16 registers. Up to here, and without an exponential, wide units lose more to spills than they gain."""
 
 _MOST_STREAMS = 23
 """Each position of a column is a stream in each operand. Beyond the caches, more of them than this run up to twice as
