@@ -243,7 +243,7 @@ class SoftmaxProblem(RowProblem):
         prologues = Recipe((LogitGradient(formula),)) + self._hidden + finish, NOTHING, NOTHING
         yield self._rows(Sum(), dy | y | total, self._named("diff_bias"), axes=self._bias_axes, before=prologues)
 
-    @property
+    @cached_property
     def _hidden(self) -> Recipe:
         """Puts 0 wherever a mask hid the logit."""
         return hiding(self.resolved_attr.pre_ops, self.dims, 0.0)
