@@ -2,7 +2,10 @@
 
 from enum import StrEnum
 
-PRIMITIVE_KINDS = ("softmax", "logsumexp", "cross_entropy", "eltwise", "binary", "reorder")
+PRIMITIVE_KINDS = (
+    *("softmax", "logsumexp", "cross_entropy", "layer_normalization", "reduction"),
+    *("eltwise", "gated", "binary", "reorder"),
+)
 """Each has a file of its name in pd/kinds/."""
 
 
@@ -10,6 +13,7 @@ class PropKind(StrEnum):
     FORWARD_TRAINING = "forward_training"
     FORWARD_INFERENCE = "forward_inference"
     BACKWARD_DATA = "backward_data"
+    BACKWARD = "backward"  # with the gradients of the weights too
 
 
 class SoftmaxAlg(StrEnum):

@@ -158,7 +158,7 @@ class Problem(ABC):
 
     @property
     def is_forward(self) -> bool:
-        return self.prop_kind != PropKind.BACKWARD_DATA
+        return self.prop_kind not in (PropKind.BACKWARD_DATA, PropKind.BACKWARD)
 
     @property
     def output(self) -> str:

@@ -1,0 +1,7 @@
+"""oneDNN's reductions."""
+
+from primlet.pd.rows import RowProblem
+
+
+class ReductionProblem(RowProblem):
+    kind = "reduction"
