@@ -1,12 +1,17 @@
 """What a kernel computes, whatever the engine and the layouts: load, prologues, row formula, epilogue, store."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.pre_ops import Causal
 from primlet.kernels.formulas.rows import Numbers, Row, RowFormula, concluded
 from primlet.kernels.formulas.steps import Element, Steps
+
+_Input = TypeVar("_Input")
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,7 @@ class Map:
 class RowProgram:
     formula: RowFormula
     prologues: tuple[Steps, ...]
-    """One for each input."""
+    """One for each of the formula's inputs. Each starts from the pass's input in its place, or from the last."""
     epilogue: Steps
     output: str
     """The main one, whose values go through the epilogue."""
@@ -53,6 +58,10 @@ class RowProgram:
     @property
     def padding(self) -> float:
         return self.formula.padding or 0.0
+
+    def starts(self, inputs: Sequence[_Input]) -> Iterator[tuple[Steps, _Input]]:
+        """Each prologue, with the one of the pass's `inputs` that it starts from."""
+        return zip(self.prologues, itertools.chain(inputs, itertools.repeat(inputs[-1])))
 
     def element_results(self, math: Math, row: Row, *inputs: Value) -> Numbers:
         """For each of `element_outputs`."""

@@ -39,6 +39,8 @@ class Extents(enum.Enum):
     """It may have 1 in place of any extent."""
     PER_ROW = enum.auto()
     """It has extent 1 on the axes, or lacks them."""
+    PER_POSITION = enum.auto()
+    """It has extent 1 off the axes, or has only the axes."""
     OWN = enum.auto()
     """The primitive checks it itself."""
 
@@ -52,6 +54,8 @@ class Operand(NamedTuple):
     is_optional: bool = False
     may_be_output: bool = False
     """Whether the main output may be this very input, so that the call runs in place."""
+    may_be_input: bool = False
+    """Whether this further output may be such an input too."""
     may_be_unused: bool = False
     """Whether a primitive that was made without it may still be given it, since it could not change the result."""
 
@@ -102,8 +106,10 @@ class Problem(ABC):
         return cls._checked(direction, cls.forward_operands, tensors, attr, options)
 
     @classmethod
-    def backward(cls, tensors: Mapping[str, Any], attr: Attr | None, **options: Any) -> Self:
-        return cls._checked(PropKind.BACKWARD_DATA, cls.backward_operands, tensors, attr, options)
+    def backward(
+        cls, tensors: Mapping[str, Any], attr: Attr | None, prop_kind: str = PropKind.BACKWARD_DATA, **options: Any
+    ) -> Self:
+        return cls._checked(prop_kind, cls.backward_operands, tensors, attr, options)
 
     @classmethod
     def _checked(
@@ -175,10 +181,10 @@ class Problem(ABC):
         own = [name for name, operand in self.table.items() if operand.is_output]
         return tuple(name for name in self.tensors if name in own or name in FUSED_OUTPUTS)
 
-    @property
-    def in_place_inputs(self) -> tuple[str, ...]:
-        """The inputs that the output may be."""
-        return tuple(name for name, _ in self.given if self.table[name].may_be_output)
+    def in_place_inputs(self, output: str) -> tuple[str, ...]:
+        """The inputs that this output may be."""
+        may_be_any = output == self.output or (output in self.table and self.table[output].may_be_input)
+        return tuple(name for name, _ in self.given if may_be_any and self.table[name].may_be_output)
 
     @property
     def index_range(self) -> IndexRange | None:
@@ -232,9 +238,9 @@ class Problem(ABC):
         return tuple(each for each in self._passes() if all(each.dims))
 
     @property
-    def summing_pass(self) -> Pass | None:
-        """One that does the work of all `passes`, for kernels that can keep `Pass.summed` in registers."""
-        return None
+    def summing_passes(self) -> tuple[Pass, ...]:
+        """Fewer that do the work of `passes`, for kernels that can form the last one's `Pass.summed` on the way."""
+        return ()
 
     @property
     def workspace(self) -> Mapping[str, MemoryDesc]:
@@ -305,6 +311,9 @@ class Problem(ABC):
 
     def _arrays_among(self, tensors: Tensors) -> dict[str, MemoryDesc]:
         return {name: desc for name, desc in tensors.items() if name not in self.by_value}
+
+    def _present(self, *names: str) -> dict[str, MemoryDesc]:
+        return {name: self.tensors[name] for name in names if name in self.tensors}
 
     def _named(self, *names: str) -> dict[str, MemoryDesc]:
         return {name: self.tensors.get(name) or self.workspace[name] for name in names}

@@ -34,6 +34,10 @@ class RowProblem(Problem):
         for name, desc in self.given:
             if self.table[name].extents is Extents.PER_ROW:
                 self._check_per_row(name, desc)
+            elif self.table[name].extents is Extents.PER_POSITION:
+                shapes = without_axes(self.dims, self._batch_axes) or (1,), with_unit_axes(self.dims, self._batch_axes)
+                detail = f"{name} has shape {desc.dims} but must have the extents of the axes: {shapes[0]}"
+                require(self.kind, desc.dims in shapes, Reason.DESCRIPTORS.format("src", name), detail)
 
     def _check_per_row(self, name: str, desc: MemoryDesc) -> None:
         shapes = without_axes(self.dims, self.axes) or (1,), with_unit_axes(self.dims, self.axes)
@@ -59,7 +63,7 @@ class RowProblem(Problem):
     ) -> Pass:
         """A pass over the first input's rows, by default along the problem's axes.
 
-        `before` is the prologue of all inputs, or has one for each. `after` is the main output's epilogue.
+        `before` is the prologue of all inputs, or has one for each of the formula's. `after` is the main output's epilogue.
         """
         prologues = [before] * len(inputs) if isinstance(before, Recipe) else before
         by_element, by_row = dict(element_outputs or {}), dict(row_outputs or {})
@@ -91,13 +95,24 @@ class RowProblem(Problem):
         order = Format(self.given[0][1].order)
         return MemoryDesc(with_unit_axes(self.dims, self.axes), self.real, str(order))
 
+    @property
+    def _batch_axes(self) -> tuple[int, ...]:
+        return tuple(dim for dim in range(len(self.dims)) if dim not in self.axes)
+
     def _per_row(self, name: str) -> dict[str, MemoryDesc]:
         """An operand that may lack the axes, with extent 1 on them."""
+        return self._with_unit_axes(name, self.axes)
+
+    def _per_position(self, name: str) -> dict[str, MemoryDesc]:
+        """Likewise for one that may lack the other dimensions."""
+        return self._with_unit_axes(name, self._batch_axes)
+
+    def _with_unit_axes(self, name: str, axes: tuple[int, ...]) -> dict[str, MemoryDesc]:
         desc = self.tensors[name]
         if desc.rank == len(self.dims):
             return {name: desc}
         own = zip(desc.dims, desc.strides)  # one number may stand for all rows
-        dims, strides = zip(*((1, 0) if dim in self.axes else next(own, (1, 0)) for dim in range(len(self.dims))))
+        dims, strides = zip(*((1, 0) if dim in axes else next(own, (1, 0)) for dim in range(len(self.dims))))
         return {name: MemoryDesc(dims, desc.dtype, strides=strides)}
 
 

@@ -14,6 +14,7 @@ from primlet.pd.problem import Problem
 from primlet.verbose.events import source_of
 from primlet.verbose.reasons import Reason
 
+MAX_GPU_EXTENT = 2**31 - 1
 ALL_TYPES = tuple(DataType)
 FLOAT_TYPES = tuple(dtype for dtype in DataType if dtype.is_float)
 RESULT_TYPES = (*FLOAT_TYPES, DataType.S8, DataType.U8)
@@ -76,6 +77,10 @@ class CheckList(ABC):
             return Fault(Reason.DATA_TYPE, f"{name} is {desc.dtype} but must be one of {', '.join(allowed)}")
         return self.expect_device_type(name)
 
+    def expect_types(self, names: Iterable[str], allowed: Collection[DataType]) -> Fault | None:
+        """The same for each of several operands."""
+        return first_of(self.expect_type(name, allowed) for name in names)
+
     def expect_device_type(self, name: str, reason: str = Reason.DATA_TYPE) -> Fault | None:
         """The device has an operand's type. An absent one passes."""
         if not self.device.has_f64 and name in self.tensors and self.tensors[name].dtype is DataType.F64:
@@ -96,6 +101,11 @@ class CheckList(ABC):
             if desc.blocks and (name in names or not names):
                 return Fault(reason.format(name), f"{name} is {desc.tag}, which is blocked; reorder it first")
         return None
+
+    def expect_32_bit_extents(self, reason: str) -> Fault | None:
+        """No extent is over 2^31 - 1."""
+        dims = self.problem.dims
+        return expect(max(dims) <= MAX_GPU_EXTENT, reason, f"{dims} has an extent over {MAX_GPU_EXTENT}")
 
     def expect_attributes(self, allowed: AttrMask) -> Fault | None:
         """No other attribute is set. Whether batch invariance can be kept is for a strategy to say."""

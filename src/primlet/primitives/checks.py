@@ -68,7 +68,7 @@ def overlap_windows(problem: Problem, runtime: Runtime, infos: Sequence[ArrayInf
             are_both_real = info.addressable and output_info.addressable and span and written
             are_together = runtime.reaches(info.place) == runtime.reaches(output_info.place)
             if place != output_place and are_both_real and are_together:
-                may_be_same = output_name == problem.output and name in problem.in_place_inputs
+                may_be_same = name in problem.in_place_inputs(output_name)
                 distances = written.start - span.stop, written.stop - span.start
                 windows.append(Window(place, output_place, *distances, may_be_same and desc.same_layout(output)))
     return tuple(windows)
@@ -87,6 +87,6 @@ def check_overlap(problem: Problem, window: Window, addresses: Sequence[int]) ->
     except np.exceptions.TooHardError:
         overlaps = True
     if overlaps:
-        allowed = " or ".join(problem.in_place_inputs) if output_name == problem.output else ""
+        allowed = " or ".join(problem.in_place_inputs(output_name))
         rule = f"it may be {allowed} itself, and must" if allowed else "it must"
         raise bad_argument(Reason.PARAMETER.format(output_name), f"it overlaps {name}; {rule} be apart from all else")

@@ -69,5 +69,6 @@ def _one_line(text: str) -> str:
 
 
 def _message(flag: Flag, api: str, event: str, component: str, message: str, source: tuple[str, int]) -> None:
-    text = f"{api},{event},{component},{_one_line(message)},{source[0]}:{source[1]}"
+    shown = "lnorm" if (event, component) == ("create:check", "layer_normalization") else component  # as in oneDNN
+    text = f"{api},{event},{shown},{_one_line(message)},{source[0]}:{source[1]}"
     emit(flag, component, text, {"event": event, "primitive": component, "reason": message})

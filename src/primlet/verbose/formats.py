@@ -7,6 +7,9 @@ from primlet.core.attr import Attr
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, PreluOp, SumOp
 
+NO_MD = "undef::undef:::"
+"""What follows the name of a tensor that a problem lacks."""
+
 
 class Info(NamedTuple):
     """The fields that name a problem and its implementation. None of them holds a comma."""

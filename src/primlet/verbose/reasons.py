@@ -9,6 +9,7 @@ class Reason(StrEnum):
     # The request is wrong.
     MISSING_ARGUMENT = "one of the mandatory arguments is nullptr"
     ALGORITHM = "bad algorithm"
+    FLAGS = "bad flags"
     AXIS = "bad axis"
     ALPHA_BETA = "alpha and beta parameters are not properly set"
     RANKS = "tensors {} and {} have inconsistent number of dimensions ({}) and ({})"

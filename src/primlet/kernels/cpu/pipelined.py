@@ -183,7 +183,7 @@ class _Pipeline:
 
     def emit(self, unit: Unit, turn: Turn, rows: Sequence[Row]) -> None:
         ops, program = self.ops, self.program
-        blank = [0.0] if self.formula.scales_terms else [program.padding] * len(self.layout.inputs)
+        blank = [0.0] if self.formula.scales_terms else [program.padding] * len(program.prologues)
         kept = [Variables(ops, map(self.filled, blank)) for _ in turn.spots]
         with ops.when(self.is_visible(unit, turn)):
             for variables, values in zip(kept, self.recalled(unit, turn, rows)):
@@ -262,10 +262,13 @@ class _Pipeline:
         return [self.vectors_at(self.call["team_scratch"], (first + group) * size, size) for group in range(groups)]
 
     def staged(self, block: Block, slot: Value) -> list[Value]:
-        count, place = len(self.layout.inputs), slot - slot_at(self.layout, self.call, block.first_slice, block.start)
+        count, place = (
+            len(self.program.prologues),
+            slot - slot_at(self.layout, self.call, block.first_slice, block.start),
+        )
         return self.vectors_at(self.call["scratch"], self.call["first_staged"] + place * count, count)
 
     def kept(self, slot: Value) -> list[Value]:
-        count = len(self.layout.inputs)
+        count = len(self.program.prologues)
         addresses = self.vectors_at(self.call["scratch"], self.call["first_kept"] + slot * count, count)
         return addresses[:1] if self.formula.scales_terms else addresses

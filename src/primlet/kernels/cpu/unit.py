@@ -53,8 +53,8 @@ class Unit:
         found: list[Numbers] = []
         writes: list[Write] = []
         for spots in groups:
-            pairs = zip(self._layout.inputs, program.prologues)
-            inputs = [self._after(steps, spots, self.load(operand, spots), writes) for operand, steps in pairs]
+            pairs = program.starts(self._layout.inputs)
+            inputs = [self._after(steps, spots, self.load(operand, spots), writes) for steps, operand in pairs]
             found += (
                 tuple(self._padded(spot, each, program.padding) for each in own) for spot, *own in zip(spots, *inputs)
             )

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from primlet.core.data_types import DataType
 from primlet.core.ops import Math, Value
-from primlet.kernels.formulas.rows import Row, Sum, Sums
+from primlet.kernels.formulas.rows import Row, Sum, TwoSums
 from primlet.kernels.formulas.steps import Element, Steps
 
 ROW_START, CLASS = "#row-start", "#class"
@@ -45,14 +45,10 @@ class _Label(NamedTuple):
         return math.where(self.is_ignored, 0.0, math.where(self.is_in_range, value, nan))
 
 
-class _TwoSums(Sums):
-    size = 2
-
-
 class WeightedMean(Sum):
     """Its inputs are the weighted values and the weights."""
 
-    statistic = _TwoSums()
+    statistic = TwoSums()
 
     def result(self, math: Math, row: Row, *inputs: Value) -> Value:
         return row.factors[0] / row.factors[1]

@@ -6,7 +6,7 @@ row, and from those the results. Like steps, all of these are frozen dataclasses
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from math import inf
 from typing import ClassVar, NamedTuple, TypeAlias
@@ -78,6 +78,21 @@ class Sums(Statistic):
 
     def merged(self, math: Math, left: Numbers, right: Numbers) -> Numbers:
         return tuple(one + other for one, other in zip(left, right))
+
+
+class Products(Sums):
+    """Sums of products, each of which takes one `fma`."""
+
+    @abstractmethod
+    def pairs(self, math: Math, row: Row, *inputs: Value) -> Iterable[tuple[Value, Value]]:
+        """The two factors of each term. A second one of None stands for 1."""
+
+    def terms(self, math: Math, row: Row, *inputs: Value) -> Numbers:
+        return tuple(left if right is None else left * right for left, right in self.pairs(math, row, *inputs))
+
+    def added(self, math: Math, row: Row, totals: Numbers, terms: Numbers, *inputs: Value) -> Numbers:
+        sums = zip(self.pairs(math, row, *inputs), totals)
+        return tuple(total + left if right is None else math.fma(left, right, total) for (left, right), total in sums)
 
 
 class NoPivot(Sums):
@@ -164,6 +179,27 @@ class Sum(RowFormula):
 
     def result(self, math: Math, row: Row, *inputs: Value) -> Value:
         return row.factors[0]
+
+
+class TwoSums(Sums):
+    size = 2
+
+
+@dataclass(frozen=True)
+class Totals(Sum):
+    """Of each of one or two inputs. The last is the main output's."""
+
+    outputs: tuple[str, ...]
+
+    @property
+    def statistic(self) -> Statistic:  # type: ignore[override]
+        return TwoSums() if self.outputs[1:] else Sums()
+
+    def result(self, math: Math, row: Row, *inputs: Value) -> Value:
+        return row.factors[-1]
+
+    def row_outputs(self, math: Math, row: Row) -> Mapping[str, Value]:
+        return dict(zip(self.outputs, row.factors))
 
 
 # What every engine's schedules do with a formula.

@@ -1,12 +1,13 @@
 """Softmax, log-softmax and their gradients."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.floats import float_format
-from primlet.kernels.formulas.rows import NoPivot, Numbers, Row, RowFormula, Statistic, Sums
+from primlet.kernels.formulas.rows import NoPivot, Numbers, Products, Row, RowFormula, Statistic, Sums
 from primlet.kernels.formulas.steps import Element
 
 
@@ -113,15 +114,12 @@ class LogSoftmax(OverExponentials):
 
 
 @dataclass(frozen=True)
-class _GradientTerms(Sums):
+class _GradientTerms(Products):
     is_log: bool
 
-    def terms(self, math: Math, row: Row, *inputs: Value) -> Numbers:
+    def pairs(self, math: Math, row: Row, *inputs: Value) -> Iterator[tuple[Value, Value]]:
         y, dy = inputs
-        return (dy if self.is_log else y * dy,)
-
-    def added(self, math: Math, row: Row, totals: Numbers, terms: Numbers, *inputs: Value) -> Numbers:
-        return self.merged(math, totals, terms) if self.is_log else (math.fma(*inputs, *totals),)
+        yield (dy, None) if self.is_log else (y, dy)
 
 
 @dataclass(frozen=True)

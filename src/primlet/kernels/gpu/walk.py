@@ -81,9 +81,8 @@ class Walk:
                 places, take = requests.pop(0)
                 taken.update(zip(places, take()))
             known = {each.name: [taken[each.name, slot] for slot in pack.slots] for each in inputs}
-            found = [
-                apply_steps(math, steps, own, item.call, site, known) for steps, own in zip(prologues, known.values())
-            ]
+            starts = self.program.starts(list(known.values()))
+            found = [apply_steps(math, steps, own, item.call, site, known) for steps, own in starts]
             presence = site.addresses[self.operands.output.name].presence(pack.present)
             for slot, present, *values in zip(pack.slots, presence, *found, strict=True):
                 pairs = zip(values, prologues)

@@ -49,7 +49,7 @@ def _rows(constants: Reference, program: RowProgram, blocks: list[Block]) -> Non
     formula, math, first = program.formula, blocks[0].math, replace(blocks[0], positions=range(1))
 
     def inputs(block: Block) -> list[HostArray]:
-        return [block.after(steps, *block.read(name)) for name, steps in zip(constants.inputs, program.prologues)]
+        return [block.after(steps, *block.read(name)) for steps, name in program.starts(constants.inputs)]
 
     def reduced(statistic: Statistic, row: Row) -> Numbers:
         parts = [_along_rows(math, statistic, terms_of(math, statistic, row, *inputs(block))) for block in blocks]

@@ -142,7 +142,7 @@ def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[
     # A second read is as cheap as scratch memory only if it is packed, and not a stride that maps to few cache sets.
     is_packed = not tiling.across and all(each.access in (Access.PACKED, Access.INTERLEAVED) for each in inputs)
     rereads_cheaply = is_packed and not (formula.exponentiates and any(program.prologues))
-    kept = slices * (segments + tail) * tiling.groups * len(inputs)
+    kept = slices * (segments + tail) * tiling.groups * len(program.prologues)
     fits = kept * tiling.lanes * tiler.work.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
     keeps = fits and not formula.reduces and (formula.scales_terms or not rereads_cheaply)
     stages = formula.pivot.size > 0 and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
@@ -157,7 +157,7 @@ def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[
     )
 
     first_staged = 2 * blocks * tiling.groups * formula.record_size  # for the unit being scanned, and the one before
-    first_kept = first_staged + stages * block_slices * (block_segments + tail) * tiling.groups * len(inputs)
+    first_kept = first_staged + stages * block_slices * (block_segments + tail) * tiling.groups * len(program.prologues)
     arguments.update(segments=segments, block_segments=block_segments, slices=slices, block_slices=block_slices)
     arguments.update(cuts=cuts, blocks=blocks, first_staged=first_staged, first_kept=first_kept)
     return Pipelined(program, layout, blocks > 1, keeps, stages, is_vast, reads_straight), first_kept + keeps * kept

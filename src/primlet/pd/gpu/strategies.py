@@ -71,9 +71,9 @@ class Rows(GpuStrategy):
 
     @cached_property
     def passes(self) -> tuple[Pass, ...]:
-        work = self.problem.summing_pass
-        if work and suits_summing(self.tiler(work, tuning_for(self.device, work), aligned=True)):
-            return (work,)
+        passes = self.problem.summing_passes
+        if passes and suits_summing(self.tiler(passes[-1], tuning_for(self.device, passes[-1]), aligned=True)):
+            return passes
         return self.problem.passes
 
     def checks(self) -> Checks:

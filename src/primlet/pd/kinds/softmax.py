@@ -40,7 +40,6 @@ from primlet.pd.validation import (
 )
 from primlet.verbose.reasons import Reason
 
-MAX_GPU_EXTENT = 2**31 - 1
 BACKWARD_ATTRIBUTES = AttrMask.SCALES | AttrMask.POST_OPS | AttrMask.PRE_OPS
 FORWARD_ATTRIBUTES = BACKWARD_ATTRIBUTES | AttrMask.DROPOUT
 _FORMULAS = {
@@ -64,7 +63,7 @@ class GpuSoftmaxForward(Validation):
         yield self.expect_attributes(FORWARD_ATTRIBUTES)
         yield expect_attribute_operands(self)
         yield self.expect_plain("dst", reason=Reason.TAG.format("src,dst"))
-        yield expect_32_bit_extents(self, "src")
+        yield self.expect_32_bit_extents(Reason.OUT_OF_RANGE.format("src"))
 
 
 class GpuSoftmaxBackward(Validation):
@@ -82,7 +81,7 @@ class GpuSoftmaxBackward(Validation):
         yield expect_attribute_operands(self)
         yield self.expect_plain("diff_src", reason=Reason.LAYOUT)
         yield self.expect_plain("diff_dst", "src", "diff_bias", reason=Reason.LAYOUT)
-        yield expect_32_bit_extents(self, "diff_dst")
+        yield self.expect_32_bit_extents(Reason.OUT_OF_RANGE.format("diff_dst"))
 
 
 class GpuBlockedSoftmaxForward(Validation):
@@ -96,7 +95,7 @@ class GpuBlockedSoftmaxForward(Validation):
         yield self.expect_type("dst", RESULT_TYPES)
         yield self.expect_attributes(FORWARD_ATTRIBUTES)
         yield self.expect_device_types()
-        yield expect_32_bit_extents(self, "src")
+        yield self.expect_32_bit_extents(Reason.OUT_OF_RANGE.format("src"))
 
 
 class GpuBlockedSoftmaxBackward(Validation):
@@ -110,7 +109,7 @@ class GpuBlockedSoftmaxBackward(Validation):
         yield expect_matching_gradient(self)
         yield self.expect_attributes(BACKWARD_ATTRIBUTES)
         yield self.expect_device_types()
-        yield expect_32_bit_extents(self, "diff_dst")
+        yield self.expect_32_bit_extents(Reason.OUT_OF_RANGE.format("diff_dst"))
 
 
 class CpuSoftmaxForward(Validation):
@@ -148,11 +147,6 @@ def expect_attribute_operands(pd: Validation) -> Fault | None:
         return pd.expect_device_type(name, reason) or (pd.expect_plain(name, reason=reason) if desc.blocks else None)
 
     return first_of(fault(name, desc) for name, desc in attr_tensors(pd.attr).items())
-
-
-def expect_32_bit_extents(pd: Validation, name: str) -> Fault | None:
-    detail = f"{pd.problem.dims} has an extent over {MAX_GPU_EXTENT}"
-    return expect(max(pd.problem.dims) <= MAX_GPU_EXTENT, Reason.OUT_OF_RANGE.format(name), detail)
 
 
 @dataclass(frozen=True)
@@ -211,9 +205,9 @@ class SoftmaxProblem(RowProblem):
         return {"total": self._number_per_row} if self._sums_bias else {}
 
     @cached_property
-    def summing_pass(self) -> Pass | None:
+    def summing_passes(self) -> tuple[Pass, ...]:
         is_possible = self._sums_bias and all(self.dims) and not self.attr.batch_invariant
-        return replace(self._gradient_pass(), summed=("diff_bias",)) if is_possible else None
+        return (replace(self._gradient_pass(), summed=("diff_bias",)),) if is_possible else ()
 
     def _passes(self) -> Iterator[Pass]:
         if self.is_forward:
