@@ -11,6 +11,7 @@ from benchmarks.operations.attention import Attention
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.eltwise import Eltwise
+from benchmarks.operations.norms import Norm
 from benchmarks.operations.reorder import Reorder
 from benchmarks.operations.rows import BiasGradient, Blocked, Rows
 from benchmarks.operations.softmax import Denormal, HalfMasked, Portable, Quantised
@@ -50,6 +51,7 @@ FRAMEWORKS = [
     *(Softmax(shape, dtype="f16") for shape in ((1, 12, 128, 128), (64, 16, 384, 384))),
 ]
 SEGMENTATION = Softmax((16, 21, 512, 512), axis=1)
+NORM_LENGTHS = (64, 128, 768, 2048, 4096, 5120, 8192, 16384, 32768)
 VOCABULARIES = (32000, 50257, 128256, 262144)
 
 _PAST_CPU_CACHES = 1 << 24
@@ -111,6 +113,11 @@ def _elementwise_suites(prefix: str, elements: int, dtypes: Sequence[str]) -> di
         ],
     }
     return {prefix + name: cases for name, cases in suites.items()}
+
+
+def _norms(elements: int, **options: bool) -> list[Benchmark]:
+    variants = itertools.product(("rms_norm", "layer_norm"), _GPU_TYPES, NORM_LENGTHS)
+    return [Norm(name, (elements // length, length), dtype, **options) for name, dtype, length in variants]
 
 
 def _corners(elements: int, dtype: str) -> list[Benchmark]:
@@ -185,6 +192,11 @@ SUITES: dict[str, Sequence[Benchmark]] = {
         *(Attention((8, 32, 1024, 1024), "bf16", each) for each in _MASKS),
         CrossEntropy((4096, 128256), "bf16"),
     ],
+    "cpu-norms": _norms(1 << 21),
+    "cpu-norms-backward": _norms(1 << 21, backward=True),
+    "gpu-norms": _norms(_PAST_GPU_CACHES),
+    "gpu-norms-residual": _norms(_PAST_GPU_CACHES, has_residual=True),
+    "gpu-norms-backward": _norms(_PAST_GPU_CACHES, backward=True),
     "nlp": NLP,
     "frameworks": FRAMEWORKS,
     **_elementwise_suites("cpu-", _PAST_CPU_CACHES, _CPU_TYPES),

@@ -29,6 +29,8 @@ from primlet.bench.peers.onednn import (
 # From dnnl_types.h, version 3.
 _ELTWISE_AND_BINARY: tuple[int, ...] = (*range(0x20, 0x35), *range(0x100, 0x107), *range(0x1FFF0, 0x1FFFC))
 _SRC_1, _SCALES = 2, 4096
+_MEAN, _VARIANCE, _SCALE, _SHIFT, _DIFF_SCALE, _DIFF_SHIFT = 49, 50, 51, 52, 255, 256
+_INFERENCE, _BACKWARD, _USE_SCALE, _USE_SHIFT, _RMS_NORM = 96, 128, 2, 4, 32
 
 
 def fused_softmax(
@@ -65,6 +67,28 @@ def binary(a: Any, b: Any, result: Any, name: str) -> Callable[[], Any]:
 def reorder(x: Any, y: Any) -> Callable[[], Any]:
     pd = new("reorder_primitive_desc_create", describe(x), cpu_engine(), describe(y), cpu_engine(), None)
     return bound(pd, {SRC: x, DST: y})
+
+
+def layer_norm(x: Any, *others: Any, eps: float, is_rms: bool) -> Callable[[], Any]:
+    """The others are the weight, any bias, and the result. oneDNN gets the first two in f32, as it prefers."""
+    *vectors, y = others
+    pd = primitive_desc("layer_normalization_forward", _INFERENCE, x, y, None, c_float(eps), _norm_flags(is_rms))
+    return bound(pd, {SRC: x, DST: y} | {role: each.astype("f4") for role, each in zip((_SCALE, _SHIFT), vectors)})
+
+
+def layer_norm_backward(x: Any, dy: Any, weight: Any, dx: Any, *, eps: float, is_rms: bool) -> Callable[[], Any]:
+    """With the statistics that its forward pass saves."""
+    options, wide, weight = (c_float(eps), _norm_flags(is_rms)), x.astype("f4"), weight.astype("f4")
+    arrays = {SRC: x, DIFF_DST: dy, DIFF_SRC: dx, _SCALE: weight, _DIFF_SCALE: np.empty_like(weight)}
+    arrays[_VARIANCE] = np.square(wide).mean(-1) if is_rms else wide.var(-1)
+    arrays |= {} if is_rms else {_MEAN: wide.mean(-1), _DIFF_SHIFT: np.empty_like(weight)}
+    forward = primitive_desc("layer_normalization_forward", TRAINING, x, x, arrays[_VARIANCE], *options)
+    pd = primitive_desc("layer_normalization_backward", _BACKWARD, dx, dy, x, arrays[_VARIANCE], *options, forward)
+    return bound(pd, arrays)
+
+
+def _norm_flags(is_rms: bool) -> int:
+    return _USE_SCALE | (_RMS_NORM if is_rms else _USE_SHIFT)
 
 
 def _algorithm(name: str) -> int:

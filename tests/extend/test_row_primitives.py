@@ -61,6 +61,18 @@ def test_short_rows_and_rows_over_several_sub_groups(engine, shape, is_rebased):
         check_standardise(engine, None, shape, is_rebased, offset=3.0)
 
 
+@pytest.mark.engines("sycl")
+def test_a_negated_factor_outlives_a_barrier(engine):
+    class LessTheTotal(extend.RowFormula):
+        def result(self, math, row, x):
+            return math.fma(x, x, -row.factors[0])
+
+    site = site_of(engine, "columns-streamed", FORWARD)
+    x, function = noise(site.shape), extend.add_row_primitive("less_the_total", LessTheTotal())
+    expected = np.float64(x) ** 2 - x.sum(1, np.float64, keepdims=True)
+    check(site.engine, site.impl, function, (x, 1), {"out": expected}, {})
+
+
 @each_way
 def test_axes_that_do_not_merge(engine, is_rebased):
     check_standardise(engine, None, (5, 6, 70), is_rebased, offset=3.0, axis=(0, 2))

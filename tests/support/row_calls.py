@@ -11,6 +11,7 @@ from tests.support.samples import FORWARD, noise
 from tests.support.schedules import site_of
 
 PRE_OPS = ("scale", "temperature", "softcap", "bias", "mask", "causal")
+FURTHER_OUTPUTS = ("diff_weight", "diff_bias", "residual_out")
 ATTENTION = ("scale", "mask", "causal")
 
 
@@ -23,12 +24,12 @@ def descriptor_of(engine, impl, function, *arguments, **options):
 def check_call(engine, impl, function, *arguments, dtype=None, out=None, in_place=None, **options):
     """Run each accepting implementation whose name contains `impl`. Returns their results, stacked.
 
-    NumPy views keep their strides and misalignment on the engine. `out` and `diff_bias` give layouts only, as outputs
-    start as poison. `in_place` is the place of the argument that the output overwrites.
+    NumPy views keep their strides and misalignment on the engine. The outputs give layouts only, as they start as
+    poison. `in_place` is the place of the argument that `out` overwrites, and `residual_out` may be `residual` itself.
     """
     out = out if in_place is None else arguments[in_place]
     dtype = numpy_type(dtype or (arguments[0] if out is None else out).dtype)
-    layouts = {name: options[name] for name in ("diff_bias",) if name in options}
+    layouts = {name: options[name] for name in FURTHER_OUTPUTS if name in options}
     types = {"out": dtype} | {name: each.dtype for name, each in layouts.items()}
     require_types(engine, arguments[0].dtype, *types.values())
     intervals = row_oracle.expected(function, *arguments, types=types, **options)
@@ -40,16 +41,21 @@ def check_call(engine, impl, function, *arguments, dtype=None, out=None, in_plac
         key: Guarded(each, engine) for key, each in given.items() if isinstance(each, np.ndarray) and key not in layouts
     }
 
+    is_fused = "residual_out" in options and options["residual_out"] is options["residual"]
+
     def new_outputs():
         outputs = {
             name: Guarded(layout, engine, np.where(intervals[name].allows_nan, -7, np.nan), OTHER_BYTE)
             for name, layout in layouts.items()
         }
+        if is_fused:
+            outputs["residual_out"] = Guarded(options["residual"], engine)
         return outputs if in_place is None else outputs | {"out": Guarded(out, engine, guard=NAN_BYTE)}
 
     def operands(outputs):
         named = given | {key: each.memory for key, each in (inputs | outputs).items()}
         named |= {} if in_place is None else {in_place: named["out"]}
+        named |= {"residual": named["residual_out"]} if is_fused else {}
         return [named.pop(place) for place in range(len(arguments))], named
 
     results, (positional, named) = [], operands(new_outputs())

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tests.support.norm_oracle import NormOracle
 from tests.support.number_types import exactly
-from tests.support.oracle import ACCURATE, INF_AS_ZERO, LOG, Interval, Oracle, assert_within
+from tests.support.oracle import ACCURATE, INF_AS_ZERO, LOG, Interval, assert_within
 
 
 class Logits(NamedTuple):
@@ -31,7 +32,7 @@ def below_diagonal(queries, keys):
     return np.tri(queries, keys, keys - queries, dtype=bool)
 
 
-class RowOracle(Oracle):
+class RowOracle(NormOracle):
     """Each method gives an interval for `out`, and for any other output by its name."""
 
     def softmax(self, x, axis=-1, *, inf_as_zero=False, **pre_ops):

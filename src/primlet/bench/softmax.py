@@ -103,7 +103,7 @@ class Softmax(Benchmark):
         from primlet.bench.peers import onnx_runtime
 
         x, y = operands
-        return onnx_runtime.softmax(x, y, self.axis % len(self.shape), pl.get_num_threads())
+        return onnx_runtime.operator("Softmax", [x], y, pl.get_num_threads(), axis=self.axis % len(self.shape))
 
 
 def rows(lengths: Iterable[int], elements: int, dtype: str = "f32", *, backward: bool = False) -> list[Softmax]:

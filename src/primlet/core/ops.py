@@ -126,11 +126,19 @@ class DeviceMath(Math, Protocol):
 class ClusterMath(DeviceMath, Protocol):
     """More, for a device whose work-groups can form a cluster. Each group has its own `board` of f32."""
 
-    def open_board(self, board: Slots, size: int) -> None:
-        """Every item calls this first. The board has room for `size` numbers, which is even, and for two more."""
+    def open_board(self, board: Slots, counters: Sequence[int]) -> None:
+        """Every item calls this first. Each counter takes an even slot of the board and the next."""
 
-    def exchange(self, board: Slots, parts: int, part: Value, numbers: Sequence[Value]) -> None:
-        """Put a sub-group's numbers on every board of the cluster, and wait until all `parts` have reached this one."""
+    def await_boards(self, condition: Value) -> None:
+        """Wait until all boards are open. Every item does so once, with a true `condition`, before any exchange."""
+
+    def exchange(
+        self, board: Slots, counter: Value, use: Value, parts: int, slot: Value, numbers: Sequence[Value]
+    ) -> None:
+        """Put a sub-group's numbers at `slot` of every board, and wait until those of all `parts` have reached this one.
+
+        The `counter` has served `use` exchanges before, and at least one with another counter has followed each.
+        """
 
 
 class PrefetchingMath(DeviceMath, Protocol):

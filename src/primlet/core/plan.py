@@ -84,6 +84,8 @@ class Plan:
     """How many of them can share one unit."""
     sources: Mapping[str, Source] = field(default_factory=dict)
     """Where the operands start that are not the call's own of the same name."""
+    workspace_bytes: int = 0
+    """How much of the workspace it needs, if that is more than the problem does."""
     without_clusters: Plan | None = None
     """The same work, for a stream that has too small a part of the GPU for this plan's clusters."""
     executable: Any = None

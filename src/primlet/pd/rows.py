@@ -63,7 +63,7 @@ class RowProblem(Problem):
     ) -> Pass:
         """A pass over the first input's rows, by default along the problem's axes.
 
-        `before` is the prologue of all inputs, or has one for each of the formula's. `after` is the main output's epilogue.
+        `before` is the prologue of all inputs, or one for each of the formula's. `after` is the main output's epilogue.
         """
         prologues = [before] * len(inputs) if isinstance(before, Recipe) else before
         by_element, by_row = dict(element_outputs or {}), dict(row_outputs or {})

@@ -33,7 +33,12 @@ class Strategy(CheckList):
 
     @cached_property
     def passes(self) -> tuple[Pass, ...]:
-        return self.problem.passes
+        summing = self.problem.summing_passes
+        return summing if summing and self.can_sum(summing[-1]) else self.problem.passes
+
+    def can_sum(self, work: Pass) -> bool:
+        """Whether its kernels can form this pass's `summed` outputs."""
+        return False
 
     @cached_property
     def work(self) -> Pass:

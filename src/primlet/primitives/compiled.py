@@ -85,7 +85,8 @@ class Compiled:
         names, steps = [*self.problem.operands, WORKSPACE], []
         plans = self._implementation.plans(aligned=aligned) if self.problem.passes else []
         uses_workspace = any(name == WORKSPACE for plan in plans for name, _ in plan.sources.values())
-        alignments, size = [1] * len(names), self.problem.workspace_bytes * uses_workspace
+        size = max([self.problem.workspace_bytes * uses_workspace, *(plan.workspace_bytes for plan in plans)])
+        alignments = [1] * len(names)
         for plan in plans:
             if size and Parameter(SCRATCH) in plan.launches[0].kernel.parameters and not plan.without_clusters:
                 plan, size = _with_scratch_at(plan, size), size + plan.scratch_bytes + -plan.scratch_bytes % CACHE_LINE

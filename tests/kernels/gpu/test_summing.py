@@ -10,21 +10,21 @@ from tests.support.devices import ARC_B, H100, configured_as, described
 from tests.support.guarded import shifted
 from tests.support.optional import require_compiler, slow_on_gpus
 from tests.support.row_calls import backward_call, check_call, descriptor_of, pre_ops_for
-from tests.support.runner import plan_of
 from tests.support.samples import noise
 from tests.support.schedules import with_one_compute_unit
 
 pytestmark = pytest.mark.engines("sycl", "cuda")
 
 
-def last_schedule(engine, function, y, dy, **options):
-    return plan_of(descriptor_of(engine, None, function, y, dy, **options)).launches[0].kernel.builder.__name__
+def first_schedule(engine, function, y, dy, **options):
+    plans = descriptor_of(engine, None, function, y, dy, **options)._implementation.plans(aligned=True)
+    return plans[0].launches[0].kernel.builder.__name__
 
 
 def check_summing(engine, function, y, dy, in_place=None, **options):
     """One compute unit is busy with a small bias."""
     engine = with_one_compute_unit(engine)
-    assert last_schedule(engine, function, y, dy, **options) == "summing"
+    assert first_schedule(engine, function, y, dy, **options) == "summing"
     return check_call(engine, ":rows", function, y, dy, in_place=in_place, **options)
 
 
@@ -34,6 +34,7 @@ def check_summing(engine, function, y, dy, in_place=None, **options):
         (pl.softmax, (5, 37, 200), (1, 37, 200), "bf16"),
         (pl.log_softmax, (3, 8, 1001), (1, 8, 1001), "f32"),  # ragged rows, which start alike in every turn
         (pl.softmax, (3, 9, 1001), (1, 9, 1001), "f16"),  # rows that do not
+        (pl.softmax, (7, 9, 200), (1, 1, 200), "bf16"),
         slow_on_gpus(pl.softmax, (2, 5, 3, 29, 21), (1, 5, 1, 29, 21), "f32"),
         slow_on_gpus(pl.log_softmax, (7, 6, 1024), (7, 1, 1024), "f64"),
         slow_on_gpus(pl.softmax, (3, 4500, 2), (1, 4500, 2), "f32"),
@@ -71,13 +72,14 @@ def test_numba_dpex_builds_it_too(tuned):
     ("shape", "bias_shape", "is_one_pass"),
     [
         ((8, 4096, 1024), (1, 4096, 1024), True),
-        ((8, 4096, 1024), (1, 1, 1024), False),  # it would keep one work-group busy
+        ((8, 4096, 1024), (1, 1, 1024), True),  # and a second over partial sums
+        ((4096, 8, 1024), (1, 8, 1024), False),  # it would keep few work-groups busy
         ((8, 4096, 1024), (1, 4096, 1), False),
-        ((8, 512, 50257), (1, 512, 50257), False),
+        ((8, 512, 128256), (1, 512, 128256), False),
     ],
     ids=str,
 )
 def test_other_biases_take_two_passes(device, shape, bias_shape, is_one_pass):
     desc = pl.MemoryDesc(shape, "bf16")
     pd = pl.SoftmaxBackward.pd(described(device), desc, desc, desc, diff_bias=pl.MemoryDesc(bias_shape, "f32"))
-    assert len(pd._implementation.plans(aligned=True)) == (1 if is_one_pass else 2)
+    assert sum("dst" in plan.operands for plan in pd._implementation.plans(aligned=True)) == (1 if is_one_pass else 2)

@@ -84,7 +84,7 @@ class Traced:
     __eq__, __ne__ = map(_comparison, ("==", "!="))  # type: ignore[assignment]
 
     def __neg__(self) -> Traced:
-        return -0.0 - self if self.dtype.is_float else 0 - self  # older SPIR-V translators lack `fneg`
+        return self.math.zero_for_negation - self if self.dtype.is_float else 0 - self
 
     def __invert__(self) -> Traced:
         return Traced(self.math, self.math.builder.not_(self.node), self.dtype)
@@ -97,6 +97,8 @@ class TracedMath(Math):
     """Formulas over an LLVM function under construction. A compiler's target supplies the rest."""
 
     has_fma = True
+    zero_for_negation = -0.0
+    """A negation is a subtraction from this, since older SPIR-V translators lack `fneg`."""
 
     def __init__(self, builder: ir.IRBuilder, real: DataType) -> None:
         self.builder, self.real = builder, real

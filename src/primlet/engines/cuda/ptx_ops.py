@@ -134,6 +134,9 @@ class PtxMath(DeviceTracedMath):
         if count > 4:
             self.assembly("nanosleep.u32 0;", [], pure=False)
 
+    def prefetch(self, address: PtxPointer) -> None:
+        self.assembly("prefetch.global.L2 [$0];", [], self.address(address.node), pure=False)
+
     def barrier(self) -> None:
         self.assembly("bar.sync 0;", [], pure=False)
 
@@ -150,39 +153,44 @@ class PtxMath(DeviceTracedMath):
             return [self.where(self.abs(value) >= 61440.0, code + 1, code) for value, code in zip(values, codes)]
         return codes[: len(values)]
 
-    # Each warp sends its numbers to every block of the cluster, and an mbarrier behind each board counts the bytes that
+    # Each warp sends its numbers to every block of the cluster, and an mbarrier on each board counts the bytes that
     # arrive. So no block can finish while a message to it is under way.
 
-    def open_board(self, board: TracedSlots, size: int) -> None:
+    def open_board(self, board: TracedSlots, counters: Sequence[int]) -> None:
         text = f"""{{
             .reg .pred first;
             setp.eq.u32 first, $1, 0;
-            @first mbarrier.init.shared::cta.b64 [$0 + {4 * size}], 1;
+            {" ".join(f"@first mbarrier.init.shared::cta.b64 [$0 + {4 * slot}], 1;" for slot in counters)}
             fence.mbarrier_init.release.cluster;
             barrier.cluster.arrive.relaxed.aligned;
         }}"""
         self.assembly(text, [], self.address(board.node), self.special_register("tid.x"), pure=False)
 
-    def exchange(self, board: TracedSlots, parts: int, part: Traced, numbers: Sequence[Traced]) -> None:
-        size, counter = 4 * len(numbers), 4 * len(numbers) * parts
+    def await_boards(self, condition: Value) -> None:
+        with self.when(self.convert(condition, DataType.BOOLEAN)):
+            self.assembly("barrier.cluster.wait.aligned;", [], pure=False)
+
+    def exchange(
+        self, board: TracedSlots, counter: Value, use: Value, parts: int, slot: Value, numbers: Sequence[Traced]
+    ) -> None:
         send = "@sends st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32"
-        sends = (f"{send} [other_record + {4 * at}], ${5 + at}, [other_board + {counter}];" for at in range(size // 4))
+        sends = (f"{send} [other_record + {4 * at}], ${6 + at}, [other_counter];" for at in range(len(numbers)))
         text = f"""{{
             .reg .pred expects, sends, complete;
-            .reg .b32 other_board, other_record;
-            barrier.cluster.wait.aligned;
-            setp.eq.u32 expects, $2, 0;
-            @expects mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0 + {counter}], {counter};
-            setp.lt.u32 sends, $3, $4;
-            @sends mapa.shared::cluster.u32 other_board, $0, $3;
-            @sends mad.lo.u32 other_record, $1, {size}, other_board;
+            .reg .b32 other_counter, other_record;
+            setp.eq.u32 expects, $3, 0;
+            @expects mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {4 * len(numbers) * parts};
+            setp.lt.u32 sends, $4, $5;
+            @sends mapa.shared::cluster.u32 other_counter, $0, $4;
+            @sends mapa.shared::cluster.u32 other_record, $1, $4;
             {" ".join(sends)}
         poll:
-            mbarrier.try_wait.parity.shared::cta.b64 complete, [$0 + {counter}], 0;
+            mbarrier.try_wait.parity.shared::cta.b64 complete, [$0], $2;
             @!complete bra poll;
         }}"""
+        addresses = (self.address(board.node) + self.convert(each, U32) * 4 for each in (counter, slot))
         registers = map(self.special_register, ("tid.x", "laneid", "cluster_nctarank"))
-        self.assembly(text, [], self.address(board.node), part, *registers, *numbers, pure=False)
+        self.assembly(text, [], *addresses, self.convert(use, U32) & 1, *registers, *numbers, pure=False)
 
 
 def _register_for(word: DataType) -> DataType:

@@ -67,6 +67,8 @@ class Layout:
     """Whether the runs' dimension ends in padding, from the argument `unpadded` on."""
     streams: bool = False
     """Whether the output may go past the caches. The argument `is_aligned` then says whether its strides allow that."""
+    summed: tuple[str, ...] = ()
+    """The outputs that get partial sums over the rows."""
 
     @property
     def column_dim(self) -> int:

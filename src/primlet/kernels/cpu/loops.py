@@ -53,7 +53,8 @@ def turns(ops: VectorOps, layout: Layout, call: Call, block: Block) -> Iterator[
     with ops.loop(block.first_slice, block.stop_slice) if layout.axis_rank > 1 else nullcontext(0) as number:
 
         def turn(index: Value, positions: Iterable[Value], repeated: Value = None) -> Turn:
-            spots = [Spot(group, position, number) for position in positions for group in groups]
+            places = [(position, index + offset) for offset, position in enumerate(positions)]
+            spots = [Spot(group, position, number, segment) for position, segment in places for group in groups]
             return Turn(spots, [slot_at(layout, call, number, index) + each for each in range(len(spots))], repeated)
 
         remainder = block.stop - (block.stop - block.start) % unroll

@@ -4,6 +4,7 @@ So reads, arithmetic and writes overlap all the time, where separate passes woul
 
 A row is cut into blocks that fit the first cache. Each block has its own statistics in each lane, which are
 merged in order once the row is scanned. Threads can therefore share a row's blocks and get the same bits.
+A statistic that cannot be rebased needs the whole row's pivot first, and each of those threads finds it for itself.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,6 +28,7 @@ from primlet.kernels.cpu.statistics import (
     quick_exp,
     tree,
 )
+from primlet.kernels.cpu.summing import RowSums
 from primlet.kernels.cpu.unit import Spot, Unit
 from primlet.kernels.formulas.pre_ops import PAST_DIAGONAL
 from primlet.kernels.formulas.rows import Numbers, Row, Statistic, concluded, counted_if, terms_of
@@ -68,22 +70,27 @@ class _Pipeline:
         # A row that is read again is still in a cache, unless its elements are far apart.
         far = (each for each in self.layout.inputs if self.tiling.across or each.access is Access.CROSSED)
         self.far_inputs = () if constants.keeps else tuple(far)
+        self.needs_whole_pivot, self.sums = (
+            constants.has_blocks and len(formula.sweeps) > 1,
+            RowSums(ops, self.layout, call),
+        )
         # For each group of the unit being emitted.
         pivot, totals = (filled(ops, each, self.tiling.lanes) for each in (self.pivot, self.statistic))
         factors = [self.filled(0.0) for _ in concluded(ops, formula, self.bare._replace(pivot=pivot), totals).factors]
         self.emitted = [(Variables(ops, pivot), Variables(ops, factors)) for _ in range(self.tiling.groups)]
 
     def run(self) -> None:
-        ops, first, stop = self.ops, self.call["first_unit"], self.call["stop_unit"]
+        ops, (first, stop) = self.ops, self.sums.units
         with ops.loop(first, stop + 1) as number:
             scans, emits = number < stop, number > first
             scanned, emitted = self.unit(number), self.unit(number - 1)
+            whole = self.whole_pivots(scanned, scans) if self.needs_whole_pivot else None
             with self.blocks() as index:
                 block = block_at(ops, self.layout, self.call, index)
                 following, distance = self.next_block(number, index)
                 # The unit after the last is another thread's, whose results a prefetch would take from its cache.
                 to_scan, to_emit = self.unit(following), self.unit(ops.minimum(following, stop) - 1)
-                rows = self.block_pivots(scanned, block, scans, to_scan, distance)
+                rows = whole or self.block_pivots(scanned, block, scans, to_scan, distance)
                 running, emitted_rows = self.accumulators(self.statistic), self.rows_to_emit(number - 1, index)
                 for turn in turns(ops, self.layout, self.call, block):
                     ahead = _ahead(turn, distance)
@@ -100,10 +107,12 @@ class _Pipeline:
                         self.store(addresses, row.pivot + own)
                 else:
                     self.conclude(rows, totals)
+            with ops.when(emits):
+                self.sums.finish_unit(number - 1)
             with ops.when(scans):
                 if self.constants.has_blocks:
                     ops.barrier()
-                    self.merge_blocks(number)
+                    self.merge_blocks(number, whole or self.merged_pivots(number))
                 scanned.store_rows(self.program, self.concluded_rows())
 
     def unit(self, number: Value) -> Unit:
@@ -139,12 +148,33 @@ class _Pipeline:
                         to_scan.prefetch(self.layout.inputs, _ahead(turn, distance)[:early])
                     inputs = unit.load_inputs(self.program, turn.spots)
                     terms = [terms_of(ops, self.pivot, self.bare, *each) for each in inputs]
-                    self.add(self.pivot, turn, terms, running)
+                    self.add(self.pivot, turn, [self.bare] * self.tiling.groups, terms, inputs, running)
                     for slot, vectors in zip(turn.slots, inputs) if self.constants.stages else ():
                         self.store(self.staged(block, slot), vectors)
         pivots = self.by_group(self.pivot, running)
         pivots = pivots if self.constants.has_blocks else pivots_of_rows(ops, self.tiling, self.pivot, pivots)
         return [self.bare._replace(pivot=each) for each in pivots]
+
+    def whole_pivots(self, unit: Unit, scans: Value) -> list[Row]:
+        def of_block(index: Value) -> list[Numbers]:
+            block = block_at(self.ops, self.layout, self.call, index)
+            return [row.pivot for row in self.block_pivots(unit, block, scans, unit, PREFETCH_BYTES)]
+
+        return self.over_blocks(of_block)
+
+    def merged_pivots(self, number: Value) -> list[Row]:
+        return self.over_blocks(
+            lambda index: [self.load(each[: self.pivot.size]) for each in self.records(number, index)]
+        )
+
+    def over_blocks(self, pivots_of_block: Callable[[Value], list[Numbers]]) -> list[Row]:
+        ops, lanes = self.ops, self.tiling.lanes
+        pivots = [Accumulator(ops, self.pivot, lanes, compensated=True) for _ in range(self.tiling.groups)]
+        with ops.loop(0, self.call["blocks"]) as index:
+            for pivot, own in zip(pivots, pivots_of_block(index)):
+                pivot.add(own)
+        found = pivots_of_rows(ops, self.tiling, self.pivot, [pivot.get() for pivot in pivots])
+        return [self.bare._replace(pivot=each) for each in found]
 
     def scan(self, unit: Unit, block: Block, turn: Turn, rows: Sequence[Row], running: Sequence[Accumulator]) -> None:
         if self.constants.stages:
@@ -155,20 +185,26 @@ class _Pipeline:
         for slot, kept in zip(turn.slots, terms if self.formula.scales_terms else inputs):
             if self.constants.keeps:
                 self.store(self.kept(slot), kept)
-        self.add(self.statistic, turn, terms, running)
+        self.add(self.statistic, turn, rows, terms, inputs, running)
 
     def terms(self, turn: Turn, rows: Sequence[Row], inputs: Sequence[Numbers]) -> list[Numbers]:
         formula = partial(terms_of, self.ops, self.statistic)
         return bundled(self.ops, formula, [rows[spot.group] for spot in turn.spots], inputs)
 
-    def add(self, statistic: Statistic, turn: Turn, terms: list[Numbers], running: Sequence[Accumulator]) -> None:
-        if turn.repeated is not None and not statistic.ignores_repeats:
-            groups = self.tiling.groups
-            terms = terms[:-groups] + [
-                counted_if(self.ops, statistic, ~turn.repeated, each) for each in terms[-groups:]
-            ]
-        for accumulator, each in zip(running, terms):
-            accumulator.add(each)
+    def add(
+        self,
+        statistic: Statistic,
+        turn: Turn,
+        rows: Sequence[Row],
+        terms: Sequence[Numbers],
+        inputs: Sequence[Numbers],
+        running: Sequence[Accumulator],
+    ) -> None:
+        for place, (accumulator, spot) in enumerate(zip(running, turn.spots)):
+            if turn.repeated is None or statistic.ignores_repeats or place < len(turn.spots) - self.tiling.groups:
+                accumulator.add_element(rows[spot.group], terms[place], inputs[place])
+            else:
+                accumulator.add(counted_if(self.ops, statistic, ~turn.repeated, terms[place]))
 
     def rows_to_emit(self, number: Value, index: Value) -> list[Row]:
         """For each group. Kept terms were measured from their block's pivot, so they need a factor to match."""
@@ -190,7 +226,9 @@ class _Pipeline:
                 variables.set(values)
         own_rows, values_kept = [rows[spot.group] for spot in turn.spots], [each.get() for each in kept]
         results = bundled(ops, partial(program.element_results, ops), own_rows, values_kept)
-        unit.store_each(turn.spots, unit.finished(program, turn.spots, results))
+        outputs = unit.finished(program, turn.spots, results)
+        self.sums.add(unit, [turn.spots], [outputs])
+        unit.store_each(turn.spots, outputs)
 
     def recalled(self, unit: Unit, turn: Turn, rows: Sequence[Row]) -> list[Numbers]:
         """What the results need of each vector."""
@@ -203,24 +241,19 @@ class _Pipeline:
         """What to prefetch: a unit, and how far along the axis from here. Mostly it is this thread's next block."""
         if self.constants.reads_straight:
             return number, PREFETCH_BYTES // self.layout.inputs[0].dtype.size
-        if not self.constants.has_blocks or self.layout.axis_rank > 1:
+        if not self.constants.has_blocks or self.needs_whole_pivot or self.layout.axis_rank > 1:
             return number + 1, 0
         wraps, length = index + 1 == self.stop_block, self.call["block_segments"] * self.tiling.segment
         return self.ops.where(wraps, number + 1, number), self.ops.where(wraps, self.first_block - index, 1) * length
 
-    def merge_blocks(self, number: Value) -> None:
-        ops, start, lanes, groups = self.ops, self.pivot.size, self.tiling.lanes, range(self.tiling.groups)
-        pivots = [Accumulator(ops, self.pivot, lanes, compensated=True) for _ in groups]
-        totals = [Accumulator(ops, self.statistic, lanes, compensated=True) for _ in groups]
+    def merge_blocks(self, number: Value, rows: Sequence[Row]) -> None:
+        ops, start, is_rebased = self.ops, self.pivot.size, self.pivot.size and not self.needs_whole_pivot
+        totals = [Accumulator(ops, self.statistic, self.tiling.lanes, compensated=True) for _ in rows]
         with ops.loop(0, self.call["blocks"]) as index:
-            for addresses, pivot in zip(self.records(number, index), pivots):
-                pivot.add(self.load(addresses[:start]))
-        found = pivots_of_rows(ops, self.tiling, self.pivot, [pivot.get() for pivot in pivots])
-        with ops.loop(0, self.call["blocks"]) as index:
-            for record, whole, total in zip(map(self.load, self.records(number, index)), found, totals):
+            for record, row, total in zip(map(self.load, self.records(number, index)), rows, totals):
                 own = self.bare._replace(pivot=record[:start])
-                total.add(self.statistic.rebased(ops, own, record[start:], whole) if start else record)
-        self.conclude([self.bare._replace(pivot=each) for each in found], [total.get() for total in totals])
+                total.add(self.statistic.rebased(ops, own, record[start:], row.pivot) if is_rebased else record[start:])
+        self.conclude(rows, [total.get() for total in totals])
 
     def conclude(self, rows: Sequence[Row], totals: Sequence[Numbers]) -> None:
         found = concluded_rows(self.ops, self.tiling, self.formula, rows, totals)
@@ -262,10 +295,8 @@ class _Pipeline:
         return [self.vectors_at(self.call["team_scratch"], (first + group) * size, size) for group in range(groups)]
 
     def staged(self, block: Block, slot: Value) -> list[Value]:
-        count, place = (
-            len(self.program.prologues),
-            slot - slot_at(self.layout, self.call, block.first_slice, block.start),
-        )
+        count = len(self.program.prologues)
+        place = slot - slot_at(self.layout, self.call, block.first_slice, block.start)
         return self.vectors_at(self.call["scratch"], self.call["first_staged"] + place * count, count)
 
     def kept(self, slot: Value) -> list[Value]:

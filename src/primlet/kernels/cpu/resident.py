@@ -13,8 +13,9 @@ from primlet.core.ops import Call, Value
 from primlet.core.vector_ops import VectorOps
 from primlet.kernels.cpu.bundles import bundled
 from primlet.kernels.cpu.layout import Layout
-from primlet.kernels.cpu.spans import span_of
+from primlet.kernels.cpu.spans import Span, span_of
 from primlet.kernels.cpu.statistics import concluded_rows, pivots_of_rows, quick_exp, tree
+from primlet.kernels.cpu.summing import RowSums
 from primlet.kernels.cpu.unit import Spot, Unit, lanes_before
 from primlet.kernels.formulas.rows import Numbers, Row, Statistic, counted_if, terms_of
 from primlet.kernels.program import RowProgram
@@ -52,7 +53,7 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
             ]
         return [tree(ops, statistic, row) for row in chunks(terms, constants.vectors)]
 
-    def run(unit: Unit, groups: list[list[Spot]], is_new: Value, call: Call) -> None:
+    def run(unit: Unit, groups: list[list[Spot]], is_new: Value, call: Call, sums: RowSums) -> None:
         """Each list of `groups` has all the columns of some rows."""
         inputs = unit.load_inputs(program, *groups)
         for spots in groups:
@@ -69,30 +70,34 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
         kept = terms if formula.scales_terms else inputs
         results = bundled(ops, partial(program.element_results, ops), for_each_vector(rows), kept)
         finished = [unit.finished(program, *each) for each in zip(groups, chunks(results, len(groups[0])))]
+        sums.add(unit, groups, finished)
         for spots, outputs in zip(groups, finished):
             unit.store_each(spots, outputs)
+
+    def run_span(span: Span, groups: list[list[Spot]], is_new: Value, call: Call, sums: RowSums) -> None:
+        if len(groups) <= LEAST_GROUPS:
+            run(Unit(ops, layout, call, span), groups, is_new, call, sums)
+            return
+        # Stepping back costs each group a few instructions, so only a line's ragged end does it.
+        size, piece_size = span.stop - span.start, LEAST_GROUPS * tiling.rows
+        is_full = size == tiling.unit_rows
+        with ops.when(is_full):
+            run(Unit(ops, layout, call, span, is_full=True), groups, is_new, call, sums)
+        with ops.when(~is_full), ops.loop(0, (size + piece_size - 1) // piece_size) as index:
+            piece = span.piece(ops, index, tiling.rows, LEAST_GROUPS)
+            run(Unit(ops, layout, call, piece), groups[:LEAST_GROUPS], is_new, call, sums)
 
     def kernel(call: Call) -> None:
         positions = [*range(0, (per_slice - 1) * segment, segment), call["length"] - segment]
         slices = [ops.vector([number], DataType.S64) for number in range(constants.slices)]
         spots = [
-            Spot(group, position, number)
-            for group, number, position in product(range(tiling.groups), slices, positions)
+            Spot(group, position, number, index)
+            for group, number, (index, position) in product(range(tiling.groups), slices, enumerate(positions))
         ]
         groups = chunks(spots, tiling.columns * constants.vectors)
         is_new = ~lanes_before(ops, layout, per_slice * segment - call["length"])
-        with ops.loop(call["first_unit"], call["stop_unit"]) as number:
-            span = span_of(ops, layout, call, number)
-            if len(groups) <= LEAST_GROUPS:
-                run(Unit(ops, layout, call, span), groups, is_new, call)
-                return
-            # Stepping back costs each group a few instructions, so only a line's ragged end does it.
-            size, piece_size = span.stop - span.start, LEAST_GROUPS * tiling.rows
-            is_full = size == tiling.unit_rows
-            with ops.when(is_full):
-                run(Unit(ops, layout, call, span, is_full=True), groups, is_new, call)
-            with ops.when(~is_full), ops.loop(0, (size + piece_size - 1) // piece_size) as index:
-                piece = span.piece(ops, index, tiling.rows, LEAST_GROUPS)
-                run(Unit(ops, layout, call, piece), groups[:LEAST_GROUPS], is_new, call)
+        with ops.loop(*(sums := RowSums(ops, layout, call)).units) as number:
+            run_span(span_of(ops, layout, call, number), groups, is_new, call, sums)
+            sums.finish_unit(number)
 
     return kernel

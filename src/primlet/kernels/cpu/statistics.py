@@ -114,6 +114,12 @@ class Accumulator(Variables):
         self._ops, self._statistic = ops, statistic
         self._carries = Variables(ops, filled(ops, statistic, lanes)) if compensated else None
 
+    def add_element(self, row: Row, terms: Numbers, inputs: Numbers) -> None:
+        if self._carries is None:
+            self.set(self._statistic.added(self._ops, row, self.get(), terms, *inputs))
+        else:
+            self.add(terms)
+
     def add(self, more: Numbers) -> None:
         if self._carries is None:
             self.set(self._statistic.merged(self._ops, self.get(), more))

@@ -31,6 +31,8 @@ class Spot(NamedTuple):
     position: Value
     """Along its slice."""
     slice_number: Value = 0
+    segment: Value = None
+    """The position's number. Spots at one position share the very same value."""
 
 
 Write: TypeAlias = tuple[Operand, Sequence[Spot], Sequence[Value]]
@@ -85,6 +87,15 @@ class Unit:
                 is_packed = tiling.across and operand.access is Access.PACKED
                 for index, piece in enumerate(ops.split(stored, 1 if is_packed else tiling.rows)):
                     ops.store(self._row_address(operand, spot, index, stride), piece)
+
+    def once(self, spot: Spot, vector: Value) -> Value:
+        """With zeros in the rows that an earlier group has too."""
+        ops, tiling, offset = self._ops, self._tiling, self._row_offsets[spot.group]
+        if isinstance(offset, int):
+            return vector
+        rows = ops.vector([lane // tiling.segment for lane in range(tiling.lanes)], ops.real.signed)
+        repeated = ops.convert(spot.group // tiling.columns * tiling.rows - offset, ops.real.signed)
+        return ops.where(rows < repeated, 0.0, vector)
 
     def integers(self, operand: Operand, spots: Sequence[Spot], dtype: DataType) -> list[Value]:
         ops, tiling = self._ops, self._tiling

@@ -20,7 +20,7 @@ def moment_numbers(length: int, eps: float, real: DataType) -> dict[str, float]:
     """What the formulas here read from a call."""
     count, least = float(max(1, length)), float_format(real).smallest_normal
     share = 2.0 ** -(frexp(count)[1] + 2)
-    lengths = {"count": count, "1/count": 1 / count, "share": share, "1/share": 1 / share}
+    lengths = {"count": count, "1/count": 1 / count, "share": share, "-1/share": -1 / share}
     return lengths | {"eps": eps, "least spread": max(sqrt(eps), least), "least variance": least * (eps > 0)}
 
 
@@ -28,9 +28,10 @@ class Standard(NamedTuple):
     """What takes a row's x to n, whose mean square is about 1. These are a norm's factors."""
 
     scale: Value = 1.0
-    centre: Value = 0.0
+    shift: Value = 0.0
+    """Minus the scaled mean."""
     residue: Value = 0.0
-    """The part of the scaled mean that `centre` has rounded away."""
+    """The part of the scaled mean that `shift` has rounded away."""
     inverse: Value = 1.0
     gain: Value = 1.0
     """1 / sqrt(variance + eps), without the scale."""
@@ -83,35 +84,35 @@ class AboutMean(Moments):
         return 4 if self.is_backward else 2
 
     def pairs(self, math: Math, row: Row, *inputs: Value) -> Iterator[tuple[Value, Value]]:
-        scale, centre = self._origin(math, row)
-        deviation = math.fma(inputs[0], scale, -centre)
+        scale, shift = self._origin(math, row)
+        deviation = math.fma(inputs[0], scale, shift)
         for factor in deviation, *[self.h(inputs) for _ in range(self.is_backward)]:
             yield factor, None
             yield factor, deviation
 
     def standard(self, math: Math, row: Row, totals: Numbers) -> Standard:
-        (scale, centre), call = self._origin(math, row), row.call
+        (scale, shift), call = self._origin(math, row), row.call
         residue = _per_element(math, row, totals[0])
         variance = _at_least(math, math.fma(-residue, residue, _per_element(math, row, totals[1])), 0.0)
         # Beside a large constant row, the scaled eps underflows.
         spread = _at_least(math, math.fma(call["eps"] * scale, scale, variance), call["least variance"])
         inverse = math.quotient(1.0, math.sqrt(spread))
         gain = math.where(variance == 0.0, 1.0 / math.sqrt(call["eps"]), inverse * scale)
-        standard = Standard(scale, centre, residue, inverse, gain, (centre + residue) / scale, variance / scale / scale)
+        standard = Standard(scale, shift, residue, inverse, gain, (residue - shift) / scale, variance / scale / scale)
         if not self.is_backward:
             return standard
         mean_h, mean_hd = (total * call["1/count"] for total in totals[2:])
         return standard._replace(mean_h=mean_h, mean_hn=math.fma(-residue, mean_h, mean_hd) * inverse)
 
     def normalised(self, math: Math, standard: Standard, x: Value) -> Value:
-        return (math.fma(x, standard.scale, -standard.centre) - standard.residue) * standard.inverse
+        return (math.fma(x, standard.scale, standard.shift) - standard.residue) * standard.inverse
 
     def _origin(self, math: Math, row: Row) -> tuple[Value, Value]:
-        """The power of two that takes the magnitudes to about 1, and the mean at that scale."""
+        """The power of two that takes the magnitudes to about 1, and minus the mean at that scale."""
         (total, magnitude), (mantissa_bits, bias, _) = row.pivot, float_format(math.real)
         exponent = math.bitcast(math.maximum(magnitude, row.call["least spread"]), math.real.unsigned) >> mantissa_bits
         scale = math.bitcast((2 * bias - exponent) << mantissa_bits, math.real)
-        return scale, _per_element(math, row, total * scale * row.call["1/share"])
+        return scale, _per_element(math, row, total * scale * row.call["-1/share"])
 
 
 @dataclass(frozen=True)

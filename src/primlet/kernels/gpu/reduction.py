@@ -6,11 +6,13 @@ Every item reaches every shuffle and barrier, and all members of a team end with
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
 from primlet.core.ops import ClusterMath, DeviceMath, Slots, Value
 from primlet.kernels.formulas.rows import Numbers, Row, Statistic, Sweep, accumulated, counted_if, terms_of
+from primlet.kernels.gpu.board import Board
 from primlet.kernels.gpu.walk import Element, Walk
 
 
@@ -57,10 +59,12 @@ class Reduction(NamedTuple):
         """The statistic of an item's own elements of a row, and their terms."""
         math, row, totals = self.math, self.bare._replace(pivot=pivot), self._empty(statistic)
         terms = [terms_of(math, statistic, row, *each.inputs) for each in own]
-        for (inputs, present), term in zip(own, terms):
-            pairs = zip(statistic.added(math, row, totals, term, *inputs), totals)
-            is_padded = self.walk.program.formula.padding is not None
-            totals = tuple(new if is_padded else math.where(present, new, old) for new, old in pairs)
+        for _, pack in itertools.groupby(zip(own, terms), lambda pair: id(pair[0].present)):
+            before = totals
+            for (inputs, present), term in pack:  # noqa: B007
+                totals = statistic.added(math, row, totals, term, *inputs)
+            if self.walk.program.formula.padding is None:
+                totals = tuple(math.where(present, *pair) for pair in zip(totals, before))
         return totals, terms
 
     def of_sub_group(self, own: list[Element], given: Numbers) -> tuple[Partial, list[Numbers]]:
@@ -75,7 +79,7 @@ class Reduction(NamedTuple):
         totals = self._over_lanes(self.sweep.statistic, [self.rebased(each, pivot) for each in partials], masks)
         return Partial(pivot, totals)
 
-    def over_parts(self, board: Slots, item: Value, own: Sequence[Partial]) -> Sequence[Partial]:
+    def over_parts(self, board: Board, item: Value, own: Sequence[Partial]) -> Sequence[Partial]:
         """For each of the item's rows, from what its lanes agree on to the whole team's, through local memory."""
         math, tiling = self.math, self.walk.tiling
         if tiling.parts == 1:
@@ -83,27 +87,34 @@ class Reduction(NamedTuple):
         team, lane = tiling.team_of(item), tiling.member_of(item) % tiling.lanes
 
         def place(row: int, part: Value) -> Value:
-            return (row * tiling.parts + part % tiling.parts) * tiling.teams + team
+            return board.first_record + (row * tiling.parts + part % tiling.parts) * tiling.teams + team
 
         def part_of(row: int, part: Value) -> Partial:
-            found = self.read(board, place(row, part))
+            found = self.read(board.slots, place(row, part))
             return self.counted_if(part < tiling.parts, found) if tiling.parts < tiling.lanes else found
 
         if tiling.cluster_size > 1:  # it is one team with one row
-            cast("ClusterMath", math).exchange(board, tiling.parts, item // tiling.lanes, own[0].pivot + own[0].totals)
+            self._exchange(board, self.indices(place(0, item // tiling.lanes))[0], own[0])
         else:
             with math.when(lane == 0):
                 for row, partial in enumerate(own):
-                    self.write(board, place(row, tiling.member_of(item) // tiling.lanes), partial)
+                    self.write(board.slots, place(row, tiling.member_of(item) // tiling.lanes), partial)
             math.barrier()
         if tiling.mergers:
             self._merge_for_all(board, item)
-            wholes = tiling.rows_per_group * tiling.parts
-            return [self.read(board, wholes + row * tiling.teams + team) for row in range(len(own))]
+            wholes = board.first_record + tiling.rows_per_group * tiling.parts
+            return [self.read(board.slots, wholes + row * tiling.teams + team) for row in range(len(own))]
         firsts = range(0, tiling.parts, tiling.lanes)
         return [self.over_lanes([part_of(row, lane + first) for first in firsts]) for row in range(len(own))]
 
-    def _merge_for_all(self, board: Slots, item: Value) -> None:
+    def _exchange(self, board: Board, slot: Value, own: Partial) -> None:
+        math, sweep = cast("ClusterMath", self.math), self.walk.program.formula.sweeps.index(self.sweep)
+        if sweep == 0:
+            math.await_boards(board.turn == 0)
+        counter, parts = board.counter(sweep), self.walk.tiling.parts
+        math.exchange(board.slots, counter, board.turn >> 1, parts, slot, own.pivot + own.totals)
+
+    def _merge_for_all(self, board: Board, item: Value) -> None:
         """A few neighbouring items merge each row's parts, and put the whole after all of those on the board."""
         math, tiling, count = self.math, self.walk.tiling, self.walk.tiling.mergers
         lane, masks = item % count, [1 << level for level in range(count.bit_length() - 1)]
@@ -113,9 +124,9 @@ class Reduction(NamedTuple):
             places = [
                 (row * tiling.parts + lane + part) * tiling.teams + team for part in range(0, tiling.parts, count)
             ]
-            whole = self.over_lanes([self.read(board, place) for place in places], masks)
+            whole = self.over_lanes([self.read(board.slots, board.first_record + place) for place in places], masks)
             with math.when((lane == 0) & (number < tiling.rows_per_group)):
-                self.write(board, tiling.rows_per_group * tiling.parts + number, whole)
+                self.write(board.slots, board.first_record + tiling.rows_per_group * tiling.parts + number, whole)
         math.barrier()
 
     # In a loop, `running` has two records for each row: its statistics, and then the carries that keep them accurate.

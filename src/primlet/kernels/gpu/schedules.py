@@ -12,6 +12,7 @@ from primlet.core.ops import Call, DeviceMath, GpuOps, Slots, Value
 from primlet.core.plan import SCRATCH, Parameter
 from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.rows import Numbers, Row, RowFormula, Sweep, concluded, terms_of
+from primlet.kernels.gpu.board import Board
 from primlet.kernels.gpu.reduction import Reduction
 from primlet.kernels.gpu.walk import Walk
 from primlet.kernels.gpu.work_item import Turn, WorkItem
@@ -32,6 +33,7 @@ class RowKernel:
     hardware_exp: bool
     is_split: bool = False
     """Whether a work-group has only a piece of its rows."""
+    prefetches_turns: bool = False
 
     @property
     def formula(self) -> RowFormula:
@@ -78,10 +80,9 @@ def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
     walk = constants.walk
 
     def trace(math: Any, board: Slots, call: Call, group: Value, item: Value) -> None:
-        if walk.tiling.cluster_size > 1:
-            math.open_board(board, walk.tiling.parts * constants.formula.record_size)
+        _open(math, Board(walk, board))
         walk.prefetch(own_item := walk.item(math, call, group, item))
-        _whole_rows(constants, own_item, board)
+        _whole_rows(constants, own_item, Board(walk, board))
 
     run, new_board = ops.traced(trace), _board(ops, constants)
 
@@ -94,28 +95,27 @@ def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
 def summing(ops: GpuOps, constants: RowKernel) -> Kernel:
     """The same in turns, for rows that share an output. Its sums stay in registers until the last turn."""
     walk = constants.walk
-    size = 2 * len(walk.summed) * walk.tiling.tile_size
 
-    def start(math: DeviceMath, sums: Slots) -> None:
-        for index in range(size):
+    def start(math: DeviceMath, board: Slots, sums: Slots) -> None:
+        _open(math, Board(walk, board))
+        for index in range(walk.sum_slots):
             sums[index] = math.convert(0.0, math.real)
 
     def turn(math: DeviceMath, board: Slots, sums: Slots, call: Call, group: Value, item: Value, number: Value) -> None:
-        first_row = number * math.convert(call["rows_per_turn"], DataType.S64)
-        _whole_rows(constants, walk.item(math, call, group, item, Turn(first_row, sums)), board)
-        if walk.tiling.parts > 1:  # the next turn writes on the board again
-            math.barrier()
+        rows = math.convert(call["rows_per_turn"], DataType.S64)
+        own, following = (walk.item(math, call, group, item, Turn(each * rows, sums)) for each in (number, number + 1))
+        _whole_rows(constants, own, Board(walk, board, number), following if constants.prefetches_turns else None)
 
     def finish(math: DeviceMath, sums: Slots, call: Call, group: Value, item: Value) -> None:
         walk.store_sums(walk.item(math, call, group, item, Turn(0, sums)), sums)
 
-    count = ops.traced(lambda math, call: call["rows"] // call["rows_per_turn"], DataType.S64)
+    count = ops.traced(lambda math, call: (call["rows"] - 1) // call["rows_per_turn"] + 1, DataType.S64)
     clear, take_turn, store = ops.traced(start), ops.traced(turn), ops.traced(finish)
-    new_board, new_sums = _board(ops, constants), ops.private_array(size)
+    new_board, new_sums = _board(ops, constants), ops.private_array(walk.sum_slots)
 
     def kernel(call: Call, group: int, item: int) -> None:
         board, sums = new_board(), new_sums()
-        clear(sums)
+        clear(board, sums)
         for number in ops.range(0, count(call), 1):
             take_turn(board, sums, call, group, item, number)
         store(sums, call, group, item)
@@ -156,10 +156,12 @@ def split_emit(ops: GpuOps, constants: RowKernel) -> Kernel:
     return _in_turn(ops, constants, [*gathers, *_emit(ops, constants)])
 
 
-def _whole_rows(constants: RowKernel, item: WorkItem, board: Slots) -> None:
+def _whole_rows(constants: RowKernel, item: WorkItem, board: Board, following: WorkItem | None = None) -> None:
     """Traces the work on rows that fit in one tile."""
     walk, formula, math, call = constants.walk, constants.formula, item.math, item.call
     tile, records = walk.load(item, 0), [Numbers()] * walk.tiling.rows_per_item
+    if following:
+        walk.prefetch_tile(following)
     for sweep in formula.sweeps:
         reduction = constants.reduction(math, call, sweep)
         own, kept = zip(*map(reduction.of_sub_group, tile, records))
@@ -220,7 +222,7 @@ def _reducing_loop(
     def merge_team(math: DeviceMath, call: Call, item: Value, running: Slots, board: Slots) -> None:
         reduction, rows = constants.reduction(math, call, sweep), range(constants.walk.tiling.rows_per_item)
         own = [reduction.over_lanes([reduction.read(running, 2 * row)]) for row in rows]
-        for row, whole in enumerate(reduction.over_parts(board, item, own)):
+        for row, whole in enumerate(reduction.over_parts(Board(constants.walk, board), item, own)):
             reduction.write(running, 2 * row, whole)
 
     start = ops.traced(lambda math, call, running: constants.reduction(math, call, sweep).start(running))
@@ -288,11 +290,12 @@ def _in_turn(ops: GpuOps, constants: RowKernel, phases: list[Phase]) -> Kernel:
 
 
 def _board(ops: GpuOps, constants: RowKernel) -> Callable[[], Slots]:
-    """Local memory with a record for each part of each row, one for mergers to leave, and a cluster's barrier."""
-    tiling = constants.walk.tiling
-    records = tiling.rows_per_group * (tiling.parts + bool(tiling.mergers))
-    size = records * constants.formula.record_size + 2 * (tiling.cluster_size > 1)
-    return ops.local_array(size) if tiling.parts > 1 else ops.private_array(1)
+    return ops.local_array(Board(constants.walk).size) if constants.walk.tiling.parts > 1 else ops.private_array(1)
+
+
+def _open(math: Any, board: Board) -> None:
+    if board.counters:
+        math.open_board(board.slots, board.counters)
 
 
 def _in_scratch(reduction: Reduction, group: Value, item: Value, row: int) -> list[Value]:

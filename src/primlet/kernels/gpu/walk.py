@@ -47,8 +47,14 @@ class Walk:
     """A counter for each dimension that blocks have padded. It is negative at the tensor's own elements."""
     summed: tuple[str, ...] = ()
     """The outputs that get the sum of all turns' values."""
+    is_compensated: bool = False
+    """Whether those sums have carries."""
     is_uncached: bool = False
     """Whether to hint that whole packs of the inputs and the output should stay out of the first cache."""
+
+    @property
+    def sum_slots(self) -> int:
+        return len(self.summed) * self.tiling.tile_size * (1 + self.is_compensated)
 
     def item(self, math: DeviceMath, call: Call, group: Value, number: Value, turn: Turn | None = None) -> WorkItem:
         return WorkItem(math, call, self.tiling, self.operands, group, number, turn)
@@ -63,6 +69,12 @@ class Walk:
                 for line in range(-(-tiling.tile_size * operand.dtype.size // CACHE_LINE)):
                     distance = tiling.prefetch_bytes + (line * tiling.group_size + item.number) * CACHE_LINE
                     cast("PrefetchingMath", item.math).prefetch(rows.advanced(distance, DataType.U8))
+
+    def prefetch_tile(self, item: WorkItem) -> None:
+        for pack, site in self._sites(item, item.runs(0)):
+            with item.math.when(pack.present):
+                for operand in self.operands.inputs:
+                    cast("PrefetchingMath", item.math).prefetch(site.addresses[operand.name].first)
 
     def load(self, item: WorkItem, step: Value) -> list[list[Element]]:
         math, tiling, inputs, padding = item.math, self.tiling, self.operands.inputs, self.program.padding
@@ -121,11 +133,15 @@ class Walk:
 
     def _add(self, math: DeviceMath, sums: Slots, places: Sequence[int], values: Sequence[Value]) -> None:
         for at, value in zip(places, values):
-            (sums[at],), (sums[at + 1],) = accumulated(math, Sums(), (sums[at],), (sums[at + 1],), (value,))
+            if self.is_compensated:
+                (sums[at],), (sums[at + 1],) = accumulated(math, Sums(), (sums[at],), (sums[at + 1],), (value,))
+            else:
+                sums[at] += value
 
     def _places(self, name: str, pack: Pack) -> list[int]:
         """Of a pack's totals in `Turn.sums`."""
-        return [2 * (self.summed.index(name) * self.tiling.tile_size + slot) for slot in pack.slots]
+        first = self.summed.index(name) * self.tiling.tile_size
+        return [(first + slot) * (1 + self.is_compensated) for slot in pack.slots]
 
     def _write(self, site: PackSite, outputs: Mapping[str, Sequence[Value]]) -> None:
         unguarded = site._replace(present=None)

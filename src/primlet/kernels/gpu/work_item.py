@@ -28,7 +28,7 @@ class Turn(NamedTuple):
 
     first_row: Value
     sums: Slots
-    """For each such output and each slot, a total and then its carry."""
+    """For each such output and each slot, a total and then any carry."""
 
 
 class WorkItem:
@@ -52,7 +52,8 @@ class WorkItem:
         self.turn = turn
         if turn:
             start = math.convert(turn.first_row, operands.row_index)
-            self.first_row, self.stop_row = self.first_row + start, start + call["rows_per_turn"]
+            self.first_row += start
+            self.stop_row = math.minimum(start + call["rows_per_turn"], call["rows"])
         team = math.convert(tiling.team_of(number), operands.row_index)
         first, spacing = (team * tiling.width, 1) if tiling.across else (team, tiling.teams)
         self.rows = [self.first_row + first + index * spacing for index in range(tiling.rows_per_item)]

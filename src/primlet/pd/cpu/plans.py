@@ -12,6 +12,7 @@ from primlet.kernels.cpu.layout import PREFETCH_BYTES, Layout
 from primlet.kernels.cpu.loops import TAIL
 from primlet.kernels.cpu.pipelined import Pipelined, pipelined
 from primlet.kernels.cpu.resident import Resident, resident
+from primlet.kernels.cpu.summing import SUM_PLANES
 from primlet.kernels.formulas.steps import is_counter
 from primlet.kernels.operands import Access, Operand
 from primlet.pd.arrangement import arranged, for_any_batch
@@ -31,6 +32,9 @@ _MOST_KEPT_BYTES = 1 << 20
 
 _MOST_COLUMNS = 7
 """Sorting n columns takes up to n - 1 shuffles for each vector."""
+
+_SHORTEST_PIECE, _LONG_PIECE, _MOST_PIECES_FOR_A_CORE = 4, 128, 4
+"""In units. Each piece of a pass with summed outputs costs about as much as two more units."""
 
 _FEW_ROWS = 16
 """A vector has no more lanes. So few rows are as quick with a large batch's tiling, and then get its bits."""
@@ -57,17 +61,17 @@ def jit_plan(
     return work.plan((launch,), indices, scratch_bytes=scratch_bytes, most_threads=threads, most_members=members)
 
 
-def plain_plan(work: Pass, device: DeviceInfo) -> Plan:
+def plain_tiling(work: Pass, device: DeviceInfo) -> tuple[Tiler, SizeClass]:
     """For a pass over rows whose tensors have no blocks."""
     geometry = arranged(work)
     is_contiguous = len(geometry.axis) == 1 and all(geometry.axis[0].strides[name] == 1 for name in work.streams)
     if not (work.is_invariant or (geometry.rows < _FEW_ROWS and is_contiguous)):
         tiler = _with_columns(Tiler(work, geometry, device))
-        return row_plan(tiler, tiler.best())
+        return tiler, tiler.best()
     model = _with_columns(Tiler(work, for_any_batch(work, geometry), device))
     tiler = Tiler(work, geometry, device)
     tiler = _with_columns(tiler) if model.columns else tiler
-    return row_plan(tiler, tiler.fitted(model.best()))
+    return tiler, tiler.fitted(model.best())
 
 
 def _with_columns(tiler: Tiler) -> Tiler:
@@ -105,6 +109,12 @@ def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
 
     row_vectors = divide_up(geometry.length, tiling.segment) * tiling.groups
     units = units_per_line * prod(dim.extent for dim in outer)
+    threads, members = most_threads(units * row_vectors), min(indices.get("blocks", 1), row_vectors // TEAM_VECTORS)
+    if work.summed:
+        segments, piece_units = summed_segments(tiler, size_class), _units_in_a_piece(units, tiler.device)
+        indices.update(units=units, piece_units=piece_units, first_sum=scratch_vectors, sum_segments=segments)
+        units, members = divide_up(units, piece_units), 1
+        scratch_vectors += SUM_PLANES * len(work.summed) * segments
     return jit_plan(
         work,
         resident if vectors else pipelined,
@@ -113,9 +123,20 @@ def row_plan(tiler: Tiler, size_class: SizeClass) -> Plan:
         indices,
         units,
         scratch_bytes=scratch_vectors * tiling.lanes * work.real.size,
-        most_threads=most_threads(units * row_vectors),
-        most_members=min(indices.get("blocks", 1), row_vectors // TEAM_VECTORS),
+        most_threads=threads,
+        most_members=members,
     )
+
+
+def summed_segments(tiler: Tiler, size_class: SizeClass) -> int:
+    tiling, vectors = size_class
+    return vectors or max(0 if tiling.across else TAIL, divide_up(tiler.geometry.length, tiling.segment))
+
+
+def _units_in_a_piece(units: int, device: DeviceInfo) -> int:
+    """A piece for each core, or a few if they stay long, so that any number of threads can share them evenly."""
+    pieces = device.compute_units * min(_MOST_PIECES_FOR_A_CORE, divide_up(units, device.compute_units * _LONG_PIECE))
+    return max(_SHORTEST_PIECE, divide_up(units, pieces))
 
 
 def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
@@ -124,7 +145,9 @@ def _layout(tiler: Tiler, size_class: SizeClass) -> Layout:
     block = tiler.blocking.size if tiler.blocking else 0
     (batch, axis), streams = tiler.geometry, streams_rows(work, size_class.tiling, output)
     inputs, others = tuple(read[:count]), tuple(read[count:])
-    return Layout(size_class.tiling, inputs, others, output, len(batch), len(axis), block, tiler.is_padded, streams)
+    return Layout(
+        size_class.tiling, inputs, others, output, len(batch), len(axis), block, tiler.is_padded, streams, work.summed
+    )
 
 
 def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[Pipelined, int]:
@@ -133,9 +156,8 @@ def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[
     tail, turn = 0 if tiling.across else TAIL, tiling.unroll
     segments = max(0, divide_up(arguments["length"], tiling.segment) - tail)
     turns, slices = max(1, divide_up(segments, turn)), tiler.geometry.length // arguments["length"]
-    most_blocks = _MOST_BLOCKS if len(formula.sweeps) == 1 else 1  # blocks with their own pivots need rebasing
-    block_turns = divide_up(turns, min(divide_up(turns, _BLOCK_TURNS), max(1, most_blocks // slices)))
-    block_slices = min(slices, max(_BLOCK_TURNS // (turns + tail), divide_up(slices, most_blocks)))
+    block_turns = divide_up(turns, min(divide_up(turns, _BLOCK_TURNS), max(1, _MOST_BLOCKS // slices)))
+    block_slices = min(slices, max(_BLOCK_TURNS // (turns + tail), divide_up(slices, _MOST_BLOCKS)))
     block_segments, cuts = block_turns * turn, divide_up(turns, block_turns)
     blocks, is_vast = cuts * divide_up(slices, block_slices), block_turns * block_slices > _BLOCK_TURNS
 
@@ -146,6 +168,7 @@ def _pipeline(tiler: Tiler, layout: Layout, arguments: dict[str, int]) -> tuple[
     fits = kept * tiling.lanes * tiler.work.real.size <= min(tiler.device.cache_bytes // 2, _MOST_KEPT_BYTES)
     keeps = fits and not formula.reduces and (formula.scales_terms or not rereads_cheaply)
     stages = formula.pivot.size > 0 and not is_vast and not (rereads_cheaply and inputs[0].dtype is tiler.work.real)
+    stages &= blocks == 1 or len(formula.sweeps) == 1
     has_gaps = any(
         tiler.geometry.batch[-1].strides[operand.name] != tiler.geometry.length * tiling.columns for operand in inputs
     )

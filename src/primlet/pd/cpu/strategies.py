@@ -12,13 +12,17 @@ from primlet.kernels.ref.kernels import Reference, reference
 from primlet.pd.arrangement import MANY_ROWS
 from primlet.pd.boxes import boxes_of
 from primlet.pd.cpu.elementwise import elementwise_plan
-from primlet.pd.cpu.plans import plain_plan, row_plan
+from primlet.pd.cpu.plans import plain_tiling, row_plan, summed_segments
 from primlet.pd.cpu.tilings import Blocking, Tiler
 from primlet.pd.geometry import Dim, Geometry, fold
+from primlet.pd.partial_sums import PartialSums, is_shared_by_all_rows
 from primlet.pd.passes import Pass
 from primlet.pd.strategy import Strategy
 from primlet.pd.validation import Checks, Fault, Kernels, expect
 from primlet.verbose.reasons import Reason
+
+_MOST_SUMMED_BYTES = 1 << 20
+"""Of each thread's running sums of one output. Beyond the second cache they cost as much as a pass of their own."""
 
 
 class _Jit(Strategy):
@@ -31,11 +35,21 @@ class _Jit(Strategy):
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
         if isinstance(work.program, Map):
             yield from (elementwise_plan(box, self.device) for box in boxes_of(work))
+        elif work.summed:  # a kernel's units are then its pieces, whose number does not depend on the partial sums
+            partial = PartialSums(work, self.row_plan(work).launches[0].groups, self.problem.workspace_bytes)
+            yield partial.reserved_by(self.row_plan(partial.writer))
+            yield self.row_plan(partial.total)
         else:
             yield self.row_plan(work)
 
+    def can_sum(self, work: Pass) -> bool:
+        if any(desc.blocks for desc in work.tensors.values()) or not is_shared_by_all_rows(work):
+            return False
+        tiler, size_class = plain_tiling(work, self.device)
+        return summed_segments(tiler, size_class) * size_class.tiling.lanes * work.real.size <= _MOST_SUMMED_BYTES
+
     def row_plan(self, work: Pass) -> Plan:
-        return plain_plan(work, self.device)
+        return row_plan(*plain_tiling(work, self.device))
 
 
 class Elementwise(_Jit):

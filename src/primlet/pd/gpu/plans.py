@@ -15,7 +15,6 @@ from primlet.pd.arrangement import for_any_batch
 from primlet.pd.geometry import Geometry, dim_arguments, divide_up, power_of_two_above
 from primlet.pd.gpu.columns import column_tiling
 from primlet.pd.gpu.rows import longest_resident_row, resident_rows, single_elements, streamed_rows
-from primlet.pd.gpu.summing import rows_per_turn
 from primlet.pd.gpu.tiler import Tiler
 from primlet.pd.passes import Pass
 
@@ -24,6 +23,9 @@ _MOST_STEPS_FOR_A_GROUP, _SHORTEST_COUNTED_STEP = 1 << 14, 32
 
 _MOST_MINOR_STEPS = 16
 """Up to here, a second launch would take longer than the steps that it saves."""
+
+_MOST_PLAIN_TURNS = 128
+"""A plain sum of so many terms is at most 64 u off. Beyond that, each sum takes a second register for a carry."""
 
 _INVARIANT_PIECE = 1 << 18
 """The elements for each work-group, where that must not depend on the number of rows. Columns get half."""
@@ -41,20 +43,27 @@ def best_tiling(tiler: Tiler) -> Tiling:
     return resident_rows(tiler) if tiler.geometry.length <= longest_resident_row(tiler) else streamed_rows(tiler)
 
 
+def tiling_of(tiler: Tiler, choose: Choice) -> Tiling:
+    """A batch-invariant pass gets that of a large batch."""
+    if not tiler.work.is_invariant:
+        return choose(tiler)
+    return tiler.fitted(
+        choose(Tiler(tiler.work, for_any_batch(tiler.work, tiler.geometry), tiler.tuning, aligned=True))
+    )
+
+
 def row_plan(tiler: Tiler, choose: Choice) -> Plan:
     plan = _launches(tiler, choose)
     if plan.launches[0].kernel.cluster_size == 1:
         return plan
-    other = _launches(replace(tiler, tuning=replace(tiler.tuning, clusters=None)), best_tiling)
+    portable = replace(tiler, tuning=replace(tiler.tuning, clusters=None))
+    other = _launches(portable, choose if tiler.work.summed else best_tiling)
     return replace(plan, without_clusters=other, alignments=tuple(map(max, plan.alignments, other.alignments)))
 
 
 def _launches(tiler: Tiler, choose: Choice) -> Plan:
     work, geometry, reduces = tiler.work, tiler.geometry, tiler.work.program.reduces
-    if work.is_invariant:
-        tiling = tiler.fitted(choose(Tiler(work, for_any_batch(work, geometry), tiler.tuning, aligned=True)))
-    else:
-        tiling = choose(tiler)
+    tiling = tiling_of(tiler, choose)
     operands = operands_of(work, geometry, tiler.accesses(tiling), "batch" if tiling.across else "axis")
     parameters, arguments = (*operands.parameters(), *work.number_parameters), geometry_arguments(geometry)
 
@@ -63,7 +72,7 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
         group_rows -= group_rows % geometry.batch[-1].extent
         parameters += (Parameter("group_rows", operands.row_index),)
         arguments["group_rows"] = group_rows
-    groups = divide_up(rows_per_turn(tiler), group_rows)
+    groups = divide_up(tiler.rows_per_turn or geometry.rows, group_rows)
     # A resident tile also holds a ragged row's ends, which may reach past `step_length`.
     steps = divide_up(geometry.length, tiling.step_length) if tiling.loops else 1
     steps_per_piece = _steps_per_piece(tiler, tiling, groups, steps)
@@ -74,7 +83,7 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
     if work.summed:
         builders = {schedules.summing: groups}
         parameters += (Parameter("rows_per_turn", operands.row_index),)
-        arguments["rows_per_turn"] = rows_per_turn(tiler)
+        arguments["rows_per_turn"] = tiler.rows_per_turn
     elif pieces > 1:
         scans = (schedules.split_scan, schedules.split_rescan)[: len(work.formula.sweeps)]
         builders = {**dict.fromkeys(scans, groups * pieces), schedules.split_emit: groups * (1 if reduces else pieces)}
@@ -82,8 +91,9 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
         arguments |= {"pieces": pieces, "steps_per_piece": steps_per_piece}
         scratch_bytes = groups * pieces * tiling.rows_per_group * work.formula.record_size * work.real.size
 
-    walk = Walk(tiling, operands, work.row_program, tiler.padding.counters, work.summed)
-    constants = schedules.RowKernel(walk, tiler.tuning.hardware_exp, pieces > 1)
+    is_compensated = bool(work.summed) and geometry.rows > _MOST_PLAIN_TURNS * tiler.rows_per_turn
+    walk = Walk(tiling, operands, work.row_program, tiler.padding.counters, work.summed, is_compensated)
+    constants = schedules.RowKernel(walk, tiler.tuning.hardware_exp, pieces > 1, tiler.tuning.prefetches_turns)
     sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(
         Launch(KernelSpec(each, constants, work.real, parameters, *sizes), count) for each, count in builders.items()

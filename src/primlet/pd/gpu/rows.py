@@ -5,7 +5,7 @@ from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.operands import Access
 from primlet.pd.geometry import divide_up, power_of_two_above, power_of_two_below
-from primlet.pd.gpu.tiler import MOST_STAGED_ROWS, Tiler, size_class
+from primlet.pd.gpu.tiler import MOST_STAGED_ROWS, Tiler, is_heavy, size_class
 from primlet.pd.gpu.tuning import Clusters
 
 _REF_ROW_FOR_ONE_ITEM = 64
@@ -25,13 +25,14 @@ def resident_rows(tiler: Tiler) -> Tiling:
         return _staged_rows(tiler)
     clusters = _clusters(tiler)
     clusters = clusters if clusters and length >= clusters.from_length else None
-    values = tiler.values(clusters.values_per_item * len(work.inputs) if clusters else tuning.values_per_item)
+    values = _cluster_values(tiler, clusters) if clusters else tiler.values(tuning.values_per_item)
     row_packs = length // width
     # Narrow packs need more members to cover as many bytes, and are so many that spare ones cost time.
     is_narrow = work.is_invariant and width * work.tensors[work.inputs[0]].dtype.size <= 4
     fewest_members = tuning.sub_group_size if is_narrow and not work.program.reduces else tuning.fewest_members
     fewest_members = min(fewest_members, power_of_two_above(row_packs))
     team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))
+    team_size = min(team_size, tuning.max_group_size * (clusters.most_groups if clusters else 1))
     packs = divide_up(row_packs, team_size)
     packs = packs + packs % 2 if is_narrow and packs > 4 else size_class(packs)
     return Tiling(
@@ -103,7 +104,11 @@ def _may_be_ragged(tiler: Tiler) -> bool:
 
 
 def _clusters(tiler: Tiler) -> Clusters | None:
-    """A cluster exchanges f32 numbers, once."""
-    work = tiler.work
-    is_suited = work.real is DataType.F32 and not work.formula.reduces and len(work.formula.sweeps) == 1
-    return tiler.tuning.clusters if is_suited else None
+    """A cluster exchanges f32 numbers."""
+    return tiler.tuning.clusters if tiler.work.real is DataType.F32 and not tiler.work.formula.reduces else None
+
+
+def _cluster_values(tiler: Tiler, clusters: Clusters) -> int:
+    """An item has 255 registers."""
+    held = max(len(tiler.work.inputs), len(tiler.work.row_program.prologues))
+    return min(clusters.values_per_item, 128 // power_of_two_above(held)) // (1 + is_heavy(tiler.work.program))

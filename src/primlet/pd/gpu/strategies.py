@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from primlet.core.data_types import DataType
-from primlet.core.once import cached_property
 from primlet.core.plan import MAX_ACCESS_BYTES, Plan
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.program import Map
@@ -15,7 +14,7 @@ from primlet.pd.gpu.columns import column_tiling
 from primlet.pd.gpu.elementwise import elementwise_plan
 from primlet.pd.gpu.plans import best_tiling, row_plan
 from primlet.pd.gpu.rows import longest_resident_row, resident_rows, single_elements, streamed_rows
-from primlet.pd.gpu.summing import suits_summing, summing_tiler
+from primlet.pd.gpu.summing import suits_summing, summing_plans, summing_tiler
 from primlet.pd.gpu.tiler import Tiler
 from primlet.pd.gpu.tuning import Tuning, tuning_for
 from primlet.pd.passes import Pass
@@ -26,6 +25,8 @@ from primlet.verbose.reasons import Reason
 
 class GpuStrategy(Strategy):
     strategy: ClassVar[str]
+    keeps_rows: ClassVar[bool] = True
+    """Whether rows stay in registers if they fit."""
 
     @property
     def name(self) -> str:
@@ -37,6 +38,9 @@ class GpuStrategy(Strategy):
 
     def checks(self) -> Checks:
         yield self.expect_room_for_arguments()
+
+    def can_sum(self, work: Pass) -> bool:
+        return self.keeps_rows and suits_summing(work, tuning_for(self.device, work))
 
     def expect_room_for_arguments(self) -> Fault | None:
         # A number takes at most 8 bytes with its padding, and a pointer 16 with its offset.
@@ -54,6 +58,8 @@ class GpuStrategy(Strategy):
                 starts_aligned = not any(offset % MAX_ACCESS_BYTES for _, offset in box.work.sources.values())
                 is_general = work.is_minor or self.is_reference
                 yield elementwise_plan(box, tuning, aligned=aligned and starts_aligned, is_general=is_general)
+        elif work.summed:
+            yield from summing_plans(work, tuning, self.problem.workspace_bytes, aligned=aligned)
         else:
             choose = self.tiling if work is self.work or self.is_reference else best_tiling
             yield row_plan(self.tiler(work, tuning, aligned=aligned), choose)
@@ -69,13 +75,6 @@ class Rows(GpuStrategy):
 
     strategy = "rows"
 
-    @cached_property
-    def passes(self) -> tuple[Pass, ...]:
-        passes = self.problem.summing_passes
-        if passes and suits_summing(self.tiler(passes[-1], tuning_for(self.device, passes[-1]), aligned=True)):
-            return passes
-        return self.problem.passes
-
     def checks(self) -> Checks:
         yield self.expect_contiguous_axis()
         tiler = self.tiler(self.work, tuning_for(self.device, self.work), aligned=True)
@@ -90,7 +89,7 @@ class Rows(GpuStrategy):
 class Long(GpuStrategy):
     """Steps along a row of any length. A few long rows are split over many work-groups."""
 
-    strategy = "long"
+    strategy, keeps_rows = "long", False
 
     def checks(self) -> Checks:
         yield self.expect_contiguous_axis()
@@ -123,7 +122,7 @@ class Strided(GpuStrategy):
 class Blocked(GpuStrategy):
     """Layouts such as nChw16c. Each block is one more dimension to the other families' kernels."""
 
-    strategy = "blocked"
+    strategy, keeps_rows = "blocked", False
 
     def checks(self) -> Checks:
         work, bad_tag = self.work, Reason.TAG.format(self.first_input)
@@ -148,7 +147,7 @@ class Elementwise(GpuStrategy):
 class Ref(GpuStrategy):
     """One element at a time, for any strides."""
 
-    strategy, is_reference = "ref:any", True
+    strategy, is_reference, keeps_rows = "ref:any", True, False
 
     def tiling(self, tiler: Tiler) -> Tiling:
         return single_elements(tiler)

@@ -1,44 +1,85 @@
-"""Passes with an output that rows share, such as the gradient of a bias that serves a whole batch.
+"""Passes with an output that rows share, such as the gradient of a weight, or of a bias that serves a whole batch.
 
-A work-group takes a few of that output's rows. In each *turn* it works on one set of the rows that share them.
+A work-group takes a few of that output's rows, or of its partial sums. In each *turn* it works on one set of the rows
+that share them.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
 
-from primlet.pd.geometry import Geometry, divide_up
+from primlet.core.plan import Plan
+from primlet.kernels.gpu.tiling import Tiling
+from primlet.pd.arrangement import arranged
+from primlet.pd.geometry import Geometry, divide_up, power_of_two_above
+from primlet.pd.gpu.plans import best_tiling, row_plan, tiling_of
 from primlet.pd.gpu.rows import longest_resident_row, resident_rows
 from primlet.pd.gpu.tiler import Tiler
 from primlet.pd.gpu.tuning import Tuning
+from primlet.pd.partial_sums import PartialSums, is_shared_by_all_rows
 from primlet.pd.passes import Pass
 
 _LARGEST_GROUP = 512
 """A larger one would leave an item too few registers for its sums."""
 
 
+def suits_summing(work: Pass, tuning: Tuning) -> bool:
+    """Whether the rows fit in registers, and a turn has enough of them to keep the device busy."""
+    tiler = summing_tiler(work, tuning, aligned=True)
+    if (tiling := tiling_of(tiler, best_tiling)).loops or is_shared_by_all_rows(work):
+        return not tiling.loops
+    is_summed_along_rows = not all(dim.strides[name] for dim in tiler.geometry.axis for name in work.summed)
+    if is_summed_along_rows or tiling.across or tiler.geometry.axis[-1].strides[work.inputs[0]] != 1:
+        return False
+    return not work.is_invariant and 2 * _items(tiling, tiler.rows_per_turn) >= tuning.busy_items
+
+
+def summing_plans(work: Pass, tuning: Tuning, workspace_bytes: int, *, aligned: bool) -> Iterator[Plan]:
+    tiler = summing_tiler(work, tuning, aligned=aligned)
+    if not is_shared_by_all_rows(work):
+        yield row_plan(tiler, _in_registers)
+        return
+    tiling = tiling_of(tiler, _in_registers)
+    rows = max(tiling.rows_per_group, tiling.width * tiling.ragged)  # ragged rows that share a sum must start alike
+    count = min(tiler.geometry.rows, max(1, tuning.summing_items // _items(tiling, rows)) * rows)
+    partial = PartialSums(work, count, workspace_bytes, tiling.across)
+    tiler = replace(tiler, work=partial.writer, geometry=partial.geometry(tiler.geometry), rows_per_turn=count)
+    yield partial.reserved_by(row_plan(tiler, _in_registers))
+    yield row_plan(Tiler(partial.total, partial.total.geometry, tuning, aligned), best_tiling)
+
+
 def summing_tiler(work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
     """The dimensions of the turns come first."""
     batch, axis = work.geometry
     geometry = Geometry(tuple(sorted(batch, key=lambda dim: dim.strides[work.summed[0]] != 0)), axis)
-    tuning = replace(tuning, max_group_size=min(tuning.max_group_size, _LARGEST_GROUP), clusters=None, staged_up_to=0)
-    for values in tuning.summing_values:
-        tiler = Tiler(work, geometry, replace(tuning, values_per_item=values), aligned)
+    rows_per_turn = prod(dim.extent for dim in batch if dim.strides[work.summed[0]])
+    if is_shared_by_all_rows(work):
+        geometry = PartialSums(work, geometry.rows, 0).geometry(arranged(work))
+    for each in _tunings(tuning, power_of_two_above(len(work.inputs))):
+        tiler = Tiler(work, geometry, each, aligned, rows_per_turn=rows_per_turn)
         if geometry.length <= longest_resident_row(tiler):
             break
     return tiler
 
 
-def rows_per_turn(tiler: Tiler) -> int:
-    return prod(dim.extent for dim in tiler.geometry.batch if all(dim.strides[name] for name in tiler.work.summed))
+def _tunings(tuning: Tuning, inputs: int) -> Iterator[Tuning]:
+    """For ever longer rows."""
+    clusters, largest = tuning.clusters, min(tuning.max_group_size, _LARGEST_GROUP)
+    tuning = replace(tuning, max_group_size=largest, clusters=None, staged_up_to=0, staged_slabs_up_to=0)
+    tuning = replace(tuning, column_values=min(tuning.column_values, inputs * tuning.summing_values[-1]))
+    for values in tuning.summing_values:
+        yield (tuning := replace(tuning, values_per_item=inputs * values))
+    if clusters:
+        most = tuning.summing_values[-1]
+        yield replace(tuning, clusters=replace(clusters, from_length=0, values_per_item=most))
 
 
-def suits_summing(tiler: Tiler) -> bool:
-    """Whether rows are contiguous and fit in registers, and one turn has enough of them to keep the device busy."""
-    work, axis = tiler.work, tiler.geometry.axis
-    is_contiguous = axis[-1].strides[work.inputs[0]] == 1 and not tiler.goes_across
-    is_summed_along_rows = not all(dim.strides[work.summed[0]] for dim in axis)
-    if not is_contiguous or is_summed_along_rows or tiler.geometry.length > longest_resident_row(tiler):
-        return False
-    tiling = resident_rows(tiler)
-    items = divide_up(rows_per_turn(tiler), tiling.rows_per_group) * tiling.group_size
-    return 2 * items >= tiler.tuning.busy_items
+def _in_registers(tiler: Tiler) -> Tiling:
+    """Where operands are misaligned or clusters have no room, the tile grows until it holds the row."""
+    if not (tiling := best_tiling(tiler)).loops:
+        return replace(tiling, trimmed=False)
+    return resident_rows(tiler)
+
+
+def _items(tiling: Tiling, rows: int) -> int:
+    return divide_up(rows, tiling.rows_per_group) * tiling.group_size

@@ -38,6 +38,8 @@ class Tiler:
     tuning: Tuning
     aligned: bool
     padding: Padding = NO_PADDING
+    rows_per_turn: int = 0
+    """For a pass with summed outputs."""
 
     def fitted(self, tiling: Tiling) -> Tiling:
         """A tiling that was chosen for another batch, with what this one allows. Every sum keeps its order."""

@@ -30,7 +30,7 @@ class Tuning:
     streamed_values: int
     """The same in a kernel that loops, which has more to keep besides."""
     summing_values: tuple[int, ...]
-    """The same in one that also keeps a sum and its carry for each element. It takes the first that holds a row."""
+    """The elements of each input, in one that also keeps sums for each. It takes the first that holds a row."""
     column_values: int
     """The same on a strided axis, where each value has an address of its own."""
     column_width: int
@@ -63,8 +63,15 @@ class Tuning:
     unpacked_lengths: range = range(0)
     """Odd rows of f32 that lose under 2% in single elements, whose sums have the same order at any address."""
     clusters: Clusters | None = None
+    summing_load: float = 1.0
+    prefetches_turns: bool = False
+    """Whether a kernel that sums over rows asks for its next turn's. It has too few items to hide their latency."""
     prefetch_bytes: int = 0
     """For a device that runs neighbouring groups one after another, so that no other group hides a load's latency."""
+
+    @property
+    def summing_items(self) -> int:
+        return int(self.busy_items * self.summing_load)
 
 
 # No Intel GPU has timed these. They are the largest tiles that Intel's compiler keeps in registers.
@@ -73,7 +80,7 @@ _XE = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=(16,),
+    summing_values=(8,),
     column_values=32,
     column_width=2,
     long_column_width=2,
@@ -89,7 +96,7 @@ _XE_SMALL_REGISTERS = replace(
     _XE,
     values_per_item=16,
     streamed_values=16,
-    summing_values=(8,),
+    summing_values=(4,),
     column_values=8,
     column_width=1,
     long_column_width=1,
@@ -107,7 +114,7 @@ _CPU = Tuning(
     pack_bytes=1,
     values_per_item=64,
     streamed_values=16,
-    summing_values=(32,),
+    summing_values=(16,),
     column_values=32,
     column_width=1,
     long_column_width=1,
@@ -129,7 +136,7 @@ _NVIDIA = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=(16, 32),
+    summing_values=(8, 16),
     column_values=64,
     column_width=2,
     long_column_width=4,

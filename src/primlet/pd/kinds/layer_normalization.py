@@ -190,7 +190,7 @@ class LayerNormProblem(RowProblem):
     def workspace(self) -> Mapping[str, MemoryDesc]:
         if self._has_given_stats:
             return {"inverse": self._number_per_row}
-        names = ("scale", "inverse") if self.is_rms else ("scale", "centre", "residue", "inverse")
+        names = ("scale", "inverse") if self.is_rms else ("scale", "shift", "residue", "inverse")
         return dict.fromkeys(names if "diff_weight" in self.tensors else (), self._number_per_row)
 
     @cached_property
@@ -205,8 +205,10 @@ class LayerNormProblem(RowProblem):
         if self.is_forward:
             yield self._forward_pass()
             return
-        if self._weight_gradients:  # first, since dx may overwrite what they read
-            yield from self._weight_passes()
+        if "diff_weight" in self.tensors and not self._has_given_stats:
+            yield self._factor_pass()
+        if self._weight_gradients:  # before dx, which may overwrite what it reads
+            yield self._weight_pass()
         yield self._gradient_pass({})
 
     def _inverse_of_given(self) -> Iterator[Pass]:
@@ -244,20 +246,21 @@ class LayerNormProblem(RowProblem):
         inputs, output = self._present("src", "diff_dst", "diff_residual"), self._named("diff_src")
         return self._rows(formula, inputs, output, before=before, after=after, element_outputs=summed)
 
-    def _weight_passes(self) -> Iterator[Pass]:
+    def _factor_pass(self) -> Pass:
+        *others, inverse = self.workspace
+        formula, after = norms.NormFactors(self._moments(is_backward=False)), Recipe(numbers=self._numbers)
+        src, output = self._named("src"), self._named(inverse)
+        return self._rows(formula, src, output, after=after, row_outputs=self._named(*others))
+
+    def _weight_pass(self) -> Pass:
         """For kernels that cannot sum these gradients on the way."""
         terms = [Recipe((Take("diff_dst"),))] * ("diff_bias" in self.tensors)
         if "diff_weight" in self.tensors:
             terms.insert(0, self._normalise + Recipe((Combine("mul", ("diff_dst",)),)))
-            if not self._has_given_stats:
-                *others, inverse = self.workspace
-                formula, after = norms.NormFactors(self._moments(is_backward=False)), Recipe(numbers=self._numbers)
-                src, output = self._named("src"), self._named(inverse)
-                yield self._rows(formula, src, output, after=after, row_outputs=self._named(*others))
         inputs = self._named("src", "diff_dst") if "diff_weight" in self.tensors else self._named("diff_dst")
         *others, last = self._weight_gradients.items()
         formula, axes = Totals(tuple(self._weight_gradients)), self._batch_axes
-        yield self._rows(formula, inputs, dict([last]), axes=axes, before=terms, row_outputs=dict(others))
+        return self._rows(formula, inputs, dict([last]), axes=axes, before=terms, row_outputs=dict(others))
 
     def _moments(self, *, is_backward: bool) -> Moments:
         is_weighted = is_backward and "weight" in self.tensors
@@ -272,8 +275,8 @@ class LayerNormProblem(RowProblem):
     def _normalise(self) -> Recipe:
         """From x to n, by the numbers that the caller or an earlier pass has left for each row."""
         tensors = {**(self._per_row("mean") if self._has_given_stats and not self.is_rms else {}), **self.workspace}
-        steps = (Combine("mul" if name in ("scale", "inverse") else "sub", (name,)) for name in tensors)
-        return Recipe(tuple(steps), tensors)
+        algs = {"scale": "mul", "shift": "add", "residue": "sub", "mean": "sub", "inverse": "mul"}
+        return Recipe(tuple(Combine(algs[name], (name,)) for name in tensors), tensors)
 
     @property
     def _weight(self) -> Recipe:
