@@ -24,6 +24,7 @@ from primlet.bench.peers.onednn import (
     library,
     new,
     primitive_desc,
+    version,
 )
 
 # From dnnl_types.h, version 3.
@@ -88,6 +89,8 @@ def layer_norm_backward(x: Any, dy: Any, weight: Any, dx: Any, *, eps: float, is
 
 
 def _norm_flags(is_rms: bool) -> int:
+    if is_rms and tuple(map(int, version().split("."))) < (3, 9):
+        raise NotImplementedError("this oneDNN has no RMS norm")
     return _USE_SCALE | (_RMS_NORM if is_rms else _USE_SHIFT)
 
 

@@ -135,7 +135,7 @@ class ClusterMath(DeviceMath, Protocol):
     def exchange(
         self, board: Slots, counter: Value, use: Value, parts: int, slot: Value, numbers: Sequence[Value]
     ) -> None:
-        """Put a sub-group's numbers at `slot` of every board, and wait until those of all `parts` have reached this one.
+        """Put a sub-group's numbers at `slot` of every board, and wait until all `parts` have reached this one.
 
         The `counter` has served `use` exchanges before, and at least one with another counter has followed each.
         """

@@ -75,7 +75,7 @@ def test_numba_dpex_builds_it_too(tuned):
         ((8, 4096, 1024), (1, 1, 1024), True),  # and a second over partial sums
         ((4096, 8, 1024), (1, 8, 1024), False),  # it would keep few work-groups busy
         ((8, 4096, 1024), (1, 4096, 1), False),
-        ((8, 512, 128256), (1, 512, 128256), False),
+        ((8, 512, 262144), (1, 512, 262144), False),
     ],
     ids=str,
 )
