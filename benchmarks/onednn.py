@@ -89,8 +89,8 @@ def layer_norm_backward(x: Any, dy: Any, weight: Any, dx: Any, *, eps: float, is
 
 
 def _norm_flags(is_rms: bool) -> int:
-    if is_rms and tuple(map(int, version().split("."))) < (3, 9):
-        raise NotImplementedError("this oneDNN has no RMS norm")
+    if is_rms and tuple(map(int, version().split("."))) < (3, 13):
+        raise NotImplementedError("3.13 is the oldest oneDNN whose RMS norm was tried, and pip's has none")
     return _USE_SCALE | (_RMS_NORM if is_rms else _USE_SHIFT)
 
 

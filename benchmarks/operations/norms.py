@@ -27,7 +27,7 @@ class Norm(Benchmark):
     dtype: str
     backward: bool = False
     has_residual: bool = False
-    """Forward only. The sum is a second output."""
+    """Forward, the sum is a second output. Backward, its gradient is a third input."""
     axis: int = -1
 
     compiles_for_host = False
@@ -39,13 +39,13 @@ class Norm(Benchmark):
 
     @property
     def tensors(self) -> list[pl.MemoryDesc]:
-        """x, any dy or residual, the weight, any bias, and the result."""
+        """x, any dy, any residual, the weight, any bias, and the result."""
         whole, vector = pl.MemoryDesc(self.shape, self.dtype), pl.MemoryDesc([self.shape[self.axis]], self.dtype)
         return [whole] * self._streams + [vector] * (1 + (self._has_bias and not self.backward)) + [whole]
 
     @property
     def bytes_moved(self) -> int:
-        return super().bytes_moved + self.tensors[0].size * self.has_residual
+        return super().bytes_moved + self.tensors[0].size * self._adds_residual
 
     def random_inputs(self, library: ModuleType, normal: Normal) -> list[Any]:
         inputs = [normal(each.dims) for each in self.tensors[:-1]]
@@ -62,22 +62,23 @@ class Norm(Benchmark):
         def mean(terms: Any) -> Any:
             return terms.mean(-1, keepdims=True)
 
-        x, (weight, *bias) = inputs[0] + (inputs[1] if self.has_residual else 0), inputs[self._streams :]
+        x, (weight, *bias) = inputs[0] + (inputs[1] if self._adds_residual else 0), inputs[self._streams :]
         x = x.astype(self.tensors[0].dtype.numpy).astype(np.float64)
         x = x - self._has_bias * mean(x)
         n = x * (gain := 1 / np.sqrt(mean(x * x) + EPS))
         if not self.backward:
             return Expected(weight * n + sum(bias), weight * (abs(n) + 1) + abs(sum(bias)))
-        h = inputs[1] * weight
-        return Expected(gain * (h - self._has_bias * mean(h) - n * mean(h * n)), gain * (abs(h) + abs(n) + 1))
+        h, added = inputs[1] * weight, inputs[2] if self.has_residual else 0
+        dx = gain * (h - self._has_bias * mean(h) - n * mean(h * n))
+        return Expected(dx + added, gain * (abs(h) + abs(n) + 1) + abs(added))
 
     def ours(self, engine: pl.Engine, operands: list[Any]) -> tuple[Run, str]:
         function, axis = getattr(pl, self.function + "_backward" * self.backward), self.axis
         further = {"residual_out": self.tensors[0]} if self.has_residual else {}
         if self.backward:
-            further = dict.fromkeys(("diff_weight", "diff_bias")[: 1 + self._has_bias], self.tensors[2])
+            further = dict.fromkeys(("diff_weight", "diff_bias")[: 1 + self._has_bias], self.tensors[-2])
         outputs = {name: pl.Memory(desc, engine) for name, desc in further.items()}
-        names = ["x", *["dy"] * self.backward, *["residual"] * self.has_residual, "weight", "bias"]
+        names = ["x", *["dy"] * self.backward, *["d_" * self.backward + "residual"] * self.has_residual, "weight", "bias"]
 
         def call(through: Any, *tensors: Any) -> Any:
             return through(**dict(zip(names, tensors[:-1])), axis=axis, eps=EPS, out=tensors[-1], **outputs)
@@ -110,10 +111,10 @@ class Norm(Benchmark):
     def _torch_forward(self, x: Any, *others: Any) -> tuple[Any, Any]:
         import torch
 
-        total, vectors = (x + others[0], others[1:]) if self.has_residual else (x, others)
+        total, vectors = (x + others[0], others[1:]) if self._adds_residual else (x, others)
         norm = getattr(torch.nn.functional, self.function)
         y = norm(total.movedim(self.axis, -1), vectors[0].shape, *vectors, eps=EPS).movedim(-1, self.axis)
-        return y, total if self.has_residual else None
+        return y, total if self._adds_residual else None
 
     def _run_of(self, forward: Callable[..., Any]) -> Run:
         """Backward runs a graph that was recorded once for each set of tensors, with whatever that has saved."""
@@ -121,11 +122,12 @@ class Norm(Benchmark):
 
         graphs: dict[int, tuple[Any, list[Any]]] = {}
 
-        def backward(x: Any, dy: Any, weight: Any, _: Any) -> Any:
+        def backward(x: Any, dy: Any, *others: Any) -> Any:
+            *added, weight, _ = others
             if id(x) not in graphs:
                 leaves = [each.detach().requires_grad_() for each in (x, weight, weight.clone())[: 2 + self._has_bias]]
                 graphs[id(x)] = forward(*leaves)[0], leaves
-            return torch.autograd.grad(*graphs[id(x)], dy, retain_graph=True)[0]
+            return sum(added, torch.autograd.grad(*graphs[id(x)], dy, retain_graph=True)[0])
 
         return backward if self.backward else lambda *tensors: forward(*tensors[:-1])[0]
 
@@ -135,4 +137,8 @@ class Norm(Benchmark):
 
     @property
     def _streams(self) -> int:
-        return 1 + (self.backward or self.has_residual)
+        return 1 + self.backward + self.has_residual
+
+    @property
+    def _adds_residual(self) -> bool:
+        return self.has_residual and not self.backward

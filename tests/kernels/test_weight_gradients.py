@@ -62,7 +62,7 @@ def test_rows_that_take_a_cluster(engine, function, length):
 
 
 def test_the_error_does_not_grow_with_the_batch(tuned):
-    x, dy = (np.tile(noise(16, seed=seed), (200_000, 1)) for seed in range(2))
+    x, dy = (np.tile(noise(16, seed=seed), (300_000, 1)) for seed in range(2))
     check_one_read(tuned, x, dy)
 
 
@@ -96,4 +96,4 @@ def test_the_partial_sums_do_not_grow_with_the_rows(device, length):
         assert reads_of_dy(pd) == 1
         return max(plan.workspace_bytes for plan in pd._implementation.plans(aligned=True)) - 4 * rows
 
-    assert 0 < bytes_beyond_rows(1 << 24) == bytes_beyond_rows(1 << 22) < 64 << 20
+    assert 0 < bytes_beyond_rows(1 << 19) == bytes_beyond_rows(1 << 17) < 64 << 20

@@ -14,7 +14,7 @@ from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.rows import Numbers, Row, RowFormula, Sweep, concluded, terms_of
 from primlet.kernels.gpu.board import Board
 from primlet.kernels.gpu.reduction import Reduction
-from primlet.kernels.gpu.walk import Walk
+from primlet.kernels.gpu.walk import MOST_PLAIN_TERMS, Summation, Walk
 from primlet.kernels.gpu.work_item import Turn, WorkItem
 
 Kernel: TypeAlias = Callable[[Call, int, int], None]
@@ -93,11 +93,16 @@ def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
 
 
 def summing(ops: GpuOps, constants: RowKernel) -> Kernel:
-    """The same in turns, for rows that share an output. Its sums stay in registers until the last turn."""
-    walk = constants.walk
+    """The same in turns, for rows that share an output. Its sums stay in registers for a *round* of turns."""
+    walk, has_rounds = constants.walk, constants.walk.summation is Summation.IN_ROUNDS
 
-    def start(math: DeviceMath, board: Slots, sums: Slots) -> None:
-        _open(math, Board(walk, board))
+    def turns(math: DeviceMath, call: Call) -> Value:
+        return math.convert((call["rows"] - 1) // call["rows_per_turn"], DataType.S64) + 1
+
+    def round_end(math: DeviceMath, call: Call, first: Value) -> Value:
+        return math.minimum(first + MOST_PLAIN_TERMS, turns(math, call)) if has_rounds else turns(math, call)
+
+    def clear(math: DeviceMath, sums: Slots) -> None:
         for index in range(walk.sum_slots):
             sums[index] = math.convert(0.0, math.real)
 
@@ -106,19 +111,27 @@ def summing(ops: GpuOps, constants: RowKernel) -> Kernel:
         own, following = (walk.item(math, call, group, item, Turn(each * rows, sums)) for each in (number, number + 1))
         _whole_rows(constants, own, Board(walk, board, number), following if constants.prefetches_turns else None)
 
-    def finish(math: DeviceMath, sums: Slots, call: Call, group: Value, item: Value) -> None:
-        walk.store_sums(walk.item(math, call, group, item, Turn(0, sums)), sums)
+    def store(math: DeviceMath, sums: Slots, call: Call, group: Value, item: Value, first: Value) -> None:
+        walk.store_sums(walk.item(math, call, group, item, Turn(0, sums)), sums, first > 0 if has_rounds else None)
 
-    count = ops.traced(lambda math, call: (call["rows"] - 1) // call["rows_per_turn"] + 1, DataType.S64)
-    clear, take_turn, store = ops.traced(start), ops.traced(turn), ops.traced(finish)
+    starts = ops.traced(
+        lambda math, call: turns(math, call) if has_rounds else math.convert(1, DataType.S64), DataType.S64
+    )
+    open_board, end = (
+        ops.traced(lambda math, board: _open(math, Board(walk, board))),
+        ops.traced(round_end, DataType.S64),
+    )
+    clear_sums, take_turn, store_sums = map(ops.traced, (clear, turn, store))
     new_board, new_sums = _board(ops, constants), ops.private_array(walk.sum_slots)
 
     def kernel(call: Call, group: int, item: int) -> None:
         board, sums = new_board(), new_sums()
-        clear(board, sums)
-        for number in ops.range(0, count(call), 1):
-            take_turn(board, sums, call, group, item, number)
-        store(sums, call, group, item)
+        open_board(board)
+        for first in ops.range(0, starts(call), MOST_PLAIN_TERMS):
+            clear_sums(sums)
+            for number in ops.range(first, end(call, first), 1):
+                take_turn(board, sums, call, group, item, number)
+            store_sums(sums, call, group, item, first)
 
     return kernel
 

@@ -9,6 +9,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple, TypeAlias, cast
 
 from primlet.core.data_types import DataType
@@ -26,8 +27,19 @@ from primlet.kernels.gpu.work_item import Pack, Run, Turn, WorkItem
 from primlet.kernels.operands import Access, Operand
 from primlet.kernels.program import RowProgram
 
+MOST_PLAIN_TERMS = 128
+"""A plain sum of so many is at most 64 u off."""
+
 Kept: TypeAlias = Sequence[Sequence[Numbers]]
 """What the results need of each element of each row."""
+
+
+class Summation(StrEnum):
+    """How a kernel that works in turns keeps the error of its sums from growing."""
+
+    PLAIN = "plain"  # there are at most `MOST_PLAIN_TERMS` turns
+    COMPENSATED = "compensated"  # each sum has a carry, which takes a register
+    IN_ROUNDS = "in rounds"  # after so many turns the sums are added to the output, which is as wide, and start again
 
 
 class Element(NamedTuple):
@@ -47,10 +59,15 @@ class Walk:
     """A counter for each dimension that blocks have padded. It is negative at the tensor's own elements."""
     summed: tuple[str, ...] = ()
     """The outputs that get the sum of all turns' values."""
-    is_compensated: bool = False
-    """Whether those sums have carries."""
+    summation: Summation = Summation.PLAIN
+    stores_last: bool = False
+    """Whether all packs go through the epilogue before any is stored, so that its loads can overlap."""
     is_uncached: bool = False
     """Whether to hint that whole packs of the inputs and the output should stay out of the first cache."""
+
+    @property
+    def is_compensated(self) -> bool:
+        return self.summation is Summation.COMPENSATED
 
     @property
     def sum_slots(self) -> int:
@@ -116,6 +133,10 @@ class Walk:
         sites = list(self._sites(item, item.runs(step)))
         if output.access is Access.CROSSED:
             self._store_crossed(item, step, sites, by_output.pop(output.name))
+        elif self.stores_last and program.epilogue:
+            finished = self._finished(item, sites, by_output.pop(output.name))
+            for pack, site in sites:
+                site.write(output.name, [finished[slot] for slot in pack.slots])
         for pack, site in sites if by_output else ():
             self._write(site, {name: [values[slot] for slot in pack.slots] for name, values in by_output.items()})
         if self.tiling.staged:
@@ -126,10 +147,14 @@ class Walk:
         for ((index,), _), site in self._sites(item, item.row_runs()) if self.program.row_outputs else ():
             self._write(site, {name: [each] for name, each in self.program.row_results(item.math, rows[index]).items()})
 
-    def store_sums(self, item: WorkItem, sums: Slots) -> None:
+    def store_sums(self, item: WorkItem, sums: Slots, adds: Value = None) -> None:
+        """Where it `adds`, the outputs hold sums already."""
         for pack, site in self._sites(item, item.runs(0)):
             for name in self.summed:
-                site.addresses[name].write(item.math, [sums[at] for at in self._places(name, pack)], pack.present)
+                values = [sums[at] for at in self._places(name, pack)]
+                if adds is not None:
+                    values = list(map(operator.add, values, site._replace(present=pack.present & adds).read(name)))
+                site.addresses[name].write(item.math, values, pack.present)
 
     def _add(self, math: DeviceMath, sums: Slots, places: Sequence[int], values: Sequence[Value]) -> None:
         for at, value in zip(places, values):
@@ -172,12 +197,19 @@ class Walk:
     def _store_crossed(
         self, item: WorkItem, step: Value, sites: Iterable[tuple[Pack, PackSite]], values: Sequence[Value]
     ) -> None:
+        finished = self._finished(item, sites, values)
+        for pack, address in self._crossed(item, step, self.operands.output):
+            address.write(item.math, [finished[slot] for slot in pack.slots], pack.present)
+
+    def _finished(
+        self, item: WorkItem, sites: Iterable[tuple[Pack, PackSite]], values: Sequence[Value]
+    ) -> dict[int, Value]:
+        """By slot, after the epilogue."""
         finished: dict[int, Value] = {}
         for pack, site in sites:
             own = [values[slot] for slot in pack.slots]
             finished.update(zip(pack.slots, apply_steps(item.math, self.program.epilogue, own, item.call, site)))
-        for pack, address in self._crossed(item, step, self.operands.output):
-            address.write(item.math, [finished[slot] for slot in pack.slots], pack.present)
+        return finished
 
     def _stage_output(self, item: WorkItem) -> None:
         """Each item overwrites only what it has read itself, so an input's copy can take the results."""

@@ -9,7 +9,7 @@ from primlet.core.plan import MAX_ACCESS_BYTES, KernelSpec, Launch, Parameter, P
 from primlet.kernels.gpu import schedules
 from primlet.kernels.gpu.operands import Operands, Side
 from primlet.kernels.gpu.tiling import Tiling
-from primlet.kernels.gpu.walk import Walk
+from primlet.kernels.gpu.walk import MOST_PLAIN_TERMS, Summation, Walk
 from primlet.kernels.operands import Access, Operand
 from primlet.pd.arrangement import for_any_batch
 from primlet.pd.geometry import Geometry, dim_arguments, divide_up, power_of_two_above
@@ -23,9 +23,6 @@ _MOST_STEPS_FOR_A_GROUP, _SHORTEST_COUNTED_STEP = 1 << 14, 32
 
 _MOST_MINOR_STEPS = 16
 """Up to here, a second launch would take longer than the steps that it saves."""
-
-_MOST_PLAIN_TURNS = 128
-"""A plain sum of so many terms is at most 64 u off. Beyond that, each sum takes a second register for a carry."""
 
 _INVARIANT_PIECE = 1 << 18
 """The elements for each work-group, where that must not depend on the number of rows. Columns get half."""
@@ -91,8 +88,15 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
         arguments |= {"pieces": pieces, "steps_per_piece": steps_per_piece}
         scratch_bytes = groups * pieces * tiling.rows_per_group * work.formula.record_size * work.real.size
 
-    is_compensated = bool(work.summed) and geometry.rows > _MOST_PLAIN_TURNS * tiler.rows_per_turn
-    walk = Walk(tiling, operands, work.row_program, tiler.padding.counters, work.summed, is_compensated)
+    walk = Walk(
+        tiling,
+        operands,
+        work.row_program,
+        tiler.padding.counters,
+        work.summed,
+        _sums(tiler),
+        tiler.tuning.batches_epilogue and tiling.cluster_size > 1,
+    )
     constants = schedules.RowKernel(walk, tiler.tuning.hardware_exp, pieces > 1, tiler.tuning.prefetches_turns)
     sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(
@@ -103,6 +107,13 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
         staged.get(each) or alignment(operands[each], tiling.width, tiling.height) for each in work.operands
     )
     return work.plan(launches, arguments, scratch_bytes=scratch_bytes, alignments=alignments)
+
+
+def _sums(tiler: Tiler) -> Summation:
+    if any(name in tiler.work.sources for name in tiler.work.summed):  # which are then partial sums in the workspace
+        return Summation.IN_ROUNDS
+    is_long = tiler.work.summed and tiler.geometry.rows > MOST_PLAIN_TERMS * tiler.rows_per_turn
+    return Summation.COMPENSATED if is_long else Summation.PLAIN
 
 
 def _steps_per_piece(tiler: Tiler, tiling: Tiling, groups: int, steps: int) -> int:

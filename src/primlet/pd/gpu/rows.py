@@ -28,7 +28,7 @@ def resident_rows(tiler: Tiler) -> Tiling:
     values = _cluster_values(tiler, clusters) if clusters else tiler.values(tuning.values_per_item)
     row_packs = length // width
     # Narrow packs need more members to cover as many bytes, and are so many that spare ones cost time.
-    is_narrow = work.is_invariant and width * work.tensors[work.inputs[0]].dtype.size <= 4
+    is_narrow = (work.is_invariant or (tuning.narrow and width < _widest(tiler))) and width * work.tensors[work.inputs[0]].dtype.size <= 4
     fewest_members = tuning.sub_group_size if is_narrow and not work.program.reduces else tuning.fewest_members
     fewest_members = min(fewest_members, power_of_two_above(row_packs))
     team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))

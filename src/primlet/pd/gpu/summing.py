@@ -10,6 +10,7 @@ from math import prod
 
 from primlet.core.plan import Plan
 from primlet.kernels.gpu.tiling import Tiling
+from primlet.kernels.gpu.walk import MOST_PLAIN_TERMS
 from primlet.pd.arrangement import arranged
 from primlet.pd.geometry import Geometry, divide_up, power_of_two_above
 from primlet.pd.gpu.plans import best_tiling, row_plan, tiling_of
@@ -19,8 +20,8 @@ from primlet.pd.gpu.tuning import Tuning
 from primlet.pd.partial_sums import PartialSums, is_shared_by_all_rows
 from primlet.pd.passes import Pass
 
-_LARGEST_GROUP = 512
-"""A larger one would leave an item too few registers for its sums."""
+_MOST_GROUP_VALUES = 8192
+"""Of each input. With its sums, such a tile takes all of a compute unit's registers."""
 
 
 def suits_summing(work: Pass, tuning: Tuning) -> bool:
@@ -31,7 +32,8 @@ def suits_summing(work: Pass, tuning: Tuning) -> bool:
     is_summed_along_rows = not all(dim.strides[name] for dim in tiler.geometry.axis for name in work.summed)
     if is_summed_along_rows or tiling.across or tiler.geometry.axis[-1].strides[work.inputs[0]] != 1:
         return False
-    return not work.is_invariant and 2 * _items(tiling, tiler.rows_per_turn) >= tuning.busy_items
+    items = divide_up(tiler.rows_per_turn, tiling.rows_per_group) * tiling.group_size
+    return not work.is_invariant and 2 * items >= tuning.busy_items
 
 
 def summing_plans(work: Pass, tuning: Tuning, workspace_bytes: int, *, aligned: bool) -> Iterator[Plan]:
@@ -41,7 +43,9 @@ def summing_plans(work: Pass, tuning: Tuning, workspace_bytes: int, *, aligned: 
         return
     tiling = tiling_of(tiler, _in_registers)
     rows = max(tiling.rows_per_group, tiling.width * tiling.ragged)  # ragged rows that share a sum must start alike
-    count = min(tiler.geometry.rows, max(1, tuning.summing_items // _items(tiling, rows)) * rows)
+    count = max(1, _groups_at_once(tiling, tuning) * tiling.rows_per_group // rows) * rows
+    count = max(count, divide_up(tiler.geometry.rows, rows * MOST_PLAIN_TERMS**2) * rows)
+    count = min(count, tiler.geometry.rows)
     partial = PartialSums(work, count, workspace_bytes, tiling.across)
     tiler = replace(tiler, work=partial.writer, geometry=partial.geometry(tiler.geometry), rows_per_turn=count)
     yield partial.reserved_by(row_plan(tiler, _in_registers))
@@ -55,7 +59,7 @@ def summing_tiler(work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
     rows_per_turn = prod(dim.extent for dim in batch if dim.strides[work.summed[0]])
     if is_shared_by_all_rows(work):
         geometry = PartialSums(work, geometry.rows, 0).geometry(arranged(work))
-    for each in _tunings(tuning, power_of_two_above(len(work.inputs))):
+    for each in _tunings(tuning, len(work.inputs)):
         tiler = Tiler(work, geometry, each, aligned, rows_per_turn=rows_per_turn)
         if geometry.length <= longest_resident_row(tiler):
             break
@@ -64,14 +68,25 @@ def summing_tiler(work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
 
 def _tunings(tuning: Tuning, inputs: int) -> Iterator[Tuning]:
     """For ever longer rows."""
-    clusters, largest = tuning.clusters, min(tuning.max_group_size, _LARGEST_GROUP)
-    tuning = replace(tuning, max_group_size=largest, clusters=None, staged_up_to=0, staged_slabs_up_to=0)
-    tuning = replace(tuning, column_values=min(tuning.column_values, inputs * tuning.summing_values[-1]))
+    clusters, largest = tuning.clusters, tuning.max_group_size
+    tuning = replace(tuning, clusters=None, staged_up_to=0, staged_slabs_up_to=0)
     for values in tuning.summing_values:
-        yield (tuning := replace(tuning, values_per_item=inputs * values))
+        size = min(largest, _MOST_GROUP_VALUES // power_of_two_above(values))
+        column_values = min(tuning.column_values, inputs * values)
+        yield (
+            tuning := replace(tuning, values_per_item=inputs * values, column_values=column_values, max_group_size=size)
+        )
     if clusters:
-        most = tuning.summing_values[-1]
-        yield replace(tuning, clusters=replace(clusters, from_length=0, values_per_item=most))
+        yield replace(tuning, clusters=replace(clusters, from_length=0, values_per_item=values, group_size=size))
+
+
+def _groups_at_once(tiling: Tiling, tuning: Tuning) -> int:
+    """A work-group runs from the first turn to the last, so one that has to wait for room doubles the time."""
+    values = tuning.busy_items * tuning.summing_load
+    values *= tuning.wide_cluster_load if tiling.cluster_size > 2 else 1
+    return int(values) // (
+        tiling.group_size * power_of_two_above(max(tiling.tile_size - tiling.edge_slots, tuning.summing_values[-1]))
+    )
 
 
 def _in_registers(tiler: Tiler) -> Tiling:
@@ -79,7 +94,3 @@ def _in_registers(tiler: Tiler) -> Tiling:
     if not (tiling := best_tiling(tiler)).loops:
         return replace(tiling, trimmed=False)
     return resident_rows(tiler)
-
-
-def _items(tiling: Tiling, rows: int) -> int:
-    return divide_up(rows, tiling.rows_per_group) * tiling.group_size

@@ -63,15 +63,14 @@ class Tuning:
     unpacked_lengths: range = range(0)
     """Odd rows of f32 that lose under 2% in single elements, whose sums have the same order at any address."""
     clusters: Clusters | None = None
-    summing_load: float = 1.0
+    summing_load: float = 8.0
+    wide_cluster_load: float = 0.875
+    narrow: bool = False
+    batches_epilogue: bool = True
     prefetches_turns: bool = False
     """Whether a kernel that sums over rows asks for its next turn's. It has too few items to hide their latency."""
     prefetch_bytes: int = 0
     """For a device that runs neighbouring groups one after another, so that no other group hides a load's latency."""
-
-    @property
-    def summing_items(self) -> int:
-        return int(self.busy_items * self.summing_load)
 
 
 # No Intel GPU has timed these. They are the largest tiles that Intel's compiler keeps in registers.
@@ -136,7 +135,8 @@ _NVIDIA = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=(8, 16),
+    summing_values=(16,),
+    prefetches_turns=True,
     column_values=64,
     column_width=2,
     long_column_width=4,
