@@ -102,7 +102,7 @@ def test_wrong_parameters(create, changes, detail):
 
 @pytest.mark.parametrize(
     ("alg", "advice"),
-    [("sillu", "for 'silu' use 'swish' with alpha=1"), ("GELU_ERF", "the nearest is 'gelu_erf'"), ("?", "hardswish$")],
+    [("clampp", "for 'clamp' use 'clip' with"), ("GELU_ERF", "the nearest is 'gelu_erf'"), ("?", "relu6$")],
 )
 def test_an_unknown_function_is_named_with_the_nearest(alg, advice):
     with pytest.raises(

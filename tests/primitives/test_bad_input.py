@@ -60,7 +60,7 @@ def forward(engine, **options):
         *(({"dst_scale": scale}, "as it divides the result") for scale in (0, 1e-40)),
         ({"post_ops": pl.EltwiseOp("relu")}, "is an EltwiseOp but must be a list of post-ops"),
         ({"post_ops": [("mul", X)]}, "post-op 0 is a tuple but"),
-        ({"post_ops": [pl.EltwiseOp("sigmoid")]}, "use 'logistic'$"),
+        ({"post_ops": [pl.EltwiseOp("logsigmoid")]}, "use 'soft_relu' with alpha=-1$"),
         ({"post_ops": X}, "must be an EltwiseOp"),
         ({"post_ops": [pl.EltwiseOp("relu")] * 33}, "holds at most 32"),
         ({"post_ops": [pl.EltwiseOp("swish")]}, "swish uses alpha, so pass alpha="),

@@ -141,7 +141,7 @@ def test_one_of_a_tensor_stays_a_tensor():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: pl.eltwise(ZEROS, "sillu"), "^bad algorithm: the function 'sillu' .* for 'silu' use 'swish'"),
+        (lambda: pl.eltwise(ZEROS, "sillu"), "^bad algorithm: the function 'sillu' .* the nearest is 'silu'"),
         (lambda: pl.eltwise(ZEROS, "tanhh"), "^bad algorithm: the function 'tanhh' .*;.* 'tanh'"),
         (lambda: pl.eltwise([1, 2], "exp"), "^unsupported datatype: the data is s64"),
         (lambda: pl.threshold(ZEROS, None, 1), "^t is None"),

@@ -3,13 +3,32 @@
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from primlet.core.arguments import listed, real_number
 from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError, a_type, shown
 
 MAX_POST_OPS = 32
+
+
+class _Alias(NamedTuple):
+    alg: str
+    alpha: float | None = None
+    beta: float | None = None
+    takes_alpha: bool = False
+    """Whether the caller may replace `alpha`."""
+
+
+TORCH_NAMES = {
+    "silu": _Alias("swish", 1.0),
+    "gelu": _Alias("gelu_erf"),
+    "sigmoid": _Alias("logistic"),
+    "softplus": _Alias("soft_relu", 1.0, takes_alpha=True),
+    "leaky_relu": _Alias("relu", 0.01, takes_alpha=True),
+    "relu6": _Alias("clip_v2", 0.0, 6.0),  # as in torch, and unlike clip, its gradient is 0 at both limits
+}
+"""What torch's names stand for, with torch's defaults."""
 
 
 def short_name(algorithm: object, prefix: str) -> str:
@@ -20,7 +39,10 @@ def short_name(algorithm: object, prefix: str) -> str:
 
 @dataclass(frozen=True)
 class EltwiseOp:
-    """v = f(v; alpha, beta), where `alg` names f. A function that uses `alpha` or `beta` requires it, except relu."""
+    """v = f(v; alpha, beta), where `alg` names f. A function that uses `alpha` or `beta` requires it, except relu.
+
+    torch's "silu", "gelu", "sigmoid", "softplus", "leaky_relu" and "relu6" turn into oneDNN's names and parameters.
+    """
 
     alg: str
     alpha: float | None = field(default=None, compare=False)
@@ -33,7 +55,16 @@ class EltwiseOp:
         for name in ("alpha", "beta"):
             if vars(self)[name] is not None:
                 vars(self)[name] = real_number(name, vars(self)[name])
+        if self.alg in TORCH_NAMES:
+            self._resolve(TORCH_NAMES[self.alg])
         vars(self)["_exactly"] = f"{self.alpha!r} {self.beta!r}"
+
+    def _resolve(self, alias: _Alias) -> None:
+        for name in ("beta",) if alias.takes_alpha else ("alpha", "beta"):
+            if vars(self)[name] is not None:
+                advice = "pass its one parameter as alpha" if alias.takes_alpha else "it has no parameters"
+                raise InvalidArgumentError(f"{self.alg} does not take {name}={vars(self)[name]}; {advice}")
+        vars(self).update(alg=alias.alg, alpha=alias.alpha if self.alpha is None else self.alpha, beta=alias.beta)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from primlet.core.dropout import DROPOUT_MASK
 from primlet.core.errors import Error, InvalidArgumentError, UnimplementedError, shown
 from primlet.core.fused_options import PreOps, pre_op_tensors
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import BinaryOp, EltwiseOp, SumOp, chain_tensors
+from primlet.core.post_ops import TORCH_NAMES, BinaryOp, EltwiseOp, SumOp, chain_tensors
 from primlet.kernels.formulas.binary import BINARY
 from primlet.kernels.formulas.eltwise import ELTWISE
 from primlet.verbose import events
@@ -24,15 +24,7 @@ from primlet.verbose.reasons import Reason
 Axis: TypeAlias = int | tuple[int, ...]
 
 _INTEGERS = int, numbers.Integral  # the first is much quicker to check
-_OUR_SPELLING = {
-    "sigmoid": "'logistic'",
-    "silu": "'swish' with alpha=1",
-    "softplus": "'soft_relu' with alpha=1",
-    "logsigmoid": "'soft_relu' with alpha=-1",
-    "gelu": "'gelu_erf', or 'gelu_tanh' for the approximation",
-    "leaky_relu": "'relu' with the slope as alpha",
-    "clamp": "'clip' with the limits as alpha and beta",
-}
+_OUR_SPELLING = {"logsigmoid": "'soft_relu' with alpha=-1", "clamp": "'clip' with the limits as alpha and beta"}
 """Of the functions that torch names otherwise."""
 
 
@@ -130,7 +122,7 @@ def check_eltwise(kind: str, op: EltwiseOp) -> None:
 
 
 def _unknown_function(name: str) -> str:
-    known = [each for each in ELTWISE if not each.endswith("_use_dst_for_bwd")]
+    known = [each for each in (*ELTWISE, *TORCH_NAMES) if not each.endswith("_use_dst_for_bwd")]
     nearest = difflib.get_close_matches(name.lower(), [*known, *_OUR_SPELLING], n=1)
     advice = "".join(
         f"; for {each!r} use {_OUR_SPELLING[each]}" if each in _OUR_SPELLING else f"; the nearest is {each!r}"

@@ -17,7 +17,7 @@ from primlet.pd.problem import Operand
 from primlet.pd.validation import FLOAT_TYPES, Checks, Kernels, Validation
 from primlet.verbose.reasons import Reason
 
-_INTEGER_FUNCTIONS = ("relu", "linear", "clip")
+_INTEGER_FUNCTIONS = ("relu", "linear", "clip", "clip_v2")
 
 
 class EltwiseForward(Validation):

@@ -126,8 +126,10 @@ def eltwise(
 ) -> Any:
     """The function named `alg`, such as "gelu_tanh", of each element; then `dropout` and `post_ops`.
 
-    A function that uses `alpha` or `beta` requires it, except relu. Integers take only relu, linear and clip, and give
-    a float if a step can make a fraction. `out` may be `x`, and the last five options are those of `softmax`.
+    A function that uses `alpha` or `beta` requires it, except relu. torch's silu, gelu, sigmoid, softplus, leaky_relu
+    and relu6 have torch's defaults; `alpha` is the beta of softplus and the slope of leaky_relu. Integers take only
+    relu, linear and the clips, and give a float if a step can make a fraction. `out` may be `x`, and the last five
+    options are those of `softmax`.
     """
 
 
