@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.ops import Math, Value
+from primlet.core.post_ops import TORCH_NAMES
 from primlet.extend.fingerprints import Recorder, fingerprint, require_number
 from primlet.extend.names import check_name
 from primlet.kernels.formulas.elementary import filled_like
@@ -38,6 +39,7 @@ def add_activation(name: str, forward: Callable[..., Value], backward: Callable[
     function = _OutsideEltwise(_shaped(forward), parameters, parameters, backward and _shaped(backward))
     repr(function)  # a formula that cannot run fails here, before it is added
     ELTWISE[name] = function
+    TORCH_NAMES.pop(name, None)  # which would hide it
     clear_caches()
 
 
