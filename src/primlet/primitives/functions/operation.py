@@ -114,7 +114,9 @@ class FunctionOperation(Operation):
             tag = self.result_tag(inputs, dims, options) if strides is None else None
             descs[self.output] = MemoryDesc(dims, dtype, tag, strides=strides or None)
 
-        fused = {name: with_rank(info.desc, inputs[0].rank) for name, info in infos.items() if name not in self.table}
+        # A pre-op's array broadcasts to the input, and a post-op's to the result.
+        ranks = {name: inputs[0].rank if name in FUSED_OPTIONS else len(dims) for name in infos}
+        fused = {name: with_rank(info.desc, ranks[name]) for name, info in infos.items() if name not in self.table}
         given = [*(name for name in request.values if name not in self.table), *filter(options.get, FLAGS)]
         attr = attr_of(given, fused, chain)
         own_options = {name: value for name, value in options.items() if name not in _GENERAL_OPTIONS}
