@@ -113,7 +113,8 @@ class _Pipeline:
                 if self.constants.has_blocks:
                     ops.barrier()
                     self.merge_blocks(number, whole or self.merged_pivots(number))
-                scanned.store_rows(self.program, self.concluded_rows())
+                with ops.when(self.call["member"] == 0):  # once, since an epilogue may add to the output
+                    scanned.store_rows(self.program, self.concluded_rows())
 
     def unit(self, number: Value) -> Unit:
         return Unit(self.ops, self.layout, self.call, span_of(self.ops, self.layout, self.call, number))

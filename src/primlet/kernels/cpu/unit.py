@@ -76,8 +76,11 @@ class Unit:
             self.store(self._layout[name], spots, vectors)
 
     def store_rows(self, program: RowProgram, rows: Sequence[Row]) -> None:
-        """The results of which each row has one, from each group's `Row`."""
-        ops, tiling = self._ops, self._tiling
+        """The results of which each row has one, from each group's `Row`.
+
+        Groups may overlap and an epilogue may read the output, so nothing is stored before all are finished.
+        """
+        ops, tiling, stores = self._ops, self._tiling, list[tuple[Value, Value]]()
         for spot, row in ((Spot(group, 0, ops.vector([0], DataType.S64)), row) for group, row in enumerate(rows)):
             for name, result in program.row_results(ops, row).items():
                 operand = self._layout[name]
@@ -86,7 +89,9 @@ class Unit:
                 stride = self._stride(operand, across=True)
                 is_packed = tiling.across and operand.access is Access.PACKED
                 for index, piece in enumerate(ops.split(stored, 1 if is_packed else tiling.rows)):
-                    ops.store(self._row_address(operand, spot, index, stride), piece)
+                    stores.append((self._row_address(operand, spot, index, stride), piece))
+        for address, piece in stores:
+            ops.store(address, piece)
 
     def once(self, spot: Spot, vector: Value) -> Value:
         """With zeros in the rows that an earlier group has too."""

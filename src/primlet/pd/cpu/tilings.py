@@ -176,7 +176,7 @@ class Tiler:
         cores = min(self.device.compute_units, most_threads(lines * vectors * length))
         rounds = divide_up(lines * divide_up(vectors, groups), cores)
         least = divide_up(_LEAST_COLUMN_BYTES, lanes * self.work.tensors[self.work.output].dtype.size)
-        fewer = min(groups, max(least, divide_up(vectors, rounds * cores // lines)))
+        fewer = min(groups, max(least, LEAST_GROUPS, divide_up(vectors, rounds * cores // lines)))
         shares_well = length * groups >= cores * _SHARED_COLUMN_VECTORS
         return groups if shares_well or 2 * lines * divide_up(vectors, fewer) < cores else fewer
 
