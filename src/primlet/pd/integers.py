@@ -1,7 +1,8 @@
-"""Whether an elementwise problem stays among the integers, and how it is then computed exactly."""
+"""Whether a chain of steps stays among the integers, and how it is then computed exactly."""
 
 from collections.abc import Mapping
 from math import inf
+from typing import NamedTuple
 
 from primlet.core.data_types import DataType
 from primlet.core.post_ops import EltwiseOp
@@ -12,6 +13,16 @@ from primlet.kernels.formulas.integers import Exactly, as_s64, largest_magnitude
 from primlet.kernels.formulas.steps import Recipe, Step, Take
 
 _EXACT_IN_F32 = 2**24
+
+
+class Start(NamedTuple):
+    """What is known of the value that the first step is given."""
+
+    largest_magnitude: int
+    is_unsigned: bool
+
+
+_FROM_ZERO = Start(0, is_unsigned=False)
 
 
 def is_whole(recipe: Recipe, types: Mapping[str, DataType], output: str) -> bool:
@@ -42,10 +53,11 @@ def makes_fractions(op: EltwiseOp) -> bool:
     return not (op.alg in ELTWISE and ELTWISE[op.alg].keeps_integers and all(map(is_whole_number, parameters)))
 
 
-def in_integers(recipe: Recipe, types: Mapping[str, DataType], output: str) -> Recipe | None:
+def in_integers(recipe: Recipe, types: Mapping[str, DataType], output: str, start: Start = _FROM_ZERO) -> Recipe | None:
     """For a recipe that `is_whole`. None if f32 holds each of its values, which is quicker."""
     floats = {name: types[name] for name in _conditions(recipe) if types[name].is_float}
-    largest = largest_magnitude(recipe.steps, {**types, **dict.fromkeys(floats, DataType.BOOLEAN)}, recipe.numbers)
+    as_integers = {**types, **dict.fromkeys(floats, DataType.BOOLEAN)}
+    largest = largest_magnitude(recipe.steps, as_integers, recipe.numbers, start.largest_magnitude)
     if largest <= _EXACT_IN_F32 and DataType.F64 not in floats.values():
         return None
     unsigned = [name for name, dtype in types.items() if dtype is DataType.U64]
@@ -53,7 +65,7 @@ def in_integers(recipe: Recipe, types: Mapping[str, DataType], output: str) -> R
         name for name, number in recipe.numbers.items() if number == inf or (number > 0 and int(number) >= 2**63)
     ]
     is_wide = largest >= 2**63 or inf in map(abs, recipe.numbers.values())
-    step = Exactly(recipe.steps, types[output], tuple(unsigned), tuple(floats.items()), is_wide)
+    step = Exactly(recipe.steps, types[output], tuple(unsigned), tuple(floats.items()), is_wide, start.is_unsigned)
     return Recipe((step,), recipe.tensors, {name: as_s64(number) for name, number in recipe.numbers.items()})
 
 

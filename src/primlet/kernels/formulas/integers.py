@@ -44,9 +44,11 @@ class Exactly:
     """The operands that are floats, with their types. Only whether they are 0 counts."""
     is_wide: bool
     """Whether a value on the way may leave s64's range, or there is a division."""
+    starts_unsigned: bool = False
+    """Whether the bits of the value that it is given are a u64's."""
 
     def __call__(self, math: Math, at: Element, value: Value) -> Value:
-        kind = _Wide if self.is_wide else _Narrow
+        kind = Wide if self.is_wide else _Narrow
 
         def read(name: str, dtype: DataType | None = None) -> _Integer:
             if own := dict(self.float_conditions).get(name):  # its bits, without the sign
@@ -56,12 +58,12 @@ class Exactly:
         def number(name: str) -> _Integer:
             return kind.of(math, at.call[name], is_unsigned=name in self.unsigned)
 
-        result = _run(self.steps, kind.of(math, value, is_unsigned=False), read, number)
+        result = _run(self.steps, kind.of(math, value, is_unsigned=self.starts_unsigned), read, number)
         return result.saturated(*limits_of(self.result)) if self.result.is_integer else math.where(result != 0, 1, 0)
 
 
-def largest_magnitude(steps: Steps, types: Mapping[str, DataType], numbers: Mapping[str, float]) -> int:
-    """That any value of `steps` can have, for operands of these types. An infinite number counts as 0."""
+def largest_magnitude(steps: Steps, types: Mapping[str, DataType], numbers: Mapping[str, float], start: int) -> int:
+    """That any value of `steps` can have, from the first one's and the operands' types. An infinity counts as 0."""
     seen: list[int] = []
 
     def read(name: str, dtype: DataType | None = None) -> _Integer:
@@ -70,7 +72,7 @@ def largest_magnitude(steps: Steps, types: Mapping[str, DataType], numbers: Mapp
     def number(name: str) -> _Integer:
         return _Bound(seen, 0 if abs(numbers[name]) == inf else abs(int(numbers[name])))
 
-    _run(steps, _Bound(seen, 0), read, number)
+    _run(steps, _Bound(seen, start), read, number)
     return max(seen)
 
 
@@ -198,7 +200,7 @@ class _Narrow(_Integer):
 
 
 @dataclass(eq=False)
-class _Wide(_Integer):
+class Wide(_Integer):
     """A sign and a u64, which together hold every s64 and u64. The magnitude saturates. A zero may have either sign."""
 
     math: Math
@@ -206,35 +208,35 @@ class _Wide(_Integer):
     magnitude: Value
 
     @classmethod
-    def of(cls, math: Math, bits: Value, *, is_unsigned: bool) -> _Wide:
+    def of(cls, math: Math, bits: Value, *, is_unsigned: bool) -> Wide:
         is_negative = math.convert(False, DataType.BOOLEAN) if is_unsigned else bits < 0
         return cls(math, is_negative, math.convert(bits if is_unsigned else math.where(is_negative, -bits, bits), U64))
 
-    def constant(self, number: int) -> _Wide:
-        return _Wide(self.math, self.math.convert(number < 0, DataType.BOOLEAN), self.math.convert(abs(number), U64))
+    def constant(self, number: int) -> Wide:
+        return Wide(self.math, self.math.convert(number < 0, DataType.BOOLEAN), self.math.convert(abs(number), U64))
 
-    def chosen(self, condition: Value, other: _Wide) -> _Wide:
+    def chosen(self, condition: Value, other: Wide) -> Wide:
         is_negative = (condition & self.is_negative) | (~condition & other.is_negative)
-        return _Wide(self.math, is_negative, self.math.where(condition, self.magnitude, other.magnitude))
+        return Wide(self.math, is_negative, self.math.where(condition, self.magnitude, other.magnitude))
 
-    def plus(self, other: _Wide) -> _Wide:
+    def plus(self, other: Wide) -> Wide:
         math, left, right = self.math, self.magnitude, other.magnitude
         # LLVM would turn a plain test for overflow into uadd.sat, which numba-dpex's llvm-spirv gets wrong for x + 0.
         carry = ((left >> 1) + (right >> 1) + (left & right & 1)) >> 63
         total = math.where(carry != 0, self._most, left + right)
         difference = math.where(left < right, right - left, left - right)
         opposed = self.is_negative ^ other.is_negative
-        return _Wide(math, self.is_negative ^ (opposed & (left < right)), math.where(opposed, difference, total))
+        return Wide(math, self.is_negative ^ (opposed & (left < right)), math.where(opposed, difference, total))
 
-    def times(self, other: _Wide) -> _Wide:
+    def times(self, other: Wide) -> Wide:
         left, right = self.magnitude, other.magnitude
         low = (left & _LOW_HALF) * (right & _LOW_HALF)
         middle = (left >> 32) * (right & _LOW_HALF) + (left & _LOW_HALF) * (right >> 32)
         product = low + (middle << 32)
         overflows = ((left > _LOW_HALF) & (right > _LOW_HALF)) | (middle > _LOW_HALF) | (product < low)
-        return _Wide(self.math, self.is_negative ^ other.is_negative, self.math.where(overflows, self._most, product))
+        return Wide(self.math, self.is_negative ^ other.is_negative, self.math.where(overflows, self._most, product))
 
-    def __truediv__(self, other: _Wide) -> _Wide:
+    def __truediv__(self, other: Wide) -> Wide:
         """To the nearest integer, ties to even. As through floats, x / 0 saturates and 0 / 0 is 0."""
         math, left = self.math, self.magnitude
         right = math.maximum(other.magnitude, 1)
@@ -243,14 +245,14 @@ class _Wide(_Integer):
         rounds_up = (over > right - over) | ((over == right - over) & ((quotient & 1) == 1))
         nearest = math.where(rounds_up, quotient + 1, quotient)
         is_negative = self.is_negative ^ (other.is_negative & (other.magnitude != 0))
-        return _Wide(math, is_negative, math.where((other.magnitude == 0) & (left != 0), self._most, nearest))
+        return Wide(math, is_negative, math.where((other.magnitude == 0) & (left != 0), self._most, nearest))
 
-    def is_below(self, other: _Wide) -> Value:
+    def is_below(self, other: Wide) -> Value:
         difference = self - other
         return difference.is_negative & (difference.magnitude != 0)
 
-    def __neg__(self) -> _Wide:
-        return _Wide(self.math, ~self.is_negative, self.magnitude)
+    def __neg__(self) -> Wide:
+        return Wide(self.math, ~self.is_negative, self.magnitude)
 
     def saturated(self, lowest: int, highest: int) -> Value:
         math = self.math
@@ -285,7 +287,7 @@ class _Bound(_Integer):
         return _Bound(self.seen, min(self.magnitude * other.magnitude, 2**64))
 
     def __truediv__(self, other: _Bound) -> _Bound:
-        return _Bound(self.seen, 2**64)  # only `_Wide` divides
+        return _Bound(self.seen, 2**64)  # only `Wide` divides
 
     def is_below(self, other: _Bound) -> Value:
         return np.True_
