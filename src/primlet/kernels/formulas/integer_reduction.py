@@ -93,7 +93,7 @@ class LongSum(ShortSum):
 
 
 class SaturatedProduct(IntegerStatistic):
-    """Whether it is negative, and its magnitude. Only a factor of 0 shrinks that, so it saturates alike in any order."""
+    """Whether it is negative, and its magnitude. Only a factor of 0 shrinks that, so any order saturates alike."""
 
     size, neutral = 2, 1
 
