@@ -1,5 +1,6 @@
 """oneDNN's reductions in floats. The numbers `count`, `p`, `inverse_p`, `eps` and `root_of_eps` come with the call."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 
@@ -8,12 +9,14 @@ import numpy as np
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.floats import float_format
-from primlet.kernels.formulas.rows import Numbers, Row, RowFormula, Statistic, Sums
+from primlet.kernels.formulas.rows import Numbers, Products, Row, RowFormula, Statistic, Sums
 
 _SHRINK = 2.0**-48
 """Sums of up to 2^48 such terms stay finite, and only values below 3e-24 become denormals, which slow a CPU."""
 _LEAST_RATIO = 2.0**-60
 """Its square is no denormal, and leaves nothing of a total that would count beside 1."""
+_LARGEST_EXPONENT = 2**28
+"""Of a partial product. Two of them, counted in steps from 1, still make a normal f32."""
 
 
 class OfTotal(RowFormula):
@@ -28,6 +31,7 @@ class OfTotal(RowFormula):
 @dataclass(frozen=True)
 class _Extremes(Statistic):
     is_max: bool
+    may_be_nan: bool
     ignores_repeats = True
 
     def empty(self, math: Math) -> tuple[float, ...]:
@@ -35,15 +39,23 @@ class _Extremes(Statistic):
 
     def merged(self, math: Math, left: Numbers, right: Numbers) -> Numbers:
         (old,), (new,) = left, right
+        if not self.may_be_nan:
+            return ((math.maximum if self.is_max else math.minimum)(new, old),)
         return (math.where((new > old if self.is_max else new < old) | (new != new), new, old),)
 
 
-class Maximum(OfTotal):
-    padding, statistic = -inf, _Extremes(is_max=True)
+@dataclass(frozen=True)
+class Extreme(OfTotal):
+    is_max: bool
+    may_be_nan: bool
 
+    @property
+    def padding(self) -> float:  # type: ignore[override]
+        return -inf if self.is_max else inf
 
-class Minimum(OfTotal):
-    padding, statistic = inf, _Extremes(is_max=False)
+    @property
+    def statistic(self) -> Statistic:
+        return _Extremes(self.is_max, self.may_be_nan)
 
 
 class Mean(OfTotal):
@@ -53,14 +65,11 @@ class Mean(OfTotal):
         return (totals[0] / row.call["count"],)
 
 
-class _PlainAndShrunk(Sums):
+class _PlainAndShrunk(Products):
     size = 2
 
-    def terms(self, math: Math, row: Row, *inputs: Value) -> Numbers:
-        return inputs[0], inputs[0] * _SHRINK
-
-    def added(self, math: Math, row: Row, totals: Numbers, terms: Numbers, *inputs: Value) -> Numbers:
-        return totals[0] + inputs[0], math.fma(inputs[0], _SHRINK, totals[1])
+    def pairs(self, math: Math, row: Row, *inputs: Value) -> Iterable[tuple[Value, Value]]:
+        return (inputs[0], None), (inputs[0], _SHRINK)
 
 
 class WideMean(Mean):
@@ -72,32 +81,50 @@ class WideMean(Mean):
         (plain, shrunk), count = totals, row.call["count"]
         is_finite, largest = math.abs(plain) < inf, float_format(math.real).largest
         mean = math.where(is_finite, plain, shrunk) / math.where(is_finite, count, count * _SHRINK)
-        # Rounding must not carry a mean of finite values past the largest.
-        return (math.where(math.abs(shrunk) < inf, math.maximum(math.minimum(mean, largest), -largest), mean),)
+        was_rounded_up = (math.abs(mean) == inf) & (math.abs(shrunk) < inf)
+        return (math.where(was_rounded_up, _clamped(math, mean, largest), mean),)
 
 
 class _Factors(Statistic):
-    """A product as a significand and an exponent, so that no order of its factors overflows or underflows."""
+    """A product as a significand and an exponent, so that no order of its factors overflows or underflows.
+
+    The exponent is an integer, which spares instructions. It travels as the float that is so many steps from 1.
+    """
 
     size, commutes = 2, True
 
     def empty(self, math: Math) -> tuple[float, ...]:
-        return 1.0, 0.0
+        return 1.0, 1.0
 
     def terms(self, math: Math, row: Row, *inputs: Value) -> Numbers:
-        return inputs[0] * _inverse_binade(math, inputs[0]), _exponent(math, inputs[0])
+        return self._packed(math, *self._normalised(math, inputs[0], 0))
 
     def merged(self, math: Math, left: Numbers, right: Numbers) -> Numbers:
-        product = left[0] * right[0]
-        return product * _inverse_binade(math, product), left[1] + right[1] + _exponent(math, product)
+        significand, exponent = self._product(math, left, right)
+        return self._packed(math, significand, _clamped(math, exponent, _LARGEST_EXPONENT))
+
+    def added(self, math: Math, row: Row, totals: Numbers, terms: Numbers, *inputs: Value) -> Numbers:
+        return self._packed(math, *self._product(math, totals, terms))  # a tile is too short to need the clamp
+
+    def exponent(self, math: Math, totals: Numbers) -> Value:
+        return math.bitcast(totals[1], math.real.signed) - _bits(math, 1.0)
+
+    def _product(self, math: Math, left: Numbers, right: Numbers) -> tuple[Value, Value]:
+        return self._normalised(math, left[0] * right[0], self.exponent(math, left) + self.exponent(math, right))
+
+    def _normalised(self, math: Math, x: Value, exponent: Value) -> tuple[Value, Value]:
+        return x * _inverse_binade(math, x), _exponent(math, x) + exponent
+
+    def _packed(self, math: Math, significand: Value, exponent: Value) -> Numbers:
+        return significand, math.bitcast(exponent + _bits(math, 1.0), math.real)
 
 
 class Product(OfTotal):
     padding, statistic = 1.0, _Factors()
 
     def factors(self, math: Math, row: Row, totals: Numbers) -> Numbers:
-        limit = float(3 * float_format(math.real).bias // 2)
-        return (math.ldexp(totals[0], math.maximum(math.minimum(totals[1], limit), -limit)),)
+        exponent = _clamped(math, self.statistic.exponent(math, totals), 3 * float_format(math.real).bias // 2)
+        return (math.ldexp(totals[0], math.convert(exponent, math.real)),)
 
 
 @dataclass(frozen=True)
@@ -167,16 +194,12 @@ class _Magnitude(Statistic):
         return None if self.slack is None else newcomer[0] - pivot[0] > pivot[0] * self.slack
 
 
-class _ScaledSquares(Sums):
+class _ScaledSquares(Products):
     """The sum of squares in units of the pivot's binade. That is a power of two, so no scaling rounds."""
 
-    def terms(self, math: Math, row: Row, *inputs: Value) -> Numbers:
+    def pairs(self, math: Math, row: Row, *inputs: Value) -> Iterable[tuple[Value, Value]]:
         scaled = inputs[0] * _inverse_binade(math, row.pivot[0])
-        return (scaled * scaled,)
-
-    def added(self, math: Math, row: Row, totals: Numbers, terms: Numbers, *inputs: Value) -> Numbers:
-        scaled = inputs[0] * _inverse_binade(math, row.pivot[0])
-        return (math.fma(scaled, scaled, totals[0]),)
+        return ((scaled, scaled),)
 
     def rebased(self, math: Math, row: Row, totals: Numbers, pivot: Numbers) -> Numbers:
         bits = _binade(math, row.pivot[0]) - _binade(math, pivot[0]) + _bits(math, 1.0)
@@ -195,7 +218,7 @@ class EuclideanNorm(PowerSum):
             pivot, total = self._beside_eps(math, row, totals)
             scale = _inverse_binade(math, pivot)
             total = self._with_eps(math, total, row.call["eps"] * scale * scale)
-        return (math.ldexp(math.sqrt(total), _exponent(math, pivot)),)
+        return (math.ldexp(math.sqrt(total), math.convert(_exponent(math, pivot), math.real)),)
 
 
 class _RelativePowers(_Powers):
@@ -248,6 +271,10 @@ def _inverse_binade(math: Math, x: Value) -> Value:
 
 
 def _exponent(math: Math, x: Value) -> Value:
+    """As an integer."""
     real = float_format(math.real)
-    biased = (_binade(math, x) >> real.mantissa_bits) + _bits(math, real.rounder)
-    return math.bitcast(biased, math.real) - (real.rounder + real.bias)
+    return (_binade(math, x) >> real.mantissa_bits) - real.bias
+
+
+def _clamped(math: Math, value: Value, limit: float) -> Value:
+    return math.maximum(math.minimum(value, limit), -limit)

@@ -110,8 +110,8 @@ class ReductionProblem(RowProblem):
         return not self._is_whole and (src is DataType.F64 or dst in (DataType.F64, S64, U64, DataType.U32))
 
     def info(self, device: DeviceInfo, impl_name: str, *, resolved: bool = True) -> Info:
-        if self._with_axes is not self:
-            return self._with_axes.info(device, impl_name, resolved=resolved)
+        if self._with_kept_axes is not self:
+            return self._with_kept_axes.info(device, impl_name, resolved=resolved)
         dims = ":".join(format_dims(desc.dims) for _, desc in self.given)
         return super().info(device, impl_name, resolved=resolved)._replace(problem_desc=dims)
 
@@ -119,8 +119,8 @@ class ReductionProblem(RowProblem):
         return desc.packed(like=earlier["src"])
 
     def _passes(self) -> Iterator[Pass]:
-        if self._with_axes is not self:
-            yield from self._with_axes._passes()
+        if self._with_kept_axes is not self:
+            yield from self._with_kept_axes._passes()
             return
         if self._is_whole and self._in_integers:
             formula, after = self._integer_formula, self._in_integers
@@ -129,16 +129,16 @@ class ReductionProblem(RowProblem):
         yield self._rows(formula, self._named("src"), self._named("dst"), after=after)
 
     @property
-    def _with_axes(self) -> ReductionProblem:
+    def _with_kept_axes(self) -> ReductionProblem:
         """The same problem as oneDNN would have it: the result and the post-ops' operands have src's rank."""
         (src, (_, dst)), chain = self.given, self.attr.post_ops
         if dst.rank == len(self.dims):
             return self
-        operands = {name: self._with_unit_axes(desc) for name, desc in chain_tensors(chain).items()}
+        operands = {name: self._at_full_rank(desc) for name, desc in chain_tensors(chain).items()}
         attr = replace(self.attr, post_ops=with_tensors(chain, operands))
-        return replace(self, given=(src, ("dst", self._with_unit_axes(dst))), attr=attr)
+        return replace(self, given=(src, ("dst", self._at_full_rank(dst))), attr=attr)
 
-    def _with_unit_axes(self, desc: MemoryDesc) -> MemoryDesc:
+    def _at_full_rank(self, desc: MemoryDesc) -> MemoryDesc:
         own, dims, strides = list(zip(desc.dims, desc.strides)), [1], [1]
         for dim in reversed(range(len(self.dims))):
             extent, stride = (1, abs(dims[0] * strides[0])) if dim in self.axes else own.pop()
@@ -158,9 +158,12 @@ class ReductionProblem(RowProblem):
     @property
     def _float_formula(self) -> RowFormula:
         is_wide = self._source_type in _WIDE_TYPES
+        if self.alg in ("max", "min"):
+            return reduction.Extreme(is_max=self.alg == "max", may_be_nan=self._source_type.is_float)
+        if self.alg == "mean":
+            return reduction.WideMean() if is_wide else reduction.Mean()
         if self.alg not in NORMS or self.p is None:
-            formulas = {"max": reduction.Maximum, "min": reduction.Minimum, "sum": Sum, "mul": reduction.Product}
-            return formulas.get(self.alg, reduction.WideMean if is_wide else reduction.Mean)()
+            return Sum() if self.alg == "sum" else reduction.Product()
         small_p, eps_use = int(self.p) if self.p in _SMALL_POWERS else None, self.alg[-3:] if self.eps else None
         if "power_p" in self.alg or self.p == 1:
             return reduction.PowerSum(small_p, eps_use)
@@ -211,11 +214,11 @@ class ReductionProblem(RowProblem):
 
     @property
     def _largest_total(self) -> int:
-        """In magnitude, of any part of a row. A product's is only known to pass 2^64 if it does."""
+        """In magnitude, of any part of a row. For a product, anything from 2^64 on stands for more."""
         largest: int = max(map(abs, limits_of(self._source_type)))
-        return {"max": largest, "min": largest, "mul": largest ** min(self._length, 64)}.get(
-            self.alg, largest * self._length
-        )
+        if self.alg in ("max", "min"):
+            return largest
+        return int(largest ** min(self._length, 64)) if self.alg == "mul" else largest * self._length
 
     @property
     def _total_type(self) -> DataType:
