@@ -1,8 +1,11 @@
-"""The reductions' kernels, through Intel's and NVIDIA's GPU compilers."""
+"""The reductions' kernels, through Intel's and NVIDIA's GPU compilers, and for every CPU."""
 
 import pytest
 
 import primlet as pl
+from primlet.engines.cpu.compiler import compile_object
+from primlet.engines.cpu.isa import LEVELS
+from primlet.engines.cpu.runtime import CpuRuntime
 from tests.compilers import test_intel_gpus as intel
 from tests.compilers import test_nvidia_gpus as nvidia
 from tests.compilers.test_fused_rows import INTEL_GPUS, kernels_of, per_row
@@ -51,3 +54,11 @@ def test_intel_builds_without_f64_or_spills(ocloc, formula, shape):  # noqa: F81
 def test_nvidia_builds_without_f64_or_local_arrays(formula, shape, device, capability):
     for kernel in kernels(formula, shape, device):
         nvidia.build(kernel, capability)
+
+
+@pytest.mark.parametrize("isa", LEVELS, ids=lambda isa: isa.name)
+@each_case
+def test_a_cpus_kernel_calls_no_library(formula, shape, isa):
+    (kernel,) = kernels(formula, shape, CpuRuntime(isa).device)
+    code = compile_object(kernel, isa)
+    assert not any(name in code for name in (b"__float", b"__mul", b"ldexp", b"sqrt", b"rint"))
