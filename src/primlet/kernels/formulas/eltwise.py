@@ -345,8 +345,9 @@ def gelu_erf(math: Math, s: Value) -> Value:
 @_backward(gelu_erf)
 def _(math: Math, g: Value, s: Value) -> Value:
     end = elementary.NORMAL_TAIL_END[math.real]
-    distance = math.where(math.abs(s) > end, end, math.abs(s))  # which keeps NaN
-    terms = math.fma(distance, -((2 * pi) ** -0.5), elementary.scaled_normal_tail(math, distance))
+    distance = math.minimum(math.abs(s), end)  # as in the function, so that a kernel with both has one exponential
+    distance_or_nan = math.where(math.abs(s) > end, end, math.abs(s))
+    terms = math.fma(distance_or_nan, -((2 * pi) ** -0.5), elementary.scaled_normal_tail(math, distance))
     tail = elementary.gaussian(math, distance) * terms
     return g * math.where(s < 0.0, tail, 1.0 - tail)
 
