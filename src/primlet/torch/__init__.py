@@ -7,18 +7,34 @@ if importlib.util.find_spec("torch") is None:
         "primlet.torch needs torch; in primlet's source folder, run: pip install '.[torch]'", name="torch"
     )
 
-from primlet.torch.functions import cross_entropy, eltwise, log_softmax, logsumexp, powi, softmax, threshold
-from primlet.torch.modules import CrossEntropyLoss, LogSoftmax, Softmax
+from primlet.torch.functions import (
+    cross_entropy,
+    eltwise,
+    gated,
+    layer_norm,
+    log_softmax,
+    logsumexp,
+    powi,
+    rms_norm,
+    softmax,
+    threshold,
+)
+from primlet.torch.modules import CrossEntropyLoss, LayerNorm, LogSoftmax, RMSNorm, Softmax
 
 __all__ = [
     "CrossEntropyLoss",
+    "LayerNorm",
     "LogSoftmax",
+    "RMSNorm",
     "Softmax",
     "cross_entropy",
     "eltwise",
+    "gated",
+    "layer_norm",
     "log_softmax",
     "logsumexp",
     "powi",
+    "rms_norm",
     "softmax",
     "threshold",
 ]

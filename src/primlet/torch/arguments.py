@@ -10,18 +10,26 @@ from torch import Tensor
 
 from primlet.core.arguments import is_one_of, real_number
 from primlet.core.errors import InvalidArgumentError, a_type, shown
+from primlet.core.post_ops import TORCH_NAMES
 from primlet.pd.integers import is_whole_number
 from primlet.pd.kinds.cross_entropy import REDUCTIONS
 from primlet.torch.ops.loss import Loss
-from primlet.torch.ops.operator import WEIGHT_NEEDS_GRADIENT
+from primlet.torch.ops.operator import AUTOCAST_DEVICES, WEIGHT_NEEDS_GRADIENT, check_memory
 from primlet.torch.ops.pre_ops import NO_PRE_OPS, PreOps
 
 Dims: TypeAlias = int | Sequence[int] | None
 
 _INTEGERS = int, numbers.Integral  # the first is much quicker to check
 _NUMBERS = float, int, torch.SymFloat, torch.SymInt
-_WIDENED_ELTWISE = frozenset({"exp", "exp_use_dst_for_bwd", "log", "pow", "powi", "soft_relu", "square"})
+_WIDENED_ELTWISE = frozenset({"exp", "exp_use_dst_for_bwd", "log", "pow", "powi", "soft_relu", "softplus", "square"})
 """torch's exp, log, pow and softplus, which autocast runs in f32 on a GPU. Its square is a pow."""
+_WIDENED_NORMS = frozenset(
+    f"{name} {device}"
+    for name in ("layer_norm", "rms_norm")
+    for device in AUTOCAST_DEVICES
+    if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", f"Autocast{device.upper()}")
+)
+"""Where autocast runs torch's own in f32. That depends on the release: rms_norm joined layer_norm on GPUs in 2.12."""
 
 
 def check_tensor(name: str, value: Any) -> None:
@@ -31,6 +39,18 @@ def check_tensor(name: str, value: Any) -> None:
         raise InvalidArgumentError(
             f"{name} is nested, quantised or in mkldnn's layout; call to_padded_tensor(), dequantize() or to_dense()"
         )
+
+
+def check_floats(name: str, value: Any, shape: Sequence[int] | None = None, whose: str = "") -> None:
+    check_tensor(name, value)
+    if not value.is_floating_point():
+        raise InvalidArgumentError(f"{name} is {value.dtype} but must be floating-point; convert it first")
+    if shape is not None and value.shape != shape:
+        raise InvalidArgumentError(f"{name} has shape {tuple(value.shape)} but must have {whose} {tuple(shape)}")
+
+
+def optional_number(name: str, value: Any) -> Any:
+    return None if value is None else number(name, value)
 
 
 def number(name: str, value: Any) -> Any:
@@ -94,8 +114,7 @@ def pre_ops_of(
             raise InvalidArgumentError("bias is boolean, but a bias is added to the logits; pass it as mask")
     if mask is not None:
         check_tensor("mask", mask)
-    scale = None if scale is None else number("scale", scale)
-    softcap = None if softcap is None else number("softcap", softcap)
+    scale, softcap = optional_number("scale", scale), optional_number("softcap", softcap)
     if temperature is None or isinstance(temperature, Tensor):
         return PreOps(bias, mask, temperature, scale, None, softcap, causal)
     return PreOps(bias, mask, None, scale, number("temperature", temperature), softcap, causal)
@@ -112,15 +131,66 @@ def result_type(x: Tensor, dtype: torch.dtype | None, *, is_loss: bool = False) 
     return torch.float32 if dtype.itemsize < 4 and _is_autocast(x, is_loss) else dtype
 
 
-def eltwise_type(x: Tensor, alg: str, *parameters: float | None) -> torch.dtype | None:
+def eltwise_type(x: Tensor, alg: str, alpha: float | None, beta: float | None) -> torch.dtype | None:
     """None stands for the type of x. It checks x and alg on the way."""
     check_tensor("x", x)
     if not isinstance(alg, str):
         raise InvalidArgumentError(f"alg is {shown(alg)} but must be a function's name, such as 'relu'")
+    alg = alg.removeprefix("eltwise_")
     if not x.is_floating_point():
-        return None if all(each is None or is_whole_number(each) for each in parameters) else result_type(x, None)
-    is_narrow = x.dtype.itemsize < 4
-    return torch.float32 if is_narrow and alg.removeprefix("eltwise_") in _WIDENED_ELTWISE and _is_autocast(x) else None
+        alpha = TORCH_NAMES[alg].alpha if alpha is None and alg in TORCH_NAMES else alpha
+        return None if all(each is None or is_whole_number(each) for each in (alpha, beta)) else result_type(x, None)
+    return torch.float32 if x.dtype.itemsize < 4 and alg in _WIDENED_ELTWISE and _is_autocast(x) else None
+
+
+def gated_type(gate: Tensor, up: Tensor, alg: str) -> torch.dtype:
+    """That of the two steps in torch. It checks the arguments on the way."""
+    check_floats("gate", gate)
+    check_floats("up", up, gate.shape, "the gate's")
+    return common_type(eltwise_type(gate, alg, None, None) or gate.dtype, up.dtype)
+
+
+def common_type(first: torch.dtype, second: torch.dtype) -> torch.dtype:
+    """For floats. torch's own rule is the same, but refuses f8."""
+    if first == second:
+        return first
+    if first.itemsize == second.itemsize:
+        return torch.float32
+    return first if first.itemsize > second.itemsize else second
+
+
+def norm_type(x: Tensor, name: str, dtype: torch.dtype | None) -> torch.dtype:
+    is_as_torchs = dtype is None and f"{name} {x.device.type}" not in _WIDENED_NORMS
+    return x.dtype if is_as_torchs else result_type(x, dtype)
+
+
+def norm_axes(x: Tensor, normalized_shape: Any, weight: Tensor | None, bias: Tensor | None) -> list[int]:
+    """Counted from the end. It checks the tensors on the way."""
+    check_floats("input", x)
+    if isinstance(normalized_shape, (Tensor, np.ndarray)) and normalized_shape.ndim:
+        raise InvalidArgumentError("normalized_shape is an array but must be a list of extents; the weight comes next")
+    extents = tuple(normalized_shape) if isinstance(normalized_shape, tuple | list) else (normalized_shape,)
+    if not extents or x.shape[-len(extents) :] != extents:
+        raise InvalidArgumentError(
+            f"normalized_shape is {shown(normalized_shape)} but must be the last one or more of the input's extents, "
+            f"{tuple(x.shape)}"
+        )
+    for name, parameter in ("weight", weight), ("bias", bias):
+        if parameter is not None:
+            check_floats(name, parameter, extents, "normalized_shape,")
+    return list(range(-len(extents), 0))
+
+
+def summands(x: Tensor, residual: Tensor) -> list[Tensor]:
+    """A kernel rounds the sum to the type of the first, so that one has the type of torch's x + residual."""
+    check_floats("residual", residual, x.shape, "the input's")
+    dtype = common_type(x.dtype, residual.dtype)
+    if x.dtype == dtype:
+        return [x, residual]
+    if residual.dtype == dtype:
+        return [residual, x]
+    check_memory("input", x)
+    return [x.to(dtype), residual]
 
 
 def _is_autocast(x: Tensor, is_loss: bool = False) -> bool:

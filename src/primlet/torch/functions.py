@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -9,14 +10,16 @@ from torch import Tensor
 
 from primlet.core.errors import InvalidArgumentError
 from primlet.torch import arguments
-from primlet.torch.arguments import Dims, axes_of, either, number, pre_ops_of, result_type
+from primlet.torch.arguments import Dims, axes_of, either, number, optional_number, pre_ops_of, result_type
 from primlet.torch.ops import cross_entropy as cross_entropy_ops
 from primlet.torch.ops import eltwise as eltwise_ops
+from primlet.torch.ops import gated as gated_ops
 from primlet.torch.ops import logsumexp as logsumexp_ops
 from primlet.torch.ops import softmax as softmax_ops
 from primlet.torch.ops.direct import operator_function
 from primlet.torch.ops.inplace import may_give_up
 from primlet.torch.ops.loss import with_axis
+from primlet.torch.ops.norms import LAYER_NORM, RMS_NORM, Norm
 from primlet.torch.ops.operator import OperatorCall, check_memory
 from primlet.torch.ops.pre_ops import PreOps, real_type
 from primlet.torch.sharded import cross_entropy as sharded_cross_entropy
@@ -165,24 +168,95 @@ def cross_entropy(
     )
 
 
+@operator_function(takes_residual=True)
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    residual: Tensor | None = None,
+    weight_offset: float = 0.0,
+    dtype: torch.dtype | None = None,
+) -> OperatorCall:
+    """torch's `layer_norm`, rounded once. `weight` and `bias` may have any float type.
+
+    With `residual`, it returns the norm of input + residual and that sum, both differentiable. `weight_offset` is added
+    to the weight without rounding it to 16 bits.
+    """
+    axes = arguments.norm_axes(input, normalized_shape, weight, bias)
+    return _norm(LAYER_NORM, input, residual, weight, bias, axes, eps, weight_offset, dtype)
+
+
+@operator_function(takes_residual=True)
+def rms_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+    *,
+    residual: Tensor | None = None,
+    weight_offset: float = 0.0,
+    dtype: torch.dtype | None = None,
+) -> OperatorCall:
+    """torch's `rms_norm`, with the keywords of `layer_norm`. Gemma has a `weight_offset` of 1.
+
+    As in torch, `eps` is by default the machine epsilon of f32, or of f64 for f64 inputs.
+    """
+    axes = arguments.norm_axes(input, normalized_shape, weight, None)
+    if eps is None:
+        eps = torch.finfo(real_type(input.dtype, getattr(residual, "dtype", input.dtype))).eps
+    return _norm(RMS_NORM, input, residual, weight, None, axes, eps, weight_offset, dtype)
+
+
+def _norm(
+    norm: Norm,
+    x: Tensor,
+    residual: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    axes: list[int],
+    eps: float,
+    weight_offset: float,
+    dtype: torch.dtype | None,
+) -> OperatorCall:
+    options = weight, bias, axes, number("eps", eps), number("weight_offset", weight_offset)
+    if weight is None and weight_offset != 0:
+        raise InvalidArgumentError(f"weight_offset is {weight_offset}, but there is no weight to add it to")
+    operator, terms = (norm.forward, [x]) if residual is None else (norm.with_residual, arguments.summands(x, residual))
+    return OperatorCall(operator, (*terms, *options, arguments.norm_type(terms[0], norm.forward.name, dtype)))
+
+
 @operator_function()
 def eltwise(x: Tensor, alg: str, *, alpha: float | None = None, beta: float | None = None) -> OperatorCall:
-    """`primlet.eltwise`, differentiable once. An `alg` that ends in "_use_dst_for_bwd" saves its result, not `x`."""
-    alpha, beta = None if alpha is None else number("alpha", alpha), None if beta is None else number("beta", beta)
-    return _eltwise(x, alg, alpha, beta)
+    """`primlet.eltwise`, differentiable. An `alg` that ends in "_use_dst_for_bwd" saves its result, not `x`."""
+    return _eltwise(x, alg, optional_number("alpha", alpha), optional_number("beta", beta))
 
 
 @operator_function()
 def threshold(x: Tensor, t: float, v: float) -> OperatorCall:
-    """`v` where x <= `t`, and x elsewhere; differentiable once."""
+    """`v` where x <= `t`, and x elsewhere; differentiable."""
     return _eltwise(x, "threshold", number("t", t), number("v", v))
 
 
 @operator_function()
 def powi(x: Tensor, n: int) -> OperatorCall:
-    """x to the integer power `n`; differentiable once."""
+    """x to the integer power `n`; differentiable."""
     return _eltwise(x, "powi", arguments.integer("n", n, 32), None)
 
 
 def _eltwise(x: Tensor, alg: str, alpha: float | None, beta: float | None) -> OperatorCall:
     return OperatorCall(eltwise_ops.FORWARD, (x, alg, alpha, beta, arguments.eltwise_type(x, alg, alpha, beta)))
+
+
+@operator_function(inputs=("gate", "up"))
+def gated(
+    gate: Tensor, up: Tensor, alg: str = "silu", *, alpha: float | None = None, beta: float | None = None
+) -> OperatorCall:
+    """eltwise(gate, alg) * up for two tensors of one shape, differentiable by both. It saves nothing but the two.
+
+    "silu" gives SwiGLU, and "gelu" or "gelu_tanh" GeGLU.
+    """
+    function = alg, optional_number("alpha", alpha), optional_number("beta", beta)
+    return OperatorCall(gated_ops.FORWARD, (gate, up, *function, arguments.gated_type(gate, up, alg)))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from primlet.core.arguments import real_number
+from primlet.core.errors import InvalidArgumentError
 from primlet.torch import functions
 from primlet.torch.arguments import Dims, either
 
@@ -131,3 +133,73 @@ class CrossEntropyLoss(_WithOptions):
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The loss of `logits` against the integer `labels`."""
         return functions.cross_entropy(logits, labels, **self._options())
+
+
+class _WithWeightOffset(torch.nn.Module):
+    """What our norms add to torch's, which come after this among their bases."""
+
+    weight: torch.nn.Parameter
+    weight_offset = 0.0  # until torch's constructor, which resets the parameters, has run
+
+    def _set_offset(self, weight_offset: float) -> None:
+        self.weight_offset = real_number("weight_offset", weight_offset)
+        if self.weight is None and self.weight_offset:
+            raise InvalidArgumentError(f"weight_offset is {weight_offset}, which needs elementwise_affine=True")
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """The gain, weight + weight_offset, starts at 1."""
+        super().reset_parameters()  # type: ignore[misc]
+        if self.weight_offset:
+            torch.nn.init.constant_(self.weight, 1 - self.weight_offset)
+
+    def extra_repr(self) -> str:
+        """torch's, and the offset if there is one."""
+        return super().extra_repr() + f", weight_offset={self.weight_offset}" * bool(self.weight_offset)
+
+
+class LayerNorm(_WithWeightOffset, torch.nn.LayerNorm):
+    """A `torch.nn.LayerNorm` that runs `layer_norm`. As there, `dtype` is that of the parameters."""
+
+    def __init__(
+        self,
+        normalized_shape: int | list[int] | torch.Size,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        weight_offset: float = 0.0,
+    ) -> None:
+        super().__init__(normalized_shape, eps, elementwise_affine, bias, device, dtype)
+        self._set_offset(weight_offset)
+
+    def forward(self, input: Tensor, *, residual: Tensor | None = None) -> Any:
+        """The norm of `input`. With `residual`, the norm of input + residual, and that sum."""
+        shape, offset = self.normalized_shape, self.weight_offset
+        return functions.layer_norm(
+            input, shape, self.weight, self.bias, self.eps, residual=residual, weight_offset=offset
+        )
+
+
+class RMSNorm(_WithWeightOffset, torch.nn.RMSNorm):
+    """A `torch.nn.RMSNorm` that runs `rms_norm`. With Gemma's `weight_offset` of 1, the weight starts at 0."""
+
+    def __init__(
+        self,
+        normalized_shape: int | list[int] | torch.Size,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        weight_offset: float = 0.0,
+    ) -> None:
+        super().__init__(normalized_shape, eps, elementwise_affine, device, dtype)
+        self._set_offset(weight_offset)
+
+    def forward(self, x: Tensor, *, residual: Tensor | None = None) -> Any:
+        """The norm of `x`. With `residual`, the norm of x + residual, and that sum."""
+        shape, offset = self.normalized_shape, self.weight_offset
+        return functions.rms_norm(x, shape, self.weight, self.eps, residual=residual, weight_offset=offset)

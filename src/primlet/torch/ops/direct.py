@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, ParamSpec
+from typing import Any, NamedTuple, ParamSpec, overload
 
 import torch
 from torch import _C, Tensor
@@ -38,13 +38,32 @@ class InputGradient(NamedTuple):
     """Whether the output stands in for x."""
 
 
+@overload
 def operator_function(
-    gradient: InputGradient | None = None, *, is_direct: bool = True
-) -> Callable[[Callable[_Parameters, OperatorCall]], Callable[_Parameters, Tensor]]:
-    """Makes a function that runs the operator call which its body returns, and that `explain` takes."""
+    gradient: InputGradient | None = None, *, is_direct: bool = True, inputs: Sequence[str] = ...
+) -> Callable[[Callable[_Parameters, OperatorCall]], Callable[_Parameters, Tensor]]: ...
+@overload
+def operator_function(
+    *, takes_residual: bool
+) -> Callable[[Callable[_Parameters, OperatorCall]], Callable[_Parameters, Any]]: ...
+def operator_function(
+    gradient: InputGradient | None = None,
+    *,
+    is_direct: bool = True,
+    inputs: Sequence[str] = ("src",),
+    takes_residual: bool = False,
+) -> Callable[[Callable[_Parameters, OperatorCall]], Callable[_Parameters, Any]]:
+    """Makes a function that runs the operator call which its body returns, and that `explain` takes.
 
-    def decorate(body: Callable[_Parameters, OperatorCall]) -> Callable[_Parameters, Tensor]:
-        run_for = functools.cache(lambda count, *keywords: _DirectCall(body, gradient, count, keywords).run)
+    `inputs` are the primitive's names for the first parameters. A function that `takes_residual` also returns the sum
+    if it is given one.
+    """
+
+    def decorate(body: Callable[_Parameters, OperatorCall]) -> Callable[_Parameters, Any]:
+        @functools.cache
+        def run_for(count: int, *keywords: str) -> Callable[..., Any]:
+            kind = _DirectCallWithResidual if takes_residual and "residual" in keywords else _DirectCall
+            return kind(body, inputs, gradient, count, keywords).run
 
         def function(*arguments: Any, **keywords: Any) -> Any:
             if is_direct and not torch.compiler.is_compiling() and arguments and not _is_observed(arguments[0]):
@@ -54,9 +73,10 @@ def operator_function(
             operator, given, finish = body(*arguments, **keywords)
             return operator(*given) if finish is None else finish(operator(*given))
 
+        returns = "Tensor | tuple[Tensor, Tensor]" if takes_residual else "Tensor"
         function.__code__ = function.__code__.replace(co_name=body.__name__)  # Dynamo counts recompiles for each code
         vars(functools.update_wrapper(function, body)).update(
-            __signature__=inspect.signature(body).replace(return_annotation="Tensor"),
+            __signature__=inspect.signature(body).replace(return_annotation=returns),
             _request_of=lambda *arguments, **keywords: _request_of(body(*arguments, **keywords)),
         )
         return function
@@ -84,7 +104,7 @@ class _Translation(Operation):
     """A public function's arguments as an operator's request. It declines a call that torch must see."""
 
     def __init__(self, names: dict[str, str], translate: Callable[..., OperatorCall]) -> None:
-        super().__init__(names, [*names.values(), "labels", "weight"])
+        super().__init__(names, [*names.values(), "labels", "weight", "residual", "residual_out"])
         self._translate = translate
 
     def request(self, arguments: Arguments) -> Request | None:
@@ -101,19 +121,26 @@ class _Translation(Operation):
 class _DirectCall:
     """One function's calls with so many positional arguments and these keywords. Its methods take all by position."""
 
+    _outputs: tuple[str, ...] = ()
+    """Those that `run` allocates. They follow the arguments."""
+
     def __init__(
-        self, body: Callable[..., OperatorCall], gradient: InputGradient | None, count: int, keywords: Sequence[str]
+        self,
+        body: Callable[..., OperatorCall],
+        inputs: Sequence[str],
+        gradient: InputGradient | None,
+        count: int,
+        keywords: Sequence[str],
     ) -> None:
-        self._call: Callable[..., OperatorCall]
-        self._call = lambda *given: body(*given[:count], **dict(zip(keywords, given[count:])))
+        self._body, self._count, self._keywords = body, count, keywords
         try:
             bound = inspect.signature(body).bind(*[None] * count, **dict.fromkeys(keywords))
         except TypeError:  # which the body will raise
             self._forward: Callable[..., Any] = lambda *_: None
             self._gradient = None
             return
-        x, *others = names = [*list(bound.arguments)[:count], *keywords, "autocast"]
-        forward = _Translation({x: "src"}, self._call)
+        x, *others = names = [*list(bound.arguments)[:count], *keywords, *self._outputs, "autocast"]
+        forward = _Translation(dict(zip(inspect.signature(body).parameters, inputs)), self._call)
         self._forward, self._gradient = call_cache.function(forward, names), gradient
         if gradient:
             self._saved_places = [0, *(names.index(name) for name in _SAVED_AFTER_X if name in names)]
@@ -139,6 +166,9 @@ class _DirectCall:
             return None
         return self._record(x, (output, [output if self._gradient.reads_output else x, *others]))
 
+    def _call(self, *given: Any) -> OperatorCall:
+        return self._body(*given[: self._count], **dict(zip(self._keywords, given[self._count :])))
+
     def _save(self, context: Any, x: Tensor, call: tuple[Tensor, list[Any]]) -> Tensor:
         output, given = call
         given = [each.copy() if isinstance(each, list) else each for each in given]  # the caller may change its axes
@@ -152,3 +182,26 @@ class _DirectCall:
             return dx, None
         operator, arguments, _ = self._call(*given)
         return operator.gradient_by_x(d_output, arguments), None
+
+
+class _DirectCallWithResidual(_DirectCall):
+    """The call cache makes only the main output, so the sum is made here."""
+
+    _outputs = ("residual_out",)
+
+    def run(self, *given: Any) -> Any:
+        x, residual = given[0], given[self._count + self._keywords.index("residual")]
+        if residual is None:
+            return _DirectCall.run(self, *given, None)
+        if type(x) is not Tensor or type(residual) is not Tensor or x.dtype != residual.dtype or _is_tracked(x):
+            return None
+        try:
+            total = x.new_empty(x.shape)
+        except RuntimeError:  # as for a nested tensor, which the body refuses by name
+            return None
+        y = _DirectCall.run(self, *given, total)
+        return None if y is None else (y, total)
+
+    def _call(self, *given: Any) -> OperatorCall:
+        call, (total, _) = super()._call(*given), given[-2:]
+        return call if total is None else call._replace(arguments=(*call.arguments, total))

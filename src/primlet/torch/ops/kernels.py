@@ -14,8 +14,8 @@ from primlet.primitives.functions.operation import FunctionOperation
 from primlet.primitives.request import Arguments, Operation, Request
 
 _OPERAND_NAMES = {"x": "src", "temperatures": "temperature", "axis": "axes", "y": "dst", "result": "dst"}
-_OPERAND_NAMES |= dict.fromkeys(("dy", "d_result", "d_loss"), "diff_dst")
-_NOT_FOR_KERNELS = "inplace", "bias_shape", "bias_type"
+_OPERAND_NAMES |= dict.fromkeys(("dy", "d_result", "d_loss"), "diff_dst") | {"d_sum": "diff_residual"}
+_NOT_FOR_KERNELS = "inplace", "bias_shape", "weight_type", "bias_type"
 KERNELS: dict[str, Kernel] = {}
 """By the name of the operator."""
 
@@ -38,6 +38,10 @@ class Kernel(Operation):
         """Where none is named: that of the first input, or for integers that of the argument at `typed_by`."""
         return arguments[0 if arguments[0].is_floating_point() else self._typed_by].dtype
 
+    def result_strides(self, first: torch.Tensor) -> tuple[int, ...]:
+        """Of a result with the first input's shape. An empty tuple means row-major."""
+        return torch.empty_like(first, device="meta").stride()
+
     def request(self, arguments: Arguments) -> Request:
         require_usable(first := arguments[self.parameters[0]])
         given = {"dtype": self.result_type(list(arguments.values()))}
@@ -46,5 +50,5 @@ class Kernel(Operation):
                 given[_OPERAND_NAMES.get(name, name)] = tuple(value) if name == "axes" else value
         extents = self._operation.table[self._operation.output].extents
         given["keepdims"] = extents is Extents.PER_ROW
-        given["result_strides"] = torch.empty_like(first, device="meta").stride() if extents is Extents.SAME else ()
+        given["result_strides"] = self.result_strides(first) if extents is Extents.SAME else ()
         return self._operation.request(given)

@@ -30,8 +30,9 @@ _SPECIAL_KEYS = ~functools.reduce(int.__or__, (_C.DispatchKeySet(key).raw_repr()
 class Operator(Generic[Result]):
     """`kernel` computes, and `fake` allocates the same results.
 
-    `keep(needs, output, *arguments)` picks what `gradient(needs, d_output, *kept)` is given; only the first output is
-    differentiable. `batched(size, dims, *arguments)` runs vmap's whole batch, and puts it first in each result.
+    `keep(needs, output, *arguments)` picks what `gradient(needs, *d_outputs, *kept)` is given. It gets a gradient for
+    each of the first `differentiable_outputs`; among several, that of an unused one is None.
+    `batched(size, dims, *arguments)` runs vmap's whole batch, and puts it first in each result.
     `waits_for_device` keeps the compiler from capturing it in a CUDA graph.
     """
 
@@ -43,6 +44,7 @@ class Operator(Generic[Result]):
         *,
         keep: Callable[..., Sequence[Any]] = lambda *_: (),
         gradient: Callable[..., Gradients] | None = None,
+        differentiable_outputs: int = 1,
         batched: Callable[..., Any] | None = None,
         waits_for_device: bool = False,
     ) -> None:
@@ -50,7 +52,7 @@ class Operator(Generic[Result]):
         name = _LIBRARY.define(schema, tags=tags)  # type: ignore[no-untyped-call]
         overload = getattr(torch.ops.primlet, name).default
         self._registered: Callable[..., Result] = overload
-        self.name = name
+        self.name, self._differentiable_outputs = name, differentiable_outputs
         self._kernel, self._fake, self._keep, self._gradient, self._batched = kernel, fake, keep, gradient, batched
         self._kernel_without_grad: Callable[..., Result] = torch.no_grad()(kernel)
         self._names = [argument.name for argument in overload._schema.arguments]
@@ -135,23 +137,24 @@ class Operator(Generic[Result]):
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.needs = {name for name, is_needed in zip(self._names, ctx.needs_input_grad) if is_needed}
-        if isinstance(output, tuple) and self._gradient:
+        if self._differentiable_outputs > 1:
+            ctx.set_materialize_grads(False)
+        elif isinstance(output, tuple) and self._gradient:
             ctx.mark_non_differentiable(*output[1:])
         kept = self._keep(ctx.needs, output, *inputs)
         save(ctx, list(kept), range(len(kept)))
 
-    def _backward(self, context: Any, d_output: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+    def _backward(self, context: Any, *d_outputs: Tensor | None) -> tuple[Tensor | None, ...]:
         if self._gradient is None:
             raise UnimplementedError(
-                f"{self.name} has no derivative; second derivatives need softmax, log_softmax, logsumexp "
-                "or cross_entropy, without group="
+                f"{self.name} has no derivative; second derivatives need the function itself, without group="
             )
-        if "weight" in context.needs:  # vmap and stored programs get past the function's own check
+        if "weight" in context.needs and "labels" in self._names:  # vmap and stored programs skip the function's check
             raise InvalidArgumentError(WEIGHT_NEEDS_GRADIENT)
         kept = saved(context)
         if context.needs != {"x"} or torch.is_grad_enabled() or "group" in self._names:  # else only kernels read them
             _check_saved(kept)
-        gradients = self._gradient(context.needs, d_output, *kept)
+        gradients = self._gradient(context.needs, *d_outputs[: self._differentiable_outputs], *kept)
         return tuple([gradients[name] if name in context.needs else None for name in self._names])
 
     def _vmap(self, info: Any, dims: Sequence[Any], *arguments: Any) -> tuple[Any, int]:
