@@ -35,6 +35,15 @@ def only_x(device, dtype=torch.float64):
     return {"x": noise(*SHAPE, dtype=dtype, device=device)}
 
 
+def gate_and_up(device, dtype=torch.float64):
+    return only_x(device, dtype) | {"up": noise(*SHAPE, seed=1, dtype=dtype, device=device)}
+
+
+def norm_options(device, dtype=torch.float64):
+    """test_norms.py has the weight, which `leaves` takes for a loss's, and the residual."""
+    return only_x(device, dtype) | {"bias": noise(5, seed=1, dtype=dtype, device=device)}
+
+
 class Case(NamedTuple):
     function: Any
     oracle: Any
@@ -48,4 +57,8 @@ CASES = {name: Case(getattr(pt, name), getattr(oracle, name), pre_ops) for name 
         partial(pt.threshold, t=0.5, v=-2), partial(functional.threshold, threshold=0.5, value=-2), only_x
     ),
     "powi": Case(partial(pt.powi, n=3), partial(torch.pow, exponent=3), only_x),
+    "gated": Case(
+        lambda x, up=None: pt.gated(x, x if up is None else up), lambda x, up: functional.silu(x) * up, gate_and_up
+    ),
+    "layer_norm": Case(*(partial(each.layer_norm, normalized_shape=[5]) for each in (pt, functional)), norm_options),
 }

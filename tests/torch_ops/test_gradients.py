@@ -7,15 +7,12 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 
-import primlet as pl
 import primlet.torch as pt
 from tests.support import torch_oracle as oracle
 from tests.support.torch_oracle import assert_matches, assert_near, leaves, noise, with_gradients
 from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, loss_options, pre_ops
 
 pytestmark = pytest.mark.engines("cpu", "cuda")
-
-TWICE_DIFFERENTIABLE = *ROW_FUNCTIONS, "cross_entropy"
 
 
 def of_tracked(name, device):
@@ -43,18 +40,11 @@ def test_gradcheck(device, name):
     assert gradcheck(*of_tracked(name, device), check_batched_grad=True)
 
 
-@pytest.mark.parametrize("name", TWICE_DIFFERENTIABLE)
+@pytest.mark.parametrize("name", CASES)
 def test_second_derivatives(device, name):
     function, expression, arguments = CASES[name]
     assert_matches(function, expression, create_graph=True, **arguments(device))
     assert gradgradcheck(*of_tracked(name, device), fast_mode=True)
-
-
-def test_an_eltwise_gradient_says_that_it_has_no_derivative(device):
-    x = noise(2, 3, 5, device=device).requires_grad_()
-    (dx,) = torch.autograd.grad(pt.powi(x, 3).sum(), x, create_graph=True)
-    with pytest.raises(pl.UnimplementedError, match="eltwise_backward has no derivative"):
-        dx.sum().backward()
 
 
 def test_an_activation_can_work_from_its_result(device):

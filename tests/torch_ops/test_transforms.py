@@ -24,7 +24,7 @@ from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, loss_options
 pytestmark = pytest.mark.engines("cpu", "cuda")
 
 
-@pytest.mark.parametrize("name", [*ROW_FUNCTIONS, "cross_entropy", "eltwise"])
+@pytest.mark.parametrize("name", [*ROW_FUNCTIONS, "cross_entropy", "eltwise", "gated"])
 def test_opcheck_passes_the_operators_of_both_directions(device, name):
     arguments = CASES[name].arguments(device)
     arguments["x"] = arguments["x"].transpose(0, 1).contiguous().transpose(0, 1)  # so the results' strides count
@@ -133,6 +133,9 @@ SAME_AS_TORCHS = [
     ),
     (partial(pt.eltwise, alg="exp_use_dst_for_bwd"), torch.exp),
     (partial(pt.eltwise, alg="soft_relu", alpha=1), functional.softplus),
+    (partial(pt.eltwise, alg="softplus"), functional.softplus),
+    (lambda x: pt.gated(x, x), lambda x: functional.silu(x) * x),
+    (lambda x: pt.gated(x, x, "softplus"), lambda x: functional.softplus(x) * x),
     (partial(pt.eltwise, alg="pow", alpha=1, beta=1.5), partial(torch.pow, exponent=1.5)),
     (partial(pt.eltwise, alg="gelu_erf"), functional.gelu),
     (partial(pt.eltwise, alg="mish"), functional.mish),
