@@ -11,7 +11,9 @@ from benchmarks.operations.attention import Attention
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
 from benchmarks.operations.eltwise import Eltwise
+from benchmarks.operations.gated import Gated
 from benchmarks.operations.norms import Norm
+from benchmarks.operations.reduction import Reduction
 from benchmarks.operations.reorder import Reorder
 from benchmarks.operations.rows import BiasGradient, Blocked, Rows
 from benchmarks.operations.softmax import Denormal, HalfMasked, Portable, Quantised
@@ -120,6 +122,21 @@ def _norms(elements: int, **options: bool) -> list[Benchmark]:
     return [Norm(name, (elements // length, length), dtype, **options) for name, dtype, length in variants]
 
 
+def _reductions(elements: int) -> list[Benchmark]:
+    """A sum along and across rows of each length, and the other algorithms on rows of 4096."""
+    shapes = [((elements // length, length), (1,)) for length in (64, 768, 4096, 32768)]
+    shapes += [((length, elements // length), (0,)) for length in (64, 768, 4096, 32768)]
+    shapes += [((elements // (length * 1024), length, 1024), (1,)) for length in (64, 2048)]
+    algs = "max", "mul", "mean", "norm_lp_sum"
+    cases = [("sum", *each) for each in shapes] + [(alg, *shapes[at]) for alg in algs for at in (0, 2, 6)]
+    return [Reduction(*case, dtype) for dtype in _GPU_TYPES for case in cases]
+
+
+def _gated(elements: int) -> list[Benchmark]:
+    variants = itertools.product(("silu", "gelu", "gelu_tanh"), _GPU_TYPES, (False, True))
+    return [Gated(alg, (elements // 8192, 8192), dtype, backward) for alg, dtype, backward in variants]
+
+
 def _corners(elements: int, dtype: str) -> list[Benchmark]:
     """Layouts and options that a kernel for plain rows would not serve well."""
 
@@ -197,6 +214,10 @@ SUITES: dict[str, Sequence[Benchmark]] = {
     "gpu-norms": _norms(_PAST_GPU_CACHES),
     "gpu-norms-residual": _norms(_PAST_GPU_CACHES, has_residual=True),
     "gpu-norms-backward": _norms(_PAST_GPU_CACHES, backward=True),
+    "cpu-reduce": _reductions(1 << 22),
+    "gpu-reduce": _reductions(2 * _PAST_GPU_CACHES),
+    "cpu-gated": _gated(1 << 22),
+    "gpu-gated": _gated(_PAST_GPU_CACHES),
     "nlp": NLP,
     "frameworks": FRAMEWORKS,
     **_elementwise_suites("cpu-", _PAST_CPU_CACHES, _CPU_TYPES),
