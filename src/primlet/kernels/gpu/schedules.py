@@ -34,6 +34,7 @@ class RowKernel:
     is_split: bool = False
     """Whether a work-group has only a piece of its rows."""
     prefetches_turns: bool = False
+    ahead: int = 0
 
     @property
     def formula(self) -> RowFormula:
@@ -82,7 +83,12 @@ def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
     def trace(math: Any, board: Slots, call: Call, group: Value, item: Value) -> None:
         _open(math, Board(walk, board))
         walk.prefetch(own_item := walk.item(math, call, group, item))
-        _whole_rows(constants, own_item, Board(walk, board))
+        _whole_rows(
+            constants,
+            own_item,
+            Board(walk, board),
+            walk.item(math, call, group + constants.ahead, item) if constants.ahead else None,
+        )
 
     run, new_board = ops.traced(trace), _board(ops, constants)
 

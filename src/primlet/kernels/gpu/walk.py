@@ -60,8 +60,6 @@ class Walk:
     summed: tuple[str, ...] = ()
     """The outputs that get the sum of all turns' values."""
     summation: Summation = Summation.PLAIN
-    stores_last: bool = False
-    """Whether all packs go through the epilogue before any is stored, so that its loads can overlap."""
     is_uncached: bool = False
     """Whether to hint that whole packs of the inputs and the output should stay out of the first cache."""
 
@@ -133,10 +131,6 @@ class Walk:
         sites = list(self._sites(item, item.runs(step)))
         if output.access is Access.CROSSED:
             self._store_crossed(item, step, sites, by_output.pop(output.name))
-        elif self.stores_last and program.epilogue:
-            finished = self._finished(item, sites, by_output.pop(output.name))
-            for pack, site in sites:
-                site.write(output.name, [finished[slot] for slot in pack.slots])
         for pack, site in sites if by_output else ():
             self._write(site, {name: [values[slot] for slot in pack.slots] for name, values in by_output.items()})
         if self.tiling.staged:
@@ -197,19 +191,12 @@ class Walk:
     def _store_crossed(
         self, item: WorkItem, step: Value, sites: Iterable[tuple[Pack, PackSite]], values: Sequence[Value]
     ) -> None:
-        finished = self._finished(item, sites, values)
-        for pack, address in self._crossed(item, step, self.operands.output):
-            address.write(item.math, [finished[slot] for slot in pack.slots], pack.present)
-
-    def _finished(
-        self, item: WorkItem, sites: Iterable[tuple[Pack, PackSite]], values: Sequence[Value]
-    ) -> dict[int, Value]:
-        """By slot, after the epilogue."""
         finished: dict[int, Value] = {}
         for pack, site in sites:
             own = [values[slot] for slot in pack.slots]
             finished.update(zip(pack.slots, apply_steps(item.math, self.program.epilogue, own, item.call, site)))
-        return finished
+        for pack, address in self._crossed(item, step, self.operands.output):
+            address.write(item.math, [finished[slot] for slot in pack.slots], pack.present)
 
     def _stage_output(self, item: WorkItem) -> None:
         """Each item overwrites only what it has read itself, so an input's copy can take the results."""

@@ -88,16 +88,11 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
         arguments |= {"pieces": pieces, "steps_per_piece": steps_per_piece}
         scratch_bytes = groups * pieces * tiling.rows_per_group * work.formula.record_size * work.real.size
 
-    walk = Walk(
-        tiling,
-        operands,
-        work.row_program,
-        tiler.padding.counters,
-        work.summed,
-        _sums(tiler),
-        tiler.tuning.batches_epilogue and tiling.cluster_size > 1,
+    walk = Walk(tiling, operands, work.row_program, tiler.padding.counters, work.summed, _summation(tiler))
+    prefetches_turns = tiler.tuning.prefetches_turns and walk.summation is Summation.IN_ROUNDS
+    constants = schedules.RowKernel(
+        walk, tiler.tuning.hardware_exp, pieces > 1, prefetches_turns, tiler.tuning.ahead * (tiling.cluster_size > 1)
     )
-    constants = schedules.RowKernel(walk, tiler.tuning.hardware_exp, pieces > 1, tiler.tuning.prefetches_turns)
     sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(
         Launch(KernelSpec(each, constants, work.real, parameters, *sizes), count) for each, count in builders.items()
@@ -109,7 +104,7 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
     return work.plan(launches, arguments, scratch_bytes=scratch_bytes, alignments=alignments)
 
 
-def _sums(tiler: Tiler) -> Summation:
+def _summation(tiler: Tiler) -> Summation:
     if any(name in tiler.work.sources for name in tiler.work.summed):  # which are then partial sums in the workspace
         return Summation.IN_ROUNDS
     is_long = tiler.work.summed and tiler.geometry.rows > MOST_PLAIN_TERMS * tiler.rows_per_turn

@@ -1,11 +1,13 @@
 """Tilings whose neighbouring items lie along a row."""
 
+from dataclasses import replace
+
 from primlet.core.data_types import DataType
 from primlet.core.plan import MAX_ACCESS_BYTES
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.operands import Access
 from primlet.pd.geometry import divide_up, power_of_two_above, power_of_two_below
-from primlet.pd.gpu.tiler import MOST_STAGED_ROWS, Tiler, is_heavy, size_class
+from primlet.pd.gpu.tiler import MOST_STAGED_ROWS, Tiler, size_class
 from primlet.pd.gpu.tuning import Clusters
 
 _REF_ROW_FOR_ONE_ITEM = 64
@@ -28,13 +30,16 @@ def resident_rows(tiler: Tiler) -> Tiling:
     values = _cluster_values(tiler, clusters) if clusters else tiler.values(tuning.values_per_item)
     row_packs = length // width
     # Narrow packs need more members to cover as many bytes, and are so many that spare ones cost time.
-    is_narrow = (work.is_invariant or (tuning.narrow and width < _widest(tiler))) and width * work.tensors[work.inputs[0]].dtype.size <= 4
+    is_narrow = (work.is_invariant or _is_as_quick_unpacked(tiler)) and width * work.tensors[
+        work.inputs[0]
+    ].dtype.size <= 4
     fewest_members = tuning.sub_group_size if is_narrow and not work.program.reduces else tuning.fewest_members
     fewest_members = min(fewest_members, power_of_two_above(row_packs))
     team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))
     team_size = min(team_size, tuning.max_group_size * (clusters.most_groups if clusters else 1))
     packs = divide_up(row_packs, team_size)
-    packs = packs + packs % 2 if is_narrow and packs > 4 else size_class(packs)
+    if not (work.summed and packs < 8):  # that kernel is short of registers and of time, so it has no spare packs
+        packs = packs + packs % 2 if is_narrow and packs > 4 else size_class(packs)
     return Tiling(
         group_size=max(team_size, tuning.group_size),
         sub_group_size=tuning.sub_group_size,
@@ -82,15 +87,22 @@ def _staged_rows(tiler: Tiler) -> Tiling:
 
 def _row_packs(tiler: Tiler) -> tuple[int, bool]:
     """The width of a pack along a row, and whether rows are ragged at that width."""
-    work, (*slices, axis), width = tiler.work, tiler.geometry.axis, _widest(tiler)
+    (*slices, axis), width = tiler.geometry.axis, _widest(tiler)
     shortest = tiler.tuning.ragged_from_packs * width
     if tiler.has_draws and axis.extent < shortest:  # an element that goes singly needs a whole block of draws
         width, shortest = min(width, _DRAWS_IN_A_BLOCK), _SHORTEST_RAGGED_DRAWS
     whole = tiler.dividing(width, axis.extent, (*tiler.geometry.batch, *slices))
-    is_wide = all(work.tensors[name].dtype.size >= 4 for name in work.streams)
-    is_as_quick = is_wide and axis.extent in tiler.tuning.unpacked_lengths and not work.program.steps
-    is_ragged = whole < width and axis.extent >= shortest and _may_be_ragged(tiler) and not is_as_quick
+    is_ragged = whole < width and axis.extent >= shortest and _may_be_ragged(tiler) and not _is_as_quick_unpacked(tiler)
     return width if is_ragged else whole, is_ragged
+
+
+def _is_as_quick_unpacked(tiler: Tiler) -> bool:
+    work, lengths = tiler.work, tiler.tuning.unpacked_lengths
+    stop = lengths.stop * (4 if work.program.reduces or len(work.inputs) > 1 else 1)
+    is_wide = all(work.tensors[name].dtype.size >= 4 for name in work.streams)
+    return (
+        is_wide and lengths.start <= tiler.geometry.axis[-1].extent < stop and not (work.program.steps or work.summed)
+    )
 
 
 def _widest(tiler: Tiler) -> int:
@@ -105,10 +117,19 @@ def _may_be_ragged(tiler: Tiler) -> bool:
 
 def _clusters(tiler: Tiler) -> Clusters | None:
     """A cluster exchanges f32 numbers."""
-    return tiler.tuning.clusters if tiler.work.real is DataType.F32 and not tiler.work.formula.reduces else None
+    work, clusters, axis = tiler.work, tiler.tuning.clusters, tiler.geometry.axis[-1]
+    if not clusters or work.real is not DataType.F32 or work.formula.reduces:
+        return None
+    # A weight is loaded as each pack is stored. More items, with fewer packs each, hide that wait.
+    has_weight = any(work.tensors[name].dims != work.dims and axis.strides[name] for name in work.operands)
+    if has_weight and work.program.epilogue and not work.summed:
+        return replace(clusters, values_per_item=clusters.values_per_item // 2, group_size=2 * clusters.group_size)
+    return clusters
 
 
 def _cluster_values(tiler: Tiler, clusters: Clusters) -> int:
     """An item has 255 registers."""
-    held = max(len(tiler.work.inputs), len(tiler.work.row_program.prologues))
-    return min(clusters.values_per_item, 128 // power_of_two_above(held)) // (1 + is_heavy(tiler.work.program))
+    work = tiler.work
+    held = 1 if work.summed else max(len(work.inputs), len(work.row_program.prologues))
+    most = min(clusters.values_per_item, 128 // power_of_two_above(held))
+    return min(most, tiler.values(clusters.values_per_item * len(work.inputs)))

@@ -12,7 +12,7 @@ from primlet.core.plan import Plan
 from primlet.kernels.gpu.tiling import Tiling
 from primlet.kernels.gpu.walk import MOST_PLAIN_TERMS
 from primlet.pd.arrangement import arranged
-from primlet.pd.geometry import Geometry, divide_up, power_of_two_above
+from primlet.pd.geometry import Geometry, divide_up, power_of_two_below
 from primlet.pd.gpu.plans import best_tiling, row_plan, tiling_of
 from primlet.pd.gpu.rows import longest_resident_row, resident_rows
 from primlet.pd.gpu.tiler import Tiler
@@ -33,7 +33,7 @@ def suits_summing(work: Pass, tuning: Tuning) -> bool:
     if is_summed_along_rows or tiling.across or tiler.geometry.axis[-1].strides[work.inputs[0]] != 1:
         return False
     items = divide_up(tiler.rows_per_turn, tiling.rows_per_group) * tiling.group_size
-    return not work.is_invariant and 2 * items >= tuning.busy_items
+    return not work.is_invariant and 2 * items >= tuning.busy_items * min(1.0, tuning.summing_load)
 
 
 def summing_plans(work: Pass, tuning: Tuning, workspace_bytes: int, *, aligned: bool) -> Iterator[Plan]:
@@ -59,34 +59,22 @@ def summing_tiler(work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
     rows_per_turn = prod(dim.extent for dim in batch if dim.strides[work.summed[0]])
     if is_shared_by_all_rows(work):
         geometry = PartialSums(work, geometry.rows, 0).geometry(arranged(work))
-    for each in _tunings(tuning, len(work.inputs)):
-        tiler = Tiler(work, geometry, each, aligned, rows_per_turn=rows_per_turn)
-        if geometry.length <= longest_resident_row(tiler):
-            break
+    values, registers = tuning.summing_values, tuning.summing_values * len(work.inputs)
+    size = min(tuning.max_group_size, _MOST_GROUP_VALUES // power_of_two_below(values))
+    clusters = tuning.clusters and replace(tuning.clusters, values_per_item=values, group_size=size)
+    tuning = replace(tuning, values_per_item=registers, column_values=min(tuning.column_values, registers))
+    tuning = replace(tuning, max_group_size=size, clusters=None, staged_up_to=0, staged_slabs_up_to=0)
+    tiler = Tiler(work, geometry, tuning, aligned, rows_per_turn=rows_per_turn)
+    if clusters and geometry.length > longest_resident_row(tiler):
+        return replace(tiler, tuning=replace(tuning, clusters=replace(clusters, from_length=0)))
     return tiler
-
-
-def _tunings(tuning: Tuning, inputs: int) -> Iterator[Tuning]:
-    """For ever longer rows."""
-    clusters, largest = tuning.clusters, tuning.max_group_size
-    tuning = replace(tuning, clusters=None, staged_up_to=0, staged_slabs_up_to=0)
-    for values in tuning.summing_values:
-        size = min(largest, _MOST_GROUP_VALUES // power_of_two_above(values))
-        column_values = min(tuning.column_values, inputs * values)
-        yield (
-            tuning := replace(tuning, values_per_item=inputs * values, column_values=column_values, max_group_size=size)
-        )
-    if clusters:
-        yield replace(tuning, clusters=replace(clusters, from_length=0, values_per_item=values, group_size=size))
 
 
 def _groups_at_once(tiling: Tiling, tuning: Tuning) -> int:
     """A work-group runs from the first turn to the last, so one that has to wait for room doubles the time."""
-    values = tuning.busy_items * tuning.summing_load
-    values *= tuning.wide_cluster_load if tiling.cluster_size > 2 else 1
-    return int(values) // (
-        tiling.group_size * power_of_two_above(max(tiling.tile_size - tiling.edge_slots, tuning.summing_values[-1]))
-    )
+    usable = tuning.clusters.least_usable if tuning.clusters and tiling.cluster_size > 2 else 1.0
+    usable *= tuning.light_load if tiling.tile_size <= 24 and tiling.group_size == 128 else 1
+    return int(tuning.busy_items * tuning.summing_load * usable) // tiling.group_size
 
 
 def _in_registers(tiler: Tiler) -> Tiling:

@@ -18,6 +18,8 @@ class Clusters:
     """Of each input."""
     group_size: int = 128
     """Groups grow beyond this only once the cluster has all that it can."""
+    least_usable: float = 0.91
+    """The share of the device that clusters of over two groups can fill. Each lies within one of its sections."""
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,10 @@ class Tuning:
     """The f32 registers that an item spends on its tile when the row fits."""
     streamed_values: int
     """The same in a kernel that loops, which has more to keep besides."""
-    summing_values: tuple[int, ...]
-    """The elements of each input, in one that also keeps sums for each. It takes the first that holds a row."""
+    summing_values: int
+    """The elements of each input, in one that also keeps sums for each."""
+    summing_load: float
+    """How many of that kernel's items the device holds at once, as a share of `busy_items`."""
     column_values: int
     """The same on a strided axis, where each value has an address of its own."""
     column_width: int
@@ -61,12 +65,12 @@ class Tuning:
     staged_slabs_up_to: int = 1535
     """The same for the elements of a slab, which is the rows that interleave along a strided axis."""
     unpacked_lengths: range = range(0)
-    """Odd rows of f32 that lose under 2% in single elements, whose sums have the same order at any address."""
+    """Odd rows of f32 that lose under 2% in single elements, whose sums have the same order at any address.
+
+    A kernel that reads more than it writes loses as little on rows four times as long."""
     clusters: Clusters | None = None
-    summing_load: float = 8.0
-    wide_cluster_load: float = 0.875
-    narrow: bool = False
-    batches_epilogue: bool = True
+    ahead: int = 0
+    light_load: float = 1.0
     prefetches_turns: bool = False
     """Whether a kernel that sums over rows asks for its next turn's. It has too few items to hide their latency."""
     prefetch_bytes: int = 0
@@ -79,7 +83,8 @@ _XE = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=(8,),
+    summing_values=8,
+    summing_load=1.0,
     column_values=32,
     column_width=2,
     long_column_width=2,
@@ -95,7 +100,7 @@ _XE_SMALL_REGISTERS = replace(
     _XE,
     values_per_item=16,
     streamed_values=16,
-    summing_values=(4,),
+    summing_values=4,
     column_values=8,
     column_width=1,
     long_column_width=1,
@@ -113,7 +118,8 @@ _CPU = Tuning(
     pack_bytes=1,
     values_per_item=64,
     streamed_values=16,
-    summing_values=(16,),
+    summing_values=16,
+    summing_load=4.0,
     column_values=32,
     column_width=1,
     long_column_width=1,
@@ -135,7 +141,8 @@ _NVIDIA = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=(16,),
+    summing_values=40,
+    summing_load=0.25,
     prefetches_turns=True,
     column_values=64,
     column_width=2,
@@ -147,7 +154,7 @@ _NVIDIA = Tuning(
     streamed_group_size=1024,
     rows_per_item=4,
     staged_up_to=128,
-    unpacked_lengths=range(512, 2049),
+    unpacked_lengths=range(129, 2049),
 )
 _ITEMS_PER_MULTIPROCESSOR = 1024
 
