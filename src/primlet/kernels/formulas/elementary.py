@@ -142,6 +142,7 @@ def power(math: Math, x: Value, y: Value, correction: Value = 0.0) -> Value:
 
     at_zero, at_infinity = (math.where(y == 0.0, 1.0, math.where(grows, inf, 0.0)) for grows in (y < 0.0, y > 0.0))
     is_integer, is_even = math.rint(y) == y, math.rint(y * 0.5) == y * 0.5
+    # Not `>=`: where x is a magnitude, NVIDIA's assembler takes that to hold for NaN too.
     result = math.where((x > 0.0) | (is_integer & (x == x)), result, math.where(y == 0.0, 1.0, nan))
     result = math.where(magnitude == 0.0, at_zero, math.where(magnitude == inf, at_infinity, result))
     return _with_sign(math, result, x, math.where(is_integer & ~is_even, -0.0, 0.0))

@@ -33,8 +33,8 @@ class RowKernel:
     hardware_exp: bool
     is_split: bool = False
     """Whether a work-group has only a piece of its rows."""
-    prefetches_turns: bool = False
-    ahead: int = 0
+    lookahead: int = 0
+    """If not 0, it prefetches the rows of so many work-groups later, or if it sums, of so many turns."""
 
     @property
     def formula(self) -> RowFormula:
@@ -83,12 +83,8 @@ def resident(ops: GpuOps, constants: RowKernel) -> Kernel:
     def trace(math: Any, board: Slots, call: Call, group: Value, item: Value) -> None:
         _open(math, Board(walk, board))
         walk.prefetch(own_item := walk.item(math, call, group, item))
-        _whole_rows(
-            constants,
-            own_item,
-            Board(walk, board),
-            walk.item(math, call, group + constants.ahead, item) if constants.ahead else None,
-        )
+        later = walk.item(math, call, group + constants.lookahead, item) if constants.lookahead else None
+        _whole_rows(constants, own_item, Board(walk, board), later)
 
     run, new_board = ops.traced(trace), _board(ops, constants)
 
@@ -114,8 +110,9 @@ def summing(ops: GpuOps, constants: RowKernel) -> Kernel:
 
     def turn(math: DeviceMath, board: Slots, sums: Slots, call: Call, group: Value, item: Value, number: Value) -> None:
         rows = math.convert(call["rows_per_turn"], DataType.S64)
-        own, following = (walk.item(math, call, group, item, Turn(each * rows, sums)) for each in (number, number + 1))
-        _whole_rows(constants, own, Board(walk, board, number), following if constants.prefetches_turns else None)
+        own, later = (Turn(each * rows, sums) for each in (number, number + constants.lookahead))
+        later_item = walk.item(math, call, group, item, later) if constants.lookahead else None
+        _whole_rows(constants, walk.item(math, call, group, item, own), Board(walk, board, number), later_item)
 
     def store(math: DeviceMath, sums: Slots, call: Call, group: Value, item: Value, first: Value) -> None:
         walk.store_sums(walk.item(math, call, group, item, Turn(0, sums)), sums, first > 0 if has_rounds else None)
@@ -175,12 +172,12 @@ def split_emit(ops: GpuOps, constants: RowKernel) -> Kernel:
     return _in_turn(ops, constants, [*gathers, *_emit(ops, constants)])
 
 
-def _whole_rows(constants: RowKernel, item: WorkItem, board: Board, following: WorkItem | None = None) -> None:
+def _whole_rows(constants: RowKernel, item: WorkItem, board: Board, later: WorkItem | None = None) -> None:
     """Traces the work on rows that fit in one tile."""
     walk, formula, math, call = constants.walk, constants.formula, item.math, item.call
     tile, records = walk.load(item, 0), [Numbers()] * walk.tiling.rows_per_item
-    if following:
-        walk.prefetch_tile(following)
+    if later:
+        walk.prefetch_tile(later)
     for sweep in formula.sweeps:
         reduction = constants.reduction(math, call, sweep)
         own, kept = zip(*map(reduction.of_sub_group, tile, records))

@@ -89,10 +89,7 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
         scratch_bytes = groups * pieces * tiling.rows_per_group * work.formula.record_size * work.real.size
 
     walk = Walk(tiling, operands, work.row_program, tiler.padding.counters, work.summed, _summation(tiler))
-    prefetches_turns = tiler.tuning.prefetches_turns and walk.summation is Summation.IN_ROUNDS
-    constants = schedules.RowKernel(
-        walk, tiler.tuning.hardware_exp, pieces > 1, prefetches_turns, tiler.tuning.ahead * (tiling.cluster_size > 1)
-    )
+    constants = schedules.RowKernel(walk, tiler.tuning.hardware_exp, pieces > 1, _lookahead(tiler, walk))
     sizes = tiling.group_size, tiling.sub_group_size, tiling.cluster_size
     launches = tuple(
         Launch(KernelSpec(each, constants, work.real, parameters, *sizes), count) for each, count in builders.items()
@@ -102,6 +99,16 @@ def _launches(tiler: Tiler, choose: Choice) -> Plan:
         staged.get(each) or alignment(operands[each], tiling.width, tiling.height) for each in work.operands
     )
     return work.plan(launches, arguments, scratch_bytes=scratch_bytes, alignments=alignments)
+
+
+def _lookahead(tiler: Tiler, walk: Walk) -> int:
+    """Both these kernels leave memory idle while they reduce, as a compute unit holds so few of their rows."""
+    clusters, tiling = tiler.tuning.clusters, walk.tiling
+    if walk.summed:
+        return int(tiler.tuning.prefetches_turns and walk.summation is Summation.IN_ROUNDS)
+    if not clusters or tiling.cluster_size == 1 or walk.program.is_causal:
+        return 0
+    return clusters.prefetch_bytes // (tiling.step_length * sum(each.dtype.size for each in walk.operands.inputs))
 
 
 def _summation(tiler: Tiler) -> Summation:

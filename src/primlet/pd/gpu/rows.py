@@ -38,7 +38,7 @@ def resident_rows(tiler: Tiler) -> Tiling:
     team_size = max(fewest_members, power_of_two_above(divide_up(row_packs * width, values)))
     team_size = min(team_size, tuning.max_group_size * (clusters.most_groups if clusters else 1))
     packs = divide_up(row_packs, team_size)
-    if not (work.summed and packs < 8):  # that kernel is short of registers and of time, so it has no spare packs
+    if not work.summed:  # that kernel is short of registers and of time, so it has no spare packs
         packs = packs + packs % 2 if is_narrow and packs > 4 else size_class(packs)
     return Tiling(
         group_size=max(team_size, tuning.group_size),

@@ -20,8 +20,8 @@ from primlet.pd.gpu.tuning import Tuning
 from primlet.pd.partial_sums import PartialSums, is_shared_by_all_rows
 from primlet.pd.passes import Pass
 
-_MOST_GROUP_VALUES = 8192
-"""Of each input. With its sums, such a tile takes all of a compute unit's registers."""
+_LARGEST_GROUP, _MOST_GROUP_VALUES = 512, 8192
+"""With their sums, so many items, or so many elements of each input, take all of a compute unit's registers."""
 
 
 def suits_summing(work: Pass, tuning: Tuning) -> bool:
@@ -33,7 +33,7 @@ def suits_summing(work: Pass, tuning: Tuning) -> bool:
     if is_summed_along_rows or tiling.across or tiler.geometry.axis[-1].strides[work.inputs[0]] != 1:
         return False
     items = divide_up(tiler.rows_per_turn, tiling.rows_per_group) * tiling.group_size
-    return not work.is_invariant and 2 * items >= tuning.busy_items * min(1.0, tuning.summing_load)
+    return not work.is_invariant and 4 * items >= tuning.busy_items
 
 
 def summing_plans(work: Pass, tuning: Tuning, workspace_bytes: int, *, aligned: bool) -> Iterator[Plan]:
@@ -59,22 +59,30 @@ def summing_tiler(work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:
     rows_per_turn = prod(dim.extent for dim in batch if dim.strides[work.summed[0]])
     if is_shared_by_all_rows(work):
         geometry = PartialSums(work, geometry.rows, 0).geometry(arranged(work))
-    values, registers = tuning.summing_values, tuning.summing_values * len(work.inputs)
-    size = min(tuning.max_group_size, _MOST_GROUP_VALUES // power_of_two_below(values))
-    clusters = tuning.clusters and replace(tuning.clusters, values_per_item=values, group_size=size)
-    tuning = replace(tuning, values_per_item=registers, column_values=min(tuning.column_values, registers))
-    tuning = replace(tuning, max_group_size=size, clusters=None, staged_up_to=0, staged_slabs_up_to=0)
-    tiler = Tiler(work, geometry, tuning, aligned, rows_per_turn=rows_per_turn)
-    if clusters and geometry.length > longest_resident_row(tiler):
-        return replace(tiler, tuning=replace(tuning, clusters=replace(clusters, from_length=0)))
+    for each in _tunings(work, tuning):
+        tiler = Tiler(work, geometry, each, aligned, rows_per_turn=rows_per_turn)
+        if geometry.length <= longest_resident_row(tiler):
+            break
     return tiler
+
+
+def _tunings(work: Pass, tuning: Tuning) -> Iterator[Tuning]:
+    """For ever longer rows."""
+    for values in tuning.summing_values[-1:] if is_shared_by_all_rows(work) else tuning.summing_values:
+        size = min(tuning.max_group_size, _LARGEST_GROUP, _MOST_GROUP_VALUES // power_of_two_below(values))
+        registers = values * len(work.inputs)
+        own = replace(tuning, values_per_item=registers, column_values=min(tuning.column_values, registers))
+        yield (own := replace(own, max_group_size=size, clusters=None, staged_up_to=0, staged_slabs_up_to=0))
+    if tuning.clusters:
+        yield replace(own, clusters=replace(tuning.clusters, from_length=0, values_per_item=values, group_size=size))
 
 
 def _groups_at_once(tiling: Tiling, tuning: Tuning) -> int:
     """A work-group runs from the first turn to the last, so one that has to wait for room doubles the time."""
-    usable = tuning.clusters.least_usable if tuning.clusters and tiling.cluster_size > 2 else 1.0
-    usable *= tuning.light_load if tiling.tile_size <= 24 and tiling.group_size == 128 else 1
-    return int(tuning.busy_items * tuning.summing_load * usable) // tiling.group_size
+    load = tuning.summing_load * (tuning.clusters.least_usable if tuning.clusters and tiling.cluster_size > 2 else 1)
+    if tuning.summing_load < 1 and tiling.group_size == tuning.group_size:
+        load *= 1.5 if 5 * tiling.tile_size <= 3 * tuning.summing_values[-1] else 1  # the registers hold a third group
+    return int(tuning.busy_items * load) // tiling.group_size
 
 
 def _in_registers(tiler: Tiler) -> Tiling:

@@ -20,6 +20,8 @@ class Clusters:
     """Groups grow beyond this only once the cluster has all that it can."""
     least_usable: float = 0.91
     """The share of the device that clusters of over two groups can fill. Each lies within one of its sections."""
+    prefetch_bytes: int = 9 << 19
+    """How far ahead of its own row a cluster asks for another. From twice this, rows are evicted before their turn."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,11 @@ class Tuning:
     """The f32 registers that an item spends on its tile when the row fits."""
     streamed_values: int
     """The same in a kernel that loops, which has more to keep besides."""
-    summing_values: int
-    """The elements of each input, in one that also keeps sums for each."""
+    summing_values: tuple[int, ...]
+    """The elements of each input, in one that also sums over rows. It takes the first that holds a row, or for partial
+    sums the last."""
     summing_load: float
-    """How many of that kernel's items the device holds at once, as a share of `busy_items`."""
+    """How many items with that last tile the device holds at once, as a share of `busy_items`."""
     column_values: int
     """The same on a strided axis, where each value has an address of its own."""
     column_width: int
@@ -69,10 +72,8 @@ class Tuning:
 
     A kernel that reads more than it writes loses as little on rows four times as long."""
     clusters: Clusters | None = None
-    ahead: int = 0
-    light_load: float = 1.0
     prefetches_turns: bool = False
-    """Whether a kernel that sums over rows asks for its next turn's. It has too few items to hide their latency."""
+    """Whether a kernel that makes partial sums over rows asks for its next turn's."""
     prefetch_bytes: int = 0
     """For a device that runs neighbouring groups one after another, so that no other group hides a load's latency."""
 
@@ -83,7 +84,7 @@ _XE = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=8,
+    summing_values=(8,),
     summing_load=1.0,
     column_values=32,
     column_width=2,
@@ -100,7 +101,7 @@ _XE_SMALL_REGISTERS = replace(
     _XE,
     values_per_item=16,
     streamed_values=16,
-    summing_values=4,
+    summing_values=(4,),
     column_values=8,
     column_width=1,
     long_column_width=1,
@@ -118,7 +119,7 @@ _CPU = Tuning(
     pack_bytes=1,
     values_per_item=64,
     streamed_values=16,
-    summing_values=16,
+    summing_values=(16,),
     summing_load=4.0,
     column_values=32,
     column_width=1,
@@ -141,7 +142,7 @@ _NVIDIA = Tuning(
     pack_bytes=16,
     values_per_item=32,
     streamed_values=32,
-    summing_values=40,
+    summing_values=(8, 16, 40),
     summing_load=0.25,
     prefetches_turns=True,
     column_values=64,
