@@ -124,7 +124,7 @@ def summing(ops: GpuOps, constants: RowKernel) -> Kernel:
         ops.traced(lambda math, board: _open(math, Board(walk, board))),
         ops.traced(round_end, DataType.S64),
     )
-    clear_sums, take_turn, store_sums = map(ops.traced, (clear, turn, store))
+    clear_sums, take_turn, store_sums = ops.traced(clear), ops.traced(turn), ops.traced(store)
     new_board, new_sums = _board(ops, constants), ops.private_array(walk.sum_slots)
 
     def kernel(call: Call, group: int, item: int) -> None:
