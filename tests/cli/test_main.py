@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from primlet.cli.drivers.registry import DRIVERS
 from primlet.cli.main import COMMANDS
-from primlet.cli.reading.options import FILTERS, GLOBALS, LISTS
+from primlet.cli.reading.options import FILTERS, GLOBALS
 from primlet.cli.running.workload import Workload
 
 NAMES = [command.__name__.rpartition(".")[2] for command in COMMANDS]
@@ -23,7 +24,7 @@ def test_each_command_is_listed_and_has_its_own_help(primlet, name):
 
 def test_benchdnns_help_has_every_option(primlet):
     text = primlet("benchdnn --softmax -h").out
-    for option in (*LISTS["softmax"], *LISTS["eltwise"], *FILTERS, *GLOBALS):
+    for option in (*(option for driver in DRIVERS.values() for option in driver.options), *FILTERS, *GLOBALS):
         assert f"  --{option.name}={option.default} " in text
 
 

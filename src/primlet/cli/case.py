@@ -1,7 +1,7 @@
-"""One softmax or eltwise problem as plain data, whether a list or a log named it."""
+"""One problem as plain data, whether a list or a log named it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from primlet.core.format_tags import LETTERS, MAX_RANK
@@ -18,7 +18,7 @@ BINARY_ALGS = ("add", "sub", "mul", "div", "max", "min", "ge", "gt", "le", "lt",
 
 
 class Tensor(NamedTuple):
-    """An operand, apart from the problem's extents."""
+    """An operand, with the problem's extents unless it says otherwise."""
 
     dtype: str
     tag: str = "any"
@@ -27,9 +27,11 @@ class Tensor(NamedTuple):
     """Bit d is set if it spans dimension d. Elsewhere its extent is 1."""
     strides: tuple[int, ...] = ()
     """These win over the tag."""
+    extents: tuple[int, ...] = ()
+    """Where the problem spells them out. These win over the mask."""
 
     def dims(self, problem_dims: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(extent if self.mask >> dim & 1 else 1 for dim, extent in enumerate(problem_dims))
+        return self.extents or tuple(extent if self.mask >> dim & 1 else 1 for dim, extent in enumerate(problem_dims))
 
 
 class Step(NamedTuple):
@@ -55,19 +57,7 @@ class Dropout(NamedTuple):
     offset: int = 0
 
 
-@dataclass(frozen=True)
-class Case:
-    kind: str
-    prop_kind: str
-    alg: str
-    dims: tuple[int, ...]
-    inputs: tuple[Tensor, ...]
-    """src; or backward, the forward pass's data and then diff_dst."""
-    output: Tensor
-    axes: tuple[int, ...] = ()
-    alpha: float = 0.0
-    beta: float = 0.0
-    in_place: bool = False
+class Attributes(NamedTuple):
     pre_ops: tuple[Step, ...] = ()
     scales: tuple[Scale, ...] = ()
     dropout: Dropout | None = None
@@ -75,25 +65,61 @@ class Case:
     accumulation_mode: str = "strict"
     batch_invariant: bool = False
 
-    @property
-    def is_forward(self) -> bool:
-        return self.prop_kind != "backward_data"
+    def scale(self, argument: str) -> float | None:
+        return next((each.value for each in self.scales if each.argument == argument), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """What every problem has. Each module in `drivers` adds its primitive's fields and behaviour."""
+
+    dims: tuple[int, ...]
+    operands: tuple[tuple[str, Tensor], ...]
+    """By the names of the primitive's call, from the main input to the main output."""
+    prop_kind: str = "undef"
+    axes: tuple[int, ...] = ()
+    in_place: bool = False
+    attr: Attributes = field(default_factory=Attributes)
 
     @property
-    def reads_forward_input(self) -> bool:
-        """Whether it is a softmax gradient that needs x as well as y."""
-        return not self.is_forward and any(step.name == "softcap" for step in self.pre_ops)
+    def is_forward(self) -> bool:
+        return not self.prop_kind.startswith("backward")
 
     @property
     def element_count(self) -> int:
         return math.prod(self.dims)
 
     @property
-    def tensors(self) -> tuple[Tensor, ...]:
-        return (*self.inputs, self.output, *(each for step in self.pre_ops + self.post_ops for each in step.tensors))
+    def tensors(self) -> dict[str, Tensor]:
+        return dict(self.operands)
 
-    def scale(self, argument: str) -> float | None:
-        return next((each.value for each in self.scales if each.argument == argument), None)
+    @property
+    def input(self) -> Tensor:
+        return self.operands[0][1]
+
+    @property
+    def output(self) -> Tensor:
+        return self.operands[-1][1]
+
+    @property
+    def output_name(self) -> str:
+        return self.operands[-1][0]
+
+    @property
+    def output_dims(self) -> tuple[int, ...]:
+        """The operands of the post-ops broadcast to these."""
+        return self.output.dims(self.dims)
+
+    @property
+    def every_tensor(self) -> tuple[Tensor, ...]:
+        """With those of the attributes."""
+        steps = self.attr.pre_ops + self.attr.post_ops
+        return (*self.tensors.values(), *(each for step in steps for each in step.tensors))
+
+
+def operands(**tensors: Tensor | None) -> tuple[tuple[str, Tensor], ...]:
+    """For `Case.operands`, without the absent ones."""
+    return tuple((name, tensor) for name, tensor in tensors.items() if tensor)
 
 
 def tag_at_rank(tag: str, rank: int) -> str:

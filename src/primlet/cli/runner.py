@@ -12,8 +12,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 import primlet as pl
-from primlet.cli.checking.check import Outcome, State, check, host_bytes_for
 from primlet.cli.reading.jobs import Job
+from primlet.cli.running.check import Outcome, State, check, host_bytes_for
 from primlet.cli.running.descriptors import accepting
 from primlet.cli.running.workload import Workload
 from primlet.pd.dispatch import same_direction

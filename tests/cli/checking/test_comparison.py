@@ -3,14 +3,22 @@
 import numpy as np
 import pytest
 
-from primlet.cli.checking.comparison import most_zeros, passes, threshold
 from primlet.cli.reading.jobs import read_jobs
 
 NAN, INF = np.nan, np.inf
 
 
 def case(words):
-    return read_jobs([*words.split(), "10x20"]).jobs[0].case
+    return (
+        read_jobs([*words.split(), "10x20:10x1" if "--reduction" in words or "--binary" in words else "10x20"])
+        .jobs[0]
+        .case
+    )
+
+
+def passes(case, data, reference, got):
+    """`data` is the main input, or for a norm the shift."""
+    return case.passes(case.output_name, dict.fromkeys((*case.tensors, "src"), data), reference, got)
 
 
 @pytest.mark.parametrize(
@@ -30,10 +38,19 @@ def case(words):
         ("--eltwise --alg=tanh_dst --dir=BWD_D", 4e-6),
         ("--eltwise --dt=f8_e5m2", 2**-2),
         ("--eltwise --dt=s32", 0),
+        ("--lnorm", 5e-7),
+        ("--lnorm --dt=f32:bf16", 0.0328),
+        ("--lnorm --dt=f32:bf16 --dir=BWD_DW", 5e-7),
+        ("--lnorm --dt=f32:s8", 0.0655),
+        ("--lnorm --dt=f64", 5e-7),
+        ("--reduction --ddt=f16", 2**-10),
+        ("--reduction --alg=norm_lp_sum", 5 * 2**-23),
+        ("--reduction --ddt=s32", 0),
+        ("--binary", 2**-23),
     ],
 )
 def test_thresholds(words, expected):
-    assert threshold(case(words)) == pytest.approx(expected, rel=2e-3)
+    assert case(words).threshold(case(words).output_name) == pytest.approx(expected, rel=2e-3)
 
 
 @pytest.mark.parametrize(
@@ -60,6 +77,11 @@ def test_thresholds(words, expected):
         ("--eltwise --alg=gelu_erf", -3, -(2**-8), 3e-6 - 2**-8, 5e-6 - 2**-8),
         ("--eltwise --alg=gelu_erf", 0.01, 2**-8, 2**-8, 3e-6 + 2**-8),
         ("--eltwise --alg=log", -1, NAN, NAN, 0),
+        ("--lnorm", 1, 2**-4, 2**-4 + 3e-8, 2**-4 + 4e-8),
+        ("--lnorm --flags=H", 1, 2**-4, 2**-4 + 4e-7, 2**-4 + 5e-7),
+        ("--reduction", 0, 1, 1 + 2**-23, 1 + 2**-22),
+        ("--binary --alg=DIV", 0, 2**-4, 2**-4 + 1e-7, 2**-4 + 2e-7),
+        ("--binary --alg=MUL", 0, 2**-4, 2**-4, 2**-4 + 1e-7),
     ],
 )
 def test_a_point_passes_or_fails(words, data, reference, right, wrong):
@@ -83,8 +105,10 @@ def test_a_nan_reference_passes_only_where_the_case_can_make_one(options, got, v
         ("--softmax --ddt=s8", 190),
         ("--softmax --dir=BWD_D", 60),
         ("--eltwise", 130),
-        ("--eltwise 9", 9),
+        ("--lnorm --dt=f32:u8", 120),
+        ("--reduction", 60),
+        ("--binary --alg=EQ", 198),
     ],
 )
 def test_how_many_zeros_are_trusted(words, count):
-    assert most_zeros(case(words)) == count
+    assert case(words).most_zeros(200) == count

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from primlet.cli.checking.filling import inputs_for, post_op_operands
+from primlet.cli.checking.filling import Rows, post_op_operands
 from primlet.cli.reading.jobs import read_jobs
 
 
@@ -14,7 +14,7 @@ def case(options):
 
 
 def rows(options):
-    return [each[..., 0] for each in inputs_for(case(options), (200, 30, 1), 0, np.random.default_rng(0))]
+    return [each[..., 0] for each in case(options).row_inputs(Rows((200, 30, 1)), np.random.default_rng(0)).values()]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_backward_data_is_exact_and_of_opposite_signs(alg, steps):
 
 
 def test_operands_are_integers_to_16_and_conditions_go_both_ways():
-    operands = post_op_operands(case("--attr-post-ops=abs+select:f32.per_tensor"), np.random.default_rng(0))
+    operands = post_op_operands(case("--attr-post-ops=abs+select:f32.per_tensor"), 0, np.random.default_rng(0))
     assert {place: [set(each.flat) for each in pair] for place, pair in operands.items()} == {
         1: [set(range(17)), {0, 1}]
     }

@@ -7,7 +7,7 @@ import scipy.special
 from primlet.cli.case import ELTWISE_ALGS, USE_DST, Dropout
 from primlet.cli.checking import philox
 from primlet.cli.checking.activations import activation, derivative
-from primlet.cli.checking.reference import reference
+from primlet.cli.checking.reference import epilogue
 from primlet.cli.checking.rounding import rounded
 from primlet.cli.reading.jobs import read_jobs
 
@@ -39,13 +39,14 @@ KNOWN_VALUES = {
 """At -1.5, 0.375 and 2.25, from torch 2.13 in float64."""
 
 
-def case(words):
-    return read_jobs(words.split()).jobs[0].case
+def reference(words, **inputs):
+    case = read_jobs(words.split()).jobs[0].case
+    return epilogue(case, case.reference(inputs)[case.output_name], {}, None)
 
 
 def test_onednns_published_row():
     words = "--softmax --ddt=u8 --attr-scales=src:common:8+dst:common:0.25 --attr-post-ops=linear:0.5:2 1x4"
-    values = reference(case(words), [np.array([1.0, 2, 3, 4]).reshape(1, 4, 1)], {}, None)
+    values = reference(words, src=np.array([1.0, 2, 3, 4]).reshape(1, 4, 1))
     assert rounded(values, "u8").ravel().tolist() == [9, 9, 12, 18]
 
 
@@ -54,9 +55,9 @@ def test_onednns_published_row():
 )
 def test_softmax_agrees_with_scipy_and_its_gradient_with_a_difference_quotient(alg, peer):
     x, dy, direction = np.random.default_rng(0).normal(size=(3, 2, 5, 3))
-    y = reference(case(f"--softmax --alg={alg} --sdt=f64 2x5x3"), [x], {}, None)
+    y = reference(f"--softmax --alg={alg} --sdt=f64 2x5x3", src=x)
     np.testing.assert_allclose(y, peer(x, axis=1), rtol=1e-14)
-    dx = reference(case(f"--softmax --alg={alg} --sdt=f64 --dir=BWD_D 2x5x3"), [y, dy], {}, None)
+    dx = reference(f"--softmax --alg={alg} --sdt=f64 --dir=BWD_D 2x5x3", dst=y, diff_dst=dy)
     quotient = (peer(x + 1e-6 * direction, axis=1) - peer(x - 1e-6 * direction, axis=1)) / 2e-6
     np.testing.assert_allclose(np.sum(dx * direction), np.sum(dy * quotient), rtol=1e-7)
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from primlet.cli.case import ELTWISE_ALGS
+from primlet.cli.case import BINARY_ALGS, ELTWISE_ALGS
 from primlet.cli.running.workload import Workload
 from tests.support.processes import run_script
 
@@ -42,6 +42,8 @@ def test_the_engines_own_kernels_pass(primlet, engine):
     attributes = "--attr-post-ops=mul:s8:per_oc --attr-dropout=0.25:7:any:99"
     done = primlet(f"benchdnn --engine={engine.name} --softmax {attributes} --axis=0 3x19 --eltwise --alg=tanh 3x19")
     assert (len(states(done.out)), done.status) == (2, 0)
+    words = "--lnorm --dir=FWD_D,BWD_DW --flags=CH 9x300 --reduction --alg=mean 9x300:9 --binary 3x19:3"
+    assert states(primlet(f"benchdnn --engine={engine.name} {words}").out) == ["PASSED"] * 4
 
 
 @pytest.mark.parametrize(
@@ -55,8 +57,31 @@ def test_the_engines_own_kernels_pass(primlet, engine):
         "--softmax --attr-dropout=0.5:1 --attr-post-ops=add:f32:5 3x300x400 0x3 3x0 --axis=0 70000",
         f"--eltwise --dir=FWD_I,BWD_D --dt=f32,f16 --alpha=0.25 --beta=1.5 --alg={','.join(ELTWISE_ALGS)} 9x50",
         "--eltwise --dt=s32,s8,u8 --alg=relu,linear,clip --alpha=-2 --beta=3 --tag=aBx16b --inplace=true 2x19x3",
+        "--lnorm --dir=FWD_D,FWD_I,BWD_D,BWD_DW --dt=f32,f16 --flags=,G,CH,M,GCHM --tag=axb --stat_tag=any,ba 3x5x7",
+        "--lnorm --dir=FWD_D,BWD_DW --flags=CH --ss_dt=bf16 --inplace=true --stat_tag=undef 300x301 0x3 3x0 7",
+        "--lnorm --dt=u8:f32,bf16:s8 --attr-scales=src:common:64+dst:common:2 --attr-post-ops=add:f32:per_oc 9x40",
+        "--reduction --alg=max,min,sum,mul,mean --sdt=f32,f16,u8 --ddt=f32,s8 --stag=axb 5x6x7x8:1x6x1x8",
+        "--reduction --alg=norm_lp_max,norm_lp_power_p_sum --p=1,2 --eps=9 --attr-post-ops=,sum+add:f32:1 300x300:300",
+        f"--binary --alg={','.join(BINARY_ALGS)} --sdt=f32:s8 --ddt=f32,u8 --attr-post-ops=sum 3x5x6:1x5",
+        "--binary --attr-scales=src:common:0.5+src1:common:3 --inplace=true,false --strides=,16x1::16x1 4x9:4 1x9:4x1",
     ],
-    ids=["types", "quantised", "blocked", "post-ops", "dropout", "slabs", "functions", "integers"],
+    ids=[
+        "types",
+        "quantised",
+        "blocked",
+        "post-ops",
+        "dropout",
+        "slabs",
+        "functions",
+        "integers",
+        "norms",
+        "norm edges",
+        "quantised norms",
+        "reductions",
+        "lp norms",
+        "binary",
+        "binary scales",
+    ],
 )
 def test_the_driver_agrees_with_the_librarys_reference(primlet, options):
     done = primlet(f"benchdnn {options.replace(' ', ' --impl=ref ', 1)}")
@@ -120,6 +145,68 @@ def test_a_spoilt_result_fails_and_says_where(primlet, monkeypatch, options, spo
     done = primlet(f"benchdnn --softmax --impl=ref {options}")
     assert (states(done.out), done.status) == (["FAILED"], 1)
     assert re.search(shown, done.out)
+
+
+@pytest.mark.parametrize(
+    ("words", "name", "factor", "shown"),
+    [
+        ("--lnorm 3x5x40", "mean", 1 + 2**-23, r"mean errors:1 total:15\).*\n\[2,4,0\] expected:"),
+        ("--lnorm --dt=bf16 --flags=M --attr-post-ops=relu 3x5x40", "variance", 1 + 2**-23, "variance errors:1 "),
+        ("--lnorm --flags=CH 3x5x40", "dst", 1 + 2e-6, r"\(errors:1 total:600\).*\n\[2,4,39\] input:"),
+        ("--lnorm --dir=BWD_D 3x5x40", "diff_src", 1.01, r"(?s)\(errors:.*\[2,4,39\]"),
+        (
+            "--lnorm --dir=BWD_DW --flags=CH 300x300",
+            "diff_weight",
+            1.01,
+            r"diff_weight errors:1 total:300\).*\n\[0,299\]",
+        ),
+        ("--lnorm --dir=BWD_DW --flags=CH 300x300", "diff_bias", 1.01, "diff_bias errors:1 "),
+        ("--reduction 5x6x7x8:1x6x1x8", "dst", 1 + 2**-21, r"\(errors:1 total:48\).*\n\[0,5,0,7\] expected:"),
+        ("--reduction --alg=norm_lp_sum --p=2 5x6:5", "dst", 1 + 2**-20, r"\(errors:1 "),
+        ("--binary --alg=DIV 5x6:5", "dst", 1 + 1e-5, r"\(errors:1 "),
+    ],
+)
+def test_each_output_is_judged(primlet, monkeypatch, words, name, factor, shown):
+    def spoil(memory):
+        values = memory.numpy()
+        values.flat[-1] *= factor
+        memory.copy_from(values)
+
+    run = Workload.run
+    monkeypatch.setattr(Workload, "run", lambda workload: (run(workload), spoil(workload.operands[name])))
+    done = primlet(f"benchdnn {words.replace(' ', ' --impl=ref ', 1)}")
+    assert (states(done.out), done.status) == (["FAILED"], 1)
+    assert re.search(shown, done.out)
+
+
+@pytest.mark.parametrize(("direction", "state"), [("BWD_D", "PASSED"), ("FWD_I", "FAILED")])
+def test_only_a_norms_gradient_may_pass_by_its_l2_error(primlet, monkeypatch, direction, state):
+    run = Workload.run
+    monkeypatch.setattr(Workload, "run", lambda workload: (run(workload), _nudge_one_value(workload)))
+    assert states(primlet(f"benchdnn --lnorm --impl=ref --dir={direction} 300x300").out) == [state]
+
+
+def test_onednns_rms_gradient_fails(primlet, monkeypatch):
+    def run(workload):
+        x, dy, variance = (workload.operands[name].numpy() for name in ("src", "diff_dst", "variance"))
+        inverse = (variance[:, None] + 1 / 16) ** -0.5
+        through_variance = x * inverse**2 * (dy * x).mean(axis=1, keepdims=True)
+        workload.output.copy_from(inverse * (dy - extra_term * dy.mean(axis=1, keepdims=True) - through_variance))
+
+    monkeypatch.setattr(Workload, "run", run)
+    for extra_term, state in (0, "PASSED"), (1, "FAILED"):
+        assert states(primlet("benchdnn --lnorm --impl=ref --dir=BWD_D --flags=M 9x32").out) == [state], extra_term
+
+
+def test_a_sum_post_op_that_ignores_the_old_output_fails(primlet, monkeypatch):
+    run = Workload.run
+    monkeypatch.setattr(Workload, "run", lambda workload: (workload.output.copy_from(np.zeros((9, 1))), run(workload)))
+    assert "FAILED (errors:9 total:9)" in primlet("benchdnn --reduction --impl=ref --attr-post-ops=sum 9x20:9").out
+
+
+def test_fewer_than_ten_zeros_are_not_mistrusted(primlet):
+    done = primlet("benchdnn --eltwise --impl=ref --alg=linear 9 10")
+    assert states(done.out) == ["PASSED", "MISTRUSTED"]
 
 
 @pytest.mark.parametrize("dtype", ["f32", "u8"])

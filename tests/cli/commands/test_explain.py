@@ -29,3 +29,8 @@ def test_a_problem_that_nothing_takes_gives_every_reason_and_status_1(primlet):
     assert ("no implementation accepts" in done.lines[-1], done.status) == (True, 1)
     done = primlet("explain --softmax --axis=2 64x1000")
     assert ("bad axis" in done.lines[-1], done.status) == (True, 1)
+
+
+def test_it_knows_every_driver(primlet):
+    done = primlet("explain --lnorm --dir=FWD_D,BWD_DW --flags=CM 64x1000 --reduction 64x1000:64 --binary 64x1000:64")
+    assert (done.out.count("chosen"), done.status) == (4, 0)

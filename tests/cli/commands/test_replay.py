@@ -39,6 +39,7 @@ def test_calls_and_both_times_are_printed_largest_first(replay, monkeypatch):
         "1 2.000 0.500 4.00x cpu jit:rows softmax_accurate inference 4x20 f32:ab axis:1",
         "4 5.000 2.000 2.50x total of those that ran",
         "Other primitives: 2 calls, 14.000 ms logged (matmul 2)",
+        "Replayed: 4 of 6 calls, 5.000 of 19.000 ms, which is 26.3% of the logged time",
     ]
     assert (done.status, done.err) == (0, "")
 
@@ -57,6 +58,15 @@ def test_our_own_log_replays_the_same_problems(replay):
         pl.eltwise(x.T, "swish", alpha=1.5, post_ops=[pl.EltwiseOp("powi", 2)])
         pl.eltwise_backward(x, x.copy(), "exp_use_dst_for_bwd")
         pl.powi(x, 3)
+        pl.binary(x, 2.0, "mul")
+        pl.binary(x[:, :1], x[:1], "select", condition=x[0, 0] > 0.5)
+        pl.reorder(x.T, dtype="s8", dst_scale=0.5)
+        pl.reduce(x, "norm_lp_sum", (0, 2), p=2, eps=1, post_ops=[pl.BinaryOp("add", x[0, :, 0].copy())])
+        w, dw = x[0].astype(np.float16), x[0].copy()
+        pl.layer_norm(x, (1, 2), weight=w, bias=dw[None], residual=x, residual_out=x.copy())
+        pl.rms_norm(x, 1, weight=w[:, 0], weight_offset=1, dtype="s8", dst_scale=0.1)
+        pl.layer_norm_backward(x, x, (1, 2), weight=w, diff_weight=dw, diff_bias=w.copy(), d_residual=x)
+        pl.rms_norm_backward(x, x, diff_weight=dw[0])
         """,
         PRIMLET_VERBOSE="1",
     )
@@ -67,7 +77,7 @@ def test_our_own_log_replays_the_same_problems(replay):
         return set(re.findall(",exec,(.*),", text))
 
     assert done.status == 0, done.out + done.err
-    assert len(problems(log)) == 8
+    assert len(problems(log)) == 16
     assert problems(done.out) == problems(log)
 
 
@@ -88,7 +98,7 @@ def test_a_log_from_onednn_itself(replay):
     assert done.status == 0, done.out + done.err
     assert re.search(r"^ +3 .* training 2x6x9 f32:120x20x1>u8:abc axis:1 \+src_scale \+add$", done.out, re.MULTILINE)
     assert re.search(r"^ +1 .* backward 2x6x20 f32:abc axis:2$", done.out, re.MULTILINE)
-    assert done.out.endswith("(reorder 1)\n")
+    assert re.search(r"^ +1 .* reorder 2x6x20 f32:abc>f32:acb$", done.out, re.MULTILINE)
 
 
 def test_what_cannot_be_read_or_run_is_reported_beside_the_rest(replay):
@@ -98,6 +108,32 @@ def test_what_cannot_be_read_or_run_is_reported_beside_the_rest(replay):
     assert "jit:rows" in done.lines[1]
     assert "not run: unsupported datatype" in done.lines[2]
     assert "not run: it needs" in done.lines[3]
+    assert done.lines[-2:] == [
+        "Not run, for the reasons above: 2 calls, 3.000 ms logged",
+        "Replayed: 1 of 3 calls, 3.000 of 6.000 ms, which is 50.0% of the logged time",
+    ]
+
+
+def test_an_unknown_attribute_is_named(replay):
+    done = replay(line("4x20", 1).replace(",,", ",attr-novel:1 attr-scratchpad:user,"))
+    assert (done.status, done.err) == (
+        0,
+        "primlet: the replay leaves out attributes that it does not know: attr-novel\n",
+    )
+
+
+def test_a_log_without_times_has_no_share(replay):
+    assert replay(line("4x20", 0)).lines[-1] == "Replayed: 1 of 1 calls, 0.000 of 0.000 ms"
+
+
+@pytest.mark.parametrize("crossing", ["cpu2gpu", "gpu2cpu", "gpu2gpu"])
+def test_a_reorder_between_engines_crosses_here_too_or_does_not_run(replay, engine, crossing):
+    info = f"{crossing},reorder,ocl:any,undef,src:f32::blocked:ab::f0 dst:f32::blocked:ba::f0,,,4x20"
+    with pl.tracing("profile_exec"):
+        done = replay(f"onednn_verbose,v1,primitive,exec,{info},1\n", f"--engine={engine.name} --max-ms-per-prb=0")
+    runs = engine.name != "cpu" and crossing != "gpu2gpu"
+    assert (done.status, "not run" in done.out) == (int(not runs), not runs)
+    assert (f",exec,{crossing.replace('gpu', engine.device.kind)},reorder" in done.out) == runs
 
 
 def test_gpu_lines_run_on_the_cpu_without_a_gpu_and_it_says_so(replay, monkeypatch):

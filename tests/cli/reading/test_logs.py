@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from primlet.cli.case import Case, Scale, Step, Tensor
+from primlet.cli.case import Scale, Step, Tensor, operands
+from primlet.cli.drivers.softmax import SoftmaxCase
 from primlet.cli.reading.logs import CallTotals, LoggedProblem, read_log
 from tests.support.saved_files import SAVED_FORMS
 
@@ -22,6 +23,15 @@ GRADIENT = (
     "cpu,eltwise,ref:any,backward_data,data:f32::blocked:ba::f0 diff:f32:a:blocked:ab::f0,,"
     "alg:eltwise_relu alpha:0.25 beta:0,96x100"
 )
+MATMUL = "cpu,matmul,brg:avx2,undef,src:f32::blocked:ab::f0 wei:f32::blocked:ab::f0,,,8x9:9x8"
+NORM = (
+    "cpu,layer_normalization,jit:uni,backward,src:f32::blocked:ab::f0 dst:f32::blocked:ab::f0 stats:f32::blocked:a::f0 "
+    "diff_src:f32::blocked:ab::f0,,flags:CM axis:1,8x9"
+)
+REDUCTION = "cpu,reduction,ref:any,undef,src:s8::blocked:ab::f0 dst:f32::blocked:ab::f0,,alg:reduction_max p:0,8x9:8x1"
+BINARY = (
+    f"cpu,binary,ref:any,undef,{'src:f32::blocked:ab::f0 ' * 3}dst:f32::blocked:ab::f0,,alg:binary_select,8x9:1x9:8x9"
+)
 REORDER = "cpu,reorder,simple:any,undef,src:f32::blocked:abcd::f0 dst:f32:p:blocked:aBcd16b::f0,,,2x19x4x3"
 CLEAN = f"""epoch 1, loss 0.5
 onednn_verbose,v1,info,cpu,runtime:OpenMP,nthr:2
@@ -30,12 +40,16 @@ onednn_verbose,v1,primitive,create:cache_miss,{PLAIN},7
 onednn_verbose,v1,primitive,exec:check,primitive,unused primitive execution argument (1),a.cpp:1
 onednn_verbose,v1,graph,exec,cpu,100002,sdp,a;b,,in0_f32:0:strided:undef:1x2,fpm:strict,dnnl_backend,3
 onednn_verbose,v1,primitive,exec,{PLAIN},0.5
-onednn_verbose,v1,primitive,exec,{REORDER},4
+onednn_verbose,v1,primitive,exec,{MATMUL},4
 onednn_verbose,v1,primitive,exec,{FUSED},1e-02
 onednn_verbose,v1,primitive,exec,{GRADIENT},2
 """
-PLAIN_CASE = Case(
-    "softmax", "forward_training", "softmax_log", (8, 9), (Tensor("f32", "ab"),), Tensor("f32", "ab"), axes=(1,)
+PLAIN_CASE = SoftmaxCase(
+    dims=(8, 9),
+    operands=operands(src=Tensor("f32", "ab"), dst=Tensor("f32", "ab")),
+    prop_kind="forward_training",
+    axes=(1,),
+    alg="softmax_log",
 )
 
 
@@ -53,19 +67,41 @@ def read(tmp_path, monkeypatch):
 def test_only_executions_count_and_other_primitives_are_no_errors(read):
     log = read(CLEAN)
     assert list(log.problems.values()) == [CallTotals(1, 0.5), CallTotals(1, 0.01), CallTotals(1, 2)]
-    assert (log.other_calls, log.other_milliseconds, log.errors) == ({"reorder": 1}, 4, [])
+    assert (log.other_calls, log.other_milliseconds, log.errors) == ({"matmul": 1}, 4, [])
 
 
 def test_layouts_and_attributes_are_kept_and_unknown_ones_ignored(read):
-    _, (kind, fused), (_, gradient) = read(CLEAN).problems
-    assert (kind, *fused.inputs, fused.output) == ("gpu", Tensor("f16", "ab", strides=(16, 1)), Tensor("u8", "aB8b"))
-    assert fused.scales == (Scale("src", 0, 0.5), Scale("dst", 0, 0.5))
-    assert fused.post_ops == (
+    _, (kind, fused, _), (_, gradient, _) = read(CLEAN).problems
+    assert (kind, fused.input, fused.output) == ("gpu", Tensor("f16", "ab", strides=(16, 1)), Tensor("u8", "aB8b"))
+    assert fused.attr.scales == (Scale("src", 0, 0.5), Scale("dst", 0, 0.5))
+    assert fused.attr.post_ops == (
         Step("add", tensors=(Tensor("f32", "abx", 2),)),
         Step("clip", (0, 1e6)),
         Step("mul", tensors=(Tensor("s8", "ba", 3),)),
     )
-    assert (gradient.alg, gradient.alpha, [each.tag for each in gradient.tensors]) == ("relu", 0.25, ["ba", "ab", "ab"])
+    assert (gradient.alg, gradient.alpha, [each.tag for each in gradient.every_tensor]) == (
+        "relu",
+        0.25,
+        ["ba", "ab", "ab"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lacks"),
+    [
+        ("", "", ()),
+        ("aBcd16b::f0", "aBcd16b::f3:s8m1:sa0.5", ("compensation beside int8 weights",)),
+        ("aBcd16b::f0", "aBcd16b:999x192x48x16:f0", ("blocked layout with gaps",)),
+        ("blocked:aBcd16b", "rnn_packed:undef", ("format rnn_packed",)),
+        ("aBcd16b", "abcd", ("padding without blocks",)),
+        (",,,", ",attr-zero-points:dst:0:s32,,", ("zero points",)),
+        (",,,", ",attr-rounding-mode:dst:stochastic,,", ("stochastic rounding",)),
+        (",,,", ",attr-scratchpad:user rnn_data_qparams:2:1;,,", ("quantisation for RNNs",)),
+    ],
+)
+def test_what_primlet_cannot_describe_is_named(read, old, new, lacks):
+    log = read(f"onednn_verbose,v1,primitive,exec,{REORDER.replace(old, new)},1\n")
+    assert ([problem.lacks for problem in log.problems], log.unknown_attributes, log.errors) == ([lacks], set(), [])
 
 
 def test_every_spelling_of_a_line_is_the_same_problem(read):
@@ -132,7 +168,7 @@ def test_a_damaged_line_is_an_error_with_its_file_line_and_cause(read, old, new,
 
 @settings(max_examples=300)
 @given(
-    st.sampled_from([PLAIN, FUSED, GRADIENT]),
+    st.sampled_from([PLAIN, FUSED, GRADIENT, NORM, REDUCTION, BINARY, REORDER]),
     st.lists(
         st.tuples(st.integers(0, 300), st.integers(0, 9), st.text(":,+x-_ 019a", max_size=3) | st.text(max_size=2))
     ),

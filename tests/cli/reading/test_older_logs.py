@@ -72,6 +72,29 @@ LINES = {
         softmax(attributes="attr-scales:dst:0:f32 attr-post-ops:sum:2+eltwise_clip:0:1e+06"),
         set(),
     ),
+    "0.x, reorder": (
+        "mkldnn_verbose,exec,reorder,jit:uni,undef,in:f32_nchw out:s8_nChw8c,num:1,2x16x7x7",
+        "reorder,any,undef,src:f32::blocked:abcd::f0 dst:s8::blocked:aBcd8b::f0,,,2x16x7x7",
+        set(),
+    ),
+    "binary with dst's shape": (
+        "dnnl_verbose,exec,cpu,binary,ref:any,undef,src_f32::blocked:ab:f0 src_f32::blocked:ab:f0 "
+        "dst_f32::blocked:ab:f0,,alg:binary_add,4x6:1x6 4x6",
+        f"binary,any,undef,src:f32::blocked:ab::f0 {BOTH},,alg:binary_add,4x6:1x6",
+        set(),
+    ),
+    "layer norm": (
+        "dnnl_verbose,exec,cpu,layer_normalization,ref:any,forward_inference,data_f32::blocked:ab:f0 "
+        "stats_undef::undef::f0,,flags:S,4x6",
+        f"layer_normalization,any,forward_inference,{BOTH},,flags:CH,4x6",
+        set(),
+    ),
+    "its gradient": (
+        "dnnl_verbose,exec,cpu,layer_normalization,ref:any,backward,data_f32::blocked:ab:f0 stats_f32::blocked:a:f0 "
+        "diff_f32::blocked:ab:f0,,flags:G,4x6",
+        f"layer_normalization,any,backward,{BOTH} stats:f32::blocked:a::f0 diff_src:f32::blocked:ab::f0,,flags:G,4x6",
+        set(),
+    ),
     "soft_relu_v2": (
         f"onednn_verbose,exec,cpu,eltwise,ref:any,forward_training,{DATA},,alg:eltwise_soft_relu_v2 alpha:2 beta:0,4x6",
         eltwise("soft_relu alpha:2"),
@@ -97,16 +120,21 @@ def test_an_older_line_is_the_same_problem_as_its_newer_spelling(read, old, new,
 
 
 def test_a_line_of_version_3_keeps_its_parameters(read):
-    ((_, case),) = read(f"primlet_verbose,v1,primitive,exec,cpu,{eltwise('hardswish alpha:0 beta:1')},1\n").problems
+    ((_, case, _),) = read(f"primlet_verbose,v1,primitive,exec,cpu,{eltwise('hardswish alpha:0 beta:1')},1\n").problems
     assert (case.alpha, case.beta) == (0, 1)
 
 
 def test_other_primitives_are_counted(read):
     log = read(
-        "mkldnn_verbose,exec,reorder,jit:uni,undef,in:f32_nchw out:f32_nChw8c,num:1,2x16x7x7,1\n"
+        "mkldnn_verbose,exec,sum,simple:any,undef,in:f32_nchw out:f32_nchw,num:2,2x16x7x7,1\n"
         "mkldnn_verbose,exec,cpu,inner_product,gemm:jit,forward_inference,src_f32::blocked:ab:f0,,mb2ic3oc4,2\n"
     )
-    assert (log.other_calls, log.other_milliseconds, log.errors) == ({"reorder": 1, "inner_product": 1}, 3, [])
+    assert (log.other_calls, log.other_milliseconds, log.errors) == ({"sum": 1, "inner_product": 1}, 3, [])
+
+
+def test_a_layout_of_version_0_that_has_no_alias_is_named(read):
+    log = read("mkldnn_verbose,exec,reorder,jit:uni,undef,in:f32_oihw out:f32_OIhw8i8o,num:1,8x8x3x3,1\n")
+    assert [problem.lacks for problem in log.problems] == [("format v0_OIhw8i8o",)]
 
 
 def test_a_line_without_its_shape_blames_the_version(read):

@@ -7,7 +7,9 @@
 They stand for what users have saved, so never write them again. A later release adds a folder of its own.
 The machine was busy, so their times say nothing of speed.
 
-The logs in `onednn` are from Intel's builds of those versions, each running the same few problems.
+The logs in `onednn` are from Intel's builds of those versions, each running the same few problems. The
+exceptions are `3.13.log`, from conda-forge's build with problems of its own, and `resnet18.log`, which torch 2.13 wrote
+for one batch of two images.
 """
 
 import contextlib

@@ -1,1 +1,1 @@
-"""benchdnn's data, reference and comparison. None of it shares a formula with the kernels."""
+"""What benchdnn's drivers share: data, reference and comparison. None of it takes a formula from the kernels."""

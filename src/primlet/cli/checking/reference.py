@@ -1,4 +1,4 @@
-"""The expected result of a case, for some of its rows. Arrays have the shape (outer, axis, inner)."""
+"""The steps that follow a primitive's own formula, in the reference."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from primlet.cli.case import Case
-from primlet.cli.checking.activations import activation, derivative
+from primlet.cli.checking.activations import activation
 from primlet.cli.checking.rounding import Array, rounded
 
 BINARY_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -29,46 +29,37 @@ BINARY_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def arithmetic_type(case: Case) -> str:
-    """f64 also stands for the exact integers of an s32 eltwise."""
-    types = [tensor.dtype for tensor in (*case.inputs, case.output)]
-    return "f64" if "f64" in types or set(types) == {"s32"} else "f32"
+    """f64 also stands for exact integers, where every tensor is s32."""
+    types = {tensor.dtype for tensor in case.tensors.values()}
+    return "f64" if "f64" in types or types == {"s32"} else "f32"
 
 
-def reference(case: Case, inputs: Sequence[Array], chain: Mapping[int, Sequence[Array]], kept: Array | None) -> Array:
-    """Each step is computed in float64, and handed on in the type of the arithmetic, where it may overflow."""
+def epilogue(case: Case, values: Array, chain: Mapping[int, Sequence[Array]], kept: Array | None) -> Array:
+    """Each step is computed in float64, and handed on in the type of the arithmetic, where it may overflow.
+
+    `chain` holds the operands of the post-ops by place. That of a sum is what the output held.
+    """
 
     def held(values: Any) -> Array:
         return rounded(values, arithmetic_type(case))
 
-    values = held(_softmax(case, *inputs) if case.kind == "softmax" else _eltwise(case, *inputs))
-    if (scale := case.scale("src")) is not None:
+    attr, values = case.attr, held(values)
+    if (scale := attr.scale("src")) is not None:
         values = held(values * scale)
-    if case.dropout and kept is not None:
-        values = held(np.where(kept, values / (1 - case.dropout.p), 0))
-    for place, step in enumerate(case.post_ops):
+    if attr.dropout and kept is not None:
+        values = held(np.where(kept, values / (1 - attr.dropout.p), 0))
+    for place, step in enumerate(attr.post_ops):
         if step.name in BINARY_FUNCTIONS:
             values = held(BINARY_FUNCTIONS[step.name](values, *chain[place]))
+        elif step.name == "sum":
+            values = held(values + step.numbers[0] * (chain[place][0] - step.numbers[1]))
         else:
             values = held(activation(step.name, values, *step.numbers))
-    if (scale := case.scale("dst")) is not None:
+    if (scale := attr.scale("dst")) is not None:
         values = held(values / scale)
     return values
 
 
-def _softmax(case: Case, data: Array, gradient: Array | None = None) -> Any:
-    is_log = case.alg == "softmax_log"
-    if gradient is None:
-        shifted = data - data.max(axis=1, keepdims=True)
-        powers = np.exp(shifted)
-        return shifted - np.log(_row_sums(powers)) if is_log else powers / _row_sums(powers)
-    return gradient - np.exp(data) * _row_sums(gradient) if is_log else data * (gradient - _row_sums(gradient * data))
-
-
-def _eltwise(case: Case, data: Array, gradient: Array | None = None) -> Any:
-    if gradient is None:
-        return activation(case.alg, data, case.alpha, case.beta)
-    return gradient * derivative(case.alg, data, case.alpha, case.beta)
-
-
-def _row_sums(values: Array) -> Any:
+def row_sums(values: Array) -> Any:
+    """Of an array in the shape (outer, axis, inner)."""
     return values.sum(axis=1, keepdims=True)

@@ -28,6 +28,11 @@ def epsilon(dtype: str) -> float:
     return max(float(_float_info(numpy_type(dtype)).eps), F32_EPSILON) if is_float(dtype) else 0.0
 
 
+def significand_bits(dtype: str) -> int:
+    """With the leading one; for an integer type, all but the sign."""
+    return int(_float_info(numpy_type(dtype)).nmant) + 1 if is_float(dtype) else int(limits(dtype)[1]).bit_length()
+
+
 def limits(dtype: str) -> tuple[float, float]:
     if is_float(dtype):
         largest = float(_float_info(numpy_type(dtype)).max)

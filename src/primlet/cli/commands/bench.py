@@ -21,7 +21,8 @@ from primlet.bench.report import DTYPES, Report, cells, machine_of, summary, ver
 from primlet.bench.softmax import rows
 from primlet.bench.timing import OURS, WrongResultError
 from primlet.cli import terminal
-from primlet.cli.reading.files import file_errors, quoted
+from primlet.cli.grammar.fields import quoted
+from primlet.cli.reading.files import file_errors
 from primlet.cli.running.descriptors import engine_named
 
 _LENGTHS = [4**power for power in range(1, 10)]

@@ -1,9 +1,10 @@
-"""Check or time softmax and eltwise cases, with the options and lists of oneDNN's benchdnn.
+"""Check or time cases, with the options and lists of oneDNN's benchdnn.
 
 The exit status is 1 if any case fails, is unimplemented or has invalid arguments.
 
   primlet benchdnn --softmax --sdt=f32,bf16 --axis=0,1 96x1000
-  primlet benchdnn --eltwise --engine=gpu --batch=inputs/eltwise/test_eltwise_ci
+  primlet benchdnn --reduction --alg=max,mean 96x1000:96x1
+  primlet benchdnn --lnorm --engine=gpu --batch=inputs/lnorm/test_lnorm_ci
 """
 
 import argparse
@@ -12,16 +13,18 @@ from contextlib import closing
 
 import primlet as pl
 from primlet.cli import terminal
-from primlet.cli.checking.check import State
+from primlet.cli.drivers.registry import DRIVERS
 from primlet.cli.reading.jobs import read_jobs
 from primlet.cli.reading.options import help_text
 from primlet.cli.runner import outcomes_of
+from primlet.cli.running.check import State
 
 _FAILURES = (State.UNIMPLEMENTED, State.INVALID_ARGUMENTS, State.FAILED)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s {--softmax,--eltwise} [OPTION | PROBLEM]..."
+    drivers = ",".join(f"--{name}" for name in DRIVERS)
+    parser.usage = f"%(prog)s {{{drivers}}} [OPTION | PROBLEM]..."
     parser.epilog = help_text()
     parser.set_defaults(words=[])
 

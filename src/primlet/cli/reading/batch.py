@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from primlet.cli.reading.files import located, numbered_lines, quoted, require_text
+from primlet.cli.drivers.registry import DRIVERS
+from primlet.cli.grammar.fields import quoted
+from primlet.cli.reading.files import located, numbered_lines, require_text
 from primlet.core.errors import InvalidArgumentError
 
-DRIVERS = ("softmax", "eltwise")
 MAX_DEPTH = 32
 MAX_INCLUDES = 10_000
 """Files that each include the next one twice would otherwise never end."""

@@ -10,7 +10,6 @@ from primlet.core.errors import InvalidArgumentError
 
 STANDARD_INPUT = "-"
 _BYTE_ORDER_MARK = "\ufeff"
-_LONGEST_QUOTE = 80
 
 
 @contextmanager
@@ -28,10 +27,6 @@ def file_errors(action: str, path: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise InvalidArgumentError(f"cannot {action} {path}: {error.strerror}") from None
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
 
 
 def require_text(line: str) -> None:

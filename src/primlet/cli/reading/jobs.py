@@ -9,15 +9,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from primlet.cli.case import Case, Tensor
-from primlet.cli.reading import fields
-from primlet.cli.reading.batch import DRIVERS, BatchExpander, Word
-from primlet.cli.reading.files import located, quoted
-from primlet.cli.reading.options import FILTERS, GLOBALS, LISTS, Option
-from primlet.cli.reading.skips import skip_reason
+from primlet.cli.drivers.base import BenchdnnCase
+from primlet.cli.drivers.common_options import Option
+from primlet.cli.drivers.registry import DRIVERS
+from primlet.cli.grammar.fields import quoted
+from primlet.cli.reading.batch import BatchExpander, Word
+from primlet.cli.reading.files import located
+from primlet.cli.reading.options import FILTERS, GLOBALS
 from primlet.core.errors import InvalidArgumentError
 
 MAX_CASES = 1_000_000
+_ANY_DRIVER = " or ".join(f"--{name}" for name in DRIVERS)
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Job:
     """A case, and how to run it."""
 
     index: int
-    case: Case
+    case: BenchdnnCase
     command: str
     """The words that ask for this case alone."""
     engine: str
@@ -68,8 +70,12 @@ class _Reader:
         self.has_problem = False
         self.globals = _defaults(GLOBALS)
         self._driver = ""
-        self._states = {driver: _defaults(LISTS[driver] + FILTERS) for driver in DRIVERS}
+        self._states = {driver: _defaults(DRIVERS[driver].options + FILTERS) for driver in DRIVERS}
         self._expanded_count = self._matched_count = 0
+
+    @property
+    def _lists(self) -> tuple[Option, ...]:
+        return DRIVERS[self._driver].options
 
     def read(self, word: str) -> None:
         if re.fullmatch("-v[0-9]+", word):
@@ -79,38 +85,39 @@ class _Reader:
         elif word[2:] in DRIVERS:
             self._driver = word[2:]
         elif word == "--reset":
-            self._states |= {self._driver: _defaults(LISTS[self._driver] + FILTERS)} if self._driver else {}
+            self._states |= {self._driver: _defaults(self._lists + FILTERS)} if self._driver else {}
         else:
             self._set(word)
 
     def _set(self, word: str) -> None:
         name, equals, text = word.partition("=")
-        known = {f"--{each.name}": each for each in GLOBALS + (LISTS[self._driver] + FILTERS if self._driver else ())}
+        known = {f"--{each.name}": each for each in GLOBALS + (self._lists + FILTERS if self._driver else ())}
         if name not in known or not equals:
             raise InvalidArgumentError(self._why_unknown(name, known))
         option = known[name]
         is_list = option not in GLOBALS + FILTERS
         with located(name):
             choices = [_choice(option, item) for item in (text.split(",") if is_list and text else [text])]
-            if len(choices) > 1 and "" in text.split(",") and not option.name.startswith("attr-"):
-                raise InvalidArgumentError(f"{quoted(text)} has an empty item, which only attribute lists may")
+            if len(choices) > 1 and "" in text.split(",") and option.default:
+                raise InvalidArgumentError(f"{quoted(text)} has an empty item, which only attributes and flags may")
         (self.globals if option in GLOBALS else self._states[self._driver])[option.name] = choices
 
     def _why_unknown(self, name: str, known: Iterable[str]) -> str:
         if name in (*known, "--batch"):
             return f"{name} needs its value after '=', as in {name}=VALUE"
         if not self._driver:
-            return f"{quoted(name)} is not a driver or a global option; begin with --softmax or --eltwise"
+            return f"{quoted(name)} is not a driver or a global option; begin with {_ANY_DRIVER}"
         closest = difflib.get_close_matches(name, [*known, "--batch", "--reset"], n=1)
         advice = f"did you mean {closest[0]}?" if closest else "see primlet benchdnn --help"
         return f"unknown option {quoted(name)} for --{self._driver}; {advice}"
 
     def _add_problem(self, word: str) -> None:
-        dims = fields.extents(re.split("_?n", word, maxsplit=1)[0] if word[:1].isdigit() else word)
         if not self._driver:
-            raise InvalidArgumentError(f"the problem {quoted(word)} needs --softmax or --eltwise before it")
+            raise InvalidArgumentError(f"the problem {quoted(word)} needs {_ANY_DRIVER} before it")
+        driver = DRIVERS[self._driver]
+        shapes = driver.shapes_of(re.split("_?n", word, maxsplit=1)[0] if word[:1].isdigit() else word)
         self.has_problem = True
-        state, names = self._states[self._driver], [option.name for option in LISTS[self._driver]]
+        state, names = self._states[self._driver], [option.name for option in self._lists]
         self._expanded_count += math.prod(len(state[name]) for name in names)
         if self._expanded_count > MAX_CASES:
             raise InvalidArgumentError(f"this makes {self._expanded_count} cases; one run holds at most {MAX_CASES}")
@@ -123,11 +130,12 @@ class _Reader:
             if settings["match"].search(command):
                 if self._matched_count in settings["range"]:
                     values = settings | {name: choice.value for name, choice in zip(names, choices)}
-                    self._add_job(values, dims, command, identity=f"{case_words} {word}")
+                    self._add_job(
+                        driver.from_options(values, *shapes), values, command, identity=f"{case_words} {word}"
+                    )
                 self._matched_count += 1
 
-    def _add_job(self, values: Mapping[str, Any], dims: tuple[int, ...], command: str, identity: str) -> None:
-        case = _case(self._driver, values, (values["mb"] or dims[0], *dims[1:]))
+    def _add_job(self, case: BenchdnnCase, values: Mapping[str, Any], command: str, identity: str) -> None:
         job = Job(
             index=self._matched_count,
             case=case,
@@ -138,7 +146,7 @@ class _Reader:
             skip_impl=values["skip-impl"],
             timing_ms=values["max-ms-per-prb"],
             verbosity=values["verbose"],
-            skip_reason=_left_out(case, values, identity) or skip_reason(case, values),
+            skip_reason=_left_out(case, values, identity) or case.skip_reason(values),
         )
         self.jobs.append(job)
 
@@ -152,7 +160,7 @@ def _choice(option: Option, text: str) -> _Choice:
     return _Choice(word, option.parse(text or option.default))
 
 
-def _left_out(case: Case, values: Mapping[str, Any], identity: str) -> str | None:
+def _left_out(case: BenchdnnCase, values: Mapping[str, Any], identity: str) -> str | None:
     """The draw depends on the case and the seed alone, so every engine and every list samples alike."""
     digest = hashlib.blake2b(ascii((values["seed"], identity)).encode(), digest_size=4).digest()
     if int.from_bytes(digest) >= values["sample"] * 2**32:
@@ -160,29 +168,3 @@ def _left_out(case: Case, values: Mapping[str, Any], identity: str) -> str | Non
     if values["max-elements"] is not None and case.element_count > values["max-elements"]:
         return "over --max-elements"
     return None
-
-
-def _case(driver: str, values: Mapping[str, Any], dims: tuple[int, ...]) -> Case:
-    if driver == "softmax":
-        src, dst = Tensor(values["sdt"], values["stag"]), Tensor(values["ddt"], values["dtag"])
-        data = Tensor(dst.dtype, src.tag) if dst.tag == "any" else dst
-    else:
-        data = src = Tensor(values["dt"], values["tag"])
-        dst = Tensor(values["dt"])
-    is_forward = values["dir"] != "backward_data"
-    return Case(
-        kind=driver,
-        prop_kind=values["dir"],
-        alg=values["alg"],
-        dims=dims,
-        inputs=(src,) if is_forward else (data, Tensor(dst.dtype)),
-        output=dst if is_forward else Tensor(src.dtype),
-        axes=(values["axis"],) if driver == "softmax" else (),
-        alpha=values.get("alpha", 0.0),
-        beta=values.get("beta", 0.0),
-        in_place=values["inplace"],
-        scales=values["attr-scales"],
-        dropout=values["attr-dropout"],
-        post_ops=values["attr-post-ops"],
-        accumulation_mode=values["attr-acc-mode"],
-    )

@@ -2,7 +2,9 @@
 
 import re
 
-from primlet.cli.reading import fields
+from primlet.cli.drivers.registry import REPLAYED
+from primlet.cli.drivers.softmax import SOFTMAX_NAMES
+from primlet.cli.grammar import fields
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.format_tags import ALIASES
 from primlet.verbose.formats import Info
@@ -11,8 +13,8 @@ _ENGINE = re.compile("cpu|gpu")
 _ATTRIBUTES = Info._fields.index("attributes")
 _KEYED = re.compile("$|[a-z_]+:")
 
-REPLAYED_KINDS = ("softmax", "softmax_v2", "logsoftmax", "eltwise")
-"""The primitives that are replayed, under each name that they have had."""
+SOFTMAX_KINDS = ("softmax", "softmax_v2", "logsoftmax")
+"""Each name that the primitive has had."""
 
 
 def with_every_field(values: list[str]) -> list[str]:
@@ -25,18 +27,19 @@ def with_every_field(values: list[str]) -> list[str]:
 
 
 def upgraded(info: Info, assumptions: list[str]) -> Info:
-    """Lines of version 3, and of other primitives than softmax and eltwise, keep their meaning.
+    """Lines of version 3, and of primitives that are not replayed, keep their meaning.
 
     `assumptions` gains what stands in for the parts of the problem that its version did not log.
     """
-    if info.primitive not in REPLAYED_KINDS:
+    if info.primitive not in (*REPLAYED, *SOFTMAX_KINDS):
         return info
     if info.memory_descriptors.startswith("data_undef") and not info.problem_desc:
         raise InvalidArgumentError("oneDNN 2.2 logs no shape for a gradient from dst; record it with another version")
     if info.memory_descriptors.startswith("fdata:"):
         info = _from_version_0(info, assumptions)
     info = info._replace(attributes=_attributes(info.attributes))
-    return _eltwise(info, assumptions) if info.primitive == "eltwise" else _softmax(info, assumptions)
+    upgrade = _UPGRADES.get(info.primitive)
+    return upgrade(info, assumptions) if upgrade else info
 
 
 def _from_version_0(info: Info, assumptions: list[str]) -> Info:
@@ -64,9 +67,10 @@ def _softmax(info: Info, assumptions: list[str]) -> Info:
         assumptions.append("softmax along axis 1")
         auxiliary["axis"] = "1" if "x" in info.problem_desc else "0"
     alg = auxiliary.get("alg", info.primitive.removesuffix("_v2"))
-    auxiliary["alg"] = fields.SOFTMAX_NAMES.get(alg, alg)
+    auxiliary["alg"] = SOFTMAX_NAMES.get(alg, alg)
     # Before 2.6, `data` described both src and dst, and `diff` both of their gradients.
-    tensors = re.sub(r"\bdata_(\S+)", r"src_\1 dst_\1", info.memory_descriptors)
+    data = r"dst_\1" if info.prop_kind.startswith("backward") else r"src_\1 dst_\1"
+    tensors = re.sub(r"\bdata_(\S+)", data, info.memory_descriptors)
     tensors = re.sub(r"\bdiff_(?!src|dst)(\S+)", r"src_\1 diff_dst_\1", tensors)
     return info._replace(primitive="softmax", memory_descriptors=tensors, auxiliary=_spelled(auxiliary))
 
@@ -91,5 +95,35 @@ def _eltwise(info: Info, assumptions: list[str]) -> Info:
     return info._replace(auxiliary=_spelled(auxiliary))
 
 
+def _reorder(info: Info, assumptions: list[str]) -> Info:
+    """Version 0 wrote a tensor as `in:f32_nChw8c`. A layout that has no alias here stays a format kind of its own."""
+
+    def described(old: re.Match[str]) -> str:
+        layout = f"blocked:{ALIASES[old[3]]}" if old[3] in ALIASES else f"v0_{old[3]}:"
+        return f"{'src' if old[1] == 'in' else 'dst'}_{old[2]}::{layout}:f0"
+
+    return info._replace(memory_descriptors=re.sub(r"\b(in|out):([a-z0-9]+)_(\w+)", described, info.memory_descriptors))
+
+
+def _binary(info: Info, assumptions: list[str]) -> Info:
+    """dst's shape once followed those of the sources."""
+    return info._replace(problem_desc=info.problem_desc.partition(" ")[0])
+
+
+def _layer_normalization(info: Info, assumptions: list[str]) -> Info:
+    """`data` described src and dst, `diff` both of their gradients, and the flag S stood for C and H."""
+    tensors = re.sub(r"\bdiff_(?!src|dst|scale|shift)(\S+)", r"dst_\1 diff_src_\1", info.memory_descriptors)
+    tensors = re.sub(r"\bdata_(\S+)", r"src_\1" if info.prop_kind.startswith("backward") else r"src_\1 dst_\1", tensors)
+    return info._replace(memory_descriptors=tensors, auxiliary=info.auxiliary.replace("S", "CH"))
+
+
 def _spelled(auxiliary: dict[str, str]) -> str:
     return " ".join(f"{name}:{value}" for name, value in auxiliary.items())
+
+
+_UPGRADES = dict.fromkeys(SOFTMAX_KINDS, _softmax) | {
+    "eltwise": _eltwise,
+    "reorder": _reorder,
+    "binary": _binary,
+    "layer_normalization": _layer_normalization,
+}

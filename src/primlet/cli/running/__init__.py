@@ -1,1 +1,1 @@
-"""From a case to a primitive, its operands and its time."""
+"""From a case to a primitive, its operands, its verdict and its time."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import primlet as pl
 from primlet.cli.case import BINARY_ALGS, Case, Step, Tensor, tag_at_rank
+from primlet.cli.drivers.base import ReplayCase
 from primlet.verbose.reasons import Reason
 
 
@@ -24,59 +25,46 @@ def gpus() -> list[pl.Engine]:
     return [engine for engine in pl.list_engines() if engine.device.kind == "gpu"]
 
 
-def primitive_class(case: Case) -> Any:
-    if case.kind == "softmax":
-        return pl.SoftmaxForward if case.is_forward else pl.SoftmaxBackward
-    return pl.EltwiseForward if case.is_forward else pl.EltwiseBackward
-
-
-def accepting(case: Case, engine: pl.Engine) -> Iterator[pl.PrimitiveDesc]:
+def accepting(case: ReplayCase, engine: pl.Engine) -> Iterator[pl.PrimitiveDesc]:
     """Each implementation that accepts, best first. With none, it raises `UnimplementedError`."""
-    descs = [memory_desc(tensor, case.dims) for tensor in (*case.inputs, case.output)]
-    options: dict[str, Any] = {"alg": case.alg, "attr": _attr(case)}
-    if case.kind == "softmax":
-        options["axis"] = case.axes[0] if len(case.axes) == 1 else case.axes
-    else:
-        options |= {"alpha": case.alpha, "beta": case.beta}
-    if case.is_forward:
-        options["prop_kind"] = case.prop_kind
-    elif case.reads_forward_input:
-        options["src"] = descs[0]
-    pd = primitive_class(case).pd(engine, *(descs if case.is_forward else descs[::-1]), **options)
+    descs = {name: memory_desc(tensor, case.dims_of(name)) for name, tensor in case.operands}
+    pd: pl.PrimitiveDesc | None = case.pd(engine, descs, _attr(case))
     while pd is not None:
         yield pd
         pd = pd.next_impl()
 
 
-def memory_desc(tensor: Tensor, problem_dims: tuple[int, ...]) -> pl.MemoryDesc:
-    dims = tensor.dims(problem_dims)
+def memory_desc(tensor: Tensor, dims: tuple[int, ...]) -> pl.MemoryDesc:
     if tensor.strides:
         return pl.MemoryDesc(dims, tensor.dtype, strides=tensor.strides)
     return pl.MemoryDesc(dims, tensor.dtype, tag_at_rank(tensor.tag, len(dims)))
 
 
 def _attr(case: Case) -> pl.Attr:
-    for scale in case.scales:
+    attr = case.attr
+    for scale in attr.scales:
         if scale.mask:
             raise pl.UnimplementedError(f"{Reason.SCALES}: the mask of {scale.argument} is {scale.mask} but must be 0")
-    dropout: bool | pl.MemoryDesc = case.dropout is not None
-    if case.dropout and case.dropout.mask_tag != "undef":
-        dropout = memory_desc(Tensor("u8", case.dropout.mask_tag), case.dims)
-    pre_ops: dict[str, Any] = {
-        step.name: memory_desc(step.tensors[0], case.dims) if step.tensors else True for step in case.pre_ops
-    }
+    dropout: bool | pl.MemoryDesc = attr.dropout is not None
+    if attr.dropout and attr.dropout.mask_tag != "undef":
+        dropout = memory_desc(Tensor("u8", attr.dropout.mask_tag), case.dims)
+    pre_ops: dict[str, Any] = {step.name: next(iter(_descs(step, case.dims)), True) for step in attr.pre_ops}
     return pl.Attr(
         pre_ops=pl.PreOps(**pre_ops),
-        scales=[scale.argument for scale in case.scales],
+        scales=[scale.argument for scale in attr.scales],
         dropout=dropout,
-        post_ops=[_post_op(step, case.dims) for step in case.post_ops],
-        accumulation_mode=case.accumulation_mode,
-        batch_invariant=case.batch_invariant,
+        post_ops=[_post_op(step, case.output_dims) for step in attr.post_ops],
+        accumulation_mode=attr.accumulation_mode,
+        batch_invariant=attr.batch_invariant,
     )
 
 
+def _descs(step: Step, dims: tuple[int, ...]) -> list[pl.MemoryDesc]:
+    return [memory_desc(tensor, tensor.dims(dims)) for tensor in step.tensors]
+
+
 def _post_op(step: Step, dims: tuple[int, ...]) -> pl.EltwiseOp | pl.BinaryOp | pl.SumOp | pl.PreluOp:
-    descs = [memory_desc(tensor, dims) for tensor in step.tensors]
+    descs = _descs(step, dims)
     if step.name in BINARY_ALGS:
         return pl.BinaryOp(step.name, descs[0], condition=descs[1] if step.name == "select" else None)
     if step.name == "prelu":

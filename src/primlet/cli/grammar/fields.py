@@ -10,7 +10,6 @@ from typing import TypeVar
 import numpy as np
 
 from primlet.cli.case import BINARY_ALGS, ELTWISE_ALGS, EVERY_DIM, USE_DST, Dropout, Scale, Step, Tensor, tag_at_rank
-from primlet.cli.reading.files import quoted
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.format_tags import ALIASES, MAX_RANK, parse_tag
 
@@ -31,12 +30,12 @@ _MASKS = {
     "per_tensor": EVERY_DIM,
 }
 _ELTWISE_NAMES = {alg.replace(USE_DST, "_dst"): alg for alg in ELTWISE_ALGS} | {"srelu": "soft_relu"}
-SOFTMAX_NAMES = {
-    "softmax": "softmax_accurate",
-    "logsoftmax": "softmax_log",
-    "softmax_inf_as_zero": "softmax_accurate_inf_as_zero",
-}
 _WHOLE = "[0-9]{1,20}"
+_LONGEST_QUOTE = 80
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
 
 
 def refusal(text: str, expected: str) -> InvalidArgumentError:
@@ -63,10 +62,8 @@ def _short_eltwise_name(text: str) -> str:
 
 
 data_type = one_of(_TYPES)
-direction = named({"FWD_D": "forward_training", "FWD_I": "forward_inference", "BWD_D": "backward_data"})
 accumulation_mode = one_of(("strict", "relaxed", "any", "f32", "s32", "f16"))
 boolean = named({"true": True, "false": False, "1": True, "0": False}, str.lower)
-softmax_alg = named(SOFTMAX_NAMES | {alg: alg for alg in SOFTMAX_NAMES.values()}, str.lower)
 eltwise_alg = named(_ELTWISE_NAMES, _short_eltwise_name)
 
 
@@ -113,6 +110,12 @@ def extents(text: str) -> tuple[int, ...]:
     if not re.fullmatch(f"{_WHOLE}(x{_WHOLE})*", text):
         raise refusal(text, "a shape such as 2x19x17")
     return tuple(map(int, text.split("x")))
+
+
+def shapes(text: str, form: str) -> list[tuple[int, ...]]:
+    """Two shapes. As in benchdnn, and unlike in NumPy, a shorter second one gains 1s at its end."""
+    first, second = map(extents, parts(text, form, None, None))
+    return [first, second + (1,) * (len(first) - len(second))]
 
 
 def tag(text: str) -> str:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import primlet as pl
 from primlet.cli.case import EVERY_DIM, Dropout, Scale, Step, Tensor, tag_at_rank
-from primlet.cli.reading import fields
+from primlet.cli.grammar import fields
 
 
 @pytest.mark.parametrize(

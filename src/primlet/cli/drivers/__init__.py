@@ -1,0 +1,1 @@
+"""One module for each primitive, with all that the command knows of it. `registry.py` lists them."""

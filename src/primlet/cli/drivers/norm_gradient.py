@@ -1,0 +1,33 @@
+"""The problem of `layer_norm_backward` and `rms_norm_backward` as a primitive, so that their lines can be replayed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import primlet as pl
+from primlet.pd.kinds.layer_normalization import LayerNormProblem
+from primlet.primitives.primitive import Primitive
+from primlet.primitives.signatures import runs_primitive
+
+
+class GradientFromInput(Primitive):
+    """Unlike `LayerNormBackward`, it finds the statistics again, and can add the gradient of a residual."""
+
+    _kind, _is_forward = LayerNormProblem.kind, False
+
+    @staticmethod
+    def pd(engine: pl.Engine, descs: Mapping[str, pl.MemoryDesc], attr: pl.Attr, **options: Any) -> pl.PrimitiveDesc:
+        return pl.PrimitiveDesc._first(engine, LayerNormProblem.backward(descs, attr, **options), None)
+
+    @runs_primitive
+    def __call__(
+        self,
+        src: Any,
+        diff_dst: Any,
+        diff_src: Any,
+        *,
+        diff_residual: Any = None,
+        weight: Any = None,
+        diff_weight: Any = None,
+        diff_bias: Any = None,
+    ) -> None:
+        """Run as (x, dy, dx)."""
