@@ -165,6 +165,10 @@ def comparisons(engine: pl.Engine, *, with_compile: bool = True) -> list[Compari
         f"pt.softmax, {both}": (trained(pt.softmax, -1), "a Python Function", trained(TorchsKernels.apply)),
         f"pt.cross_entropy, {both}": (trained(pt.cross_entropy, labels), "torch", trained(loss, labels)),
     }
+    for width in 576, 4096:
+        token, gain = torch.randn(1, 1, width, device=engine.name), torch.randn(width, device=engine.name)
+        ours, peer = (functools.partial(each.rms_norm, token, (width,), gain, 1e-6) for each in (pt, torch))
+        rows[f"pt.rms_norm of one token of {width}, no gradient"] = ours, "torch", peer
     if not logits.is_cpu:  # such rows are split over many work-groups, in further launches
         wide = torch.randn(8, 32000, device=engine.name, requires_grad=True)
         ours, peer = (trained(each, labels, leaf=wide) for each in (pt.cross_entropy, loss))

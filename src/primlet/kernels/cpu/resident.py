@@ -17,7 +17,7 @@ from primlet.kernels.cpu.spans import Span, span_of
 from primlet.kernels.cpu.statistics import concluded_rows, pivots_of_rows, quick_exp, tree
 from primlet.kernels.cpu.summing import RowSums
 from primlet.kernels.cpu.unit import Spot, Unit, lanes_before
-from primlet.kernels.formulas.rows import Numbers, Row, Statistic, counted_if, terms_of
+from primlet.kernels.formulas.rows import Numbers, Products, Row, Statistic, counted_if, terms_of
 from primlet.kernels.program import RowProgram
 
 LEAST_GROUPS = 2
@@ -43,15 +43,22 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
     def for_each_vector(rows: list[Row]) -> list[Row]:
         return [row for row in rows for _ in range(constants.vectors)]
 
-    def in_lanes(statistic: Statistic, terms: list[Numbers], is_new: Value) -> list[Numbers]:
-        """For each group. The last vector of a slice may repeat some of the one before."""
-        if segment > 1 and not statistic.ignores_repeats:
-            terms = [
-                each
-                for *others, last in chunks(terms, per_slice)
-                for each in (*others, counted_if(ops, statistic, is_new, last))
-            ]
-        return [tree(ops, statistic, row) for row in chunks(terms, constants.vectors)]
+    def in_lanes(statistic: Statistic, row: Row, inputs: list[Numbers], terms: list[Numbers], is_new: Value) -> Numbers:
+        """For one group. The last vector of a slice may repeat some of the one before."""
+        lasts = range(per_slice - 1, len(terms), per_slice) if segment > 1 and not statistic.ignores_repeats else ()
+        parts = [counted_if(ops, statistic, is_new, each) if at in lasts else each for at, each in enumerate(terms)]
+        if isinstance(statistic, Products):  # an `fma` takes a term and adds it, so two chains beat a tree
+            chains = [at for at in range(len(terms)) if at not in lasts]
+            for earlier, at in zip(chains, chains[2:]):
+                parts[at] = statistic.added(ops, row, parts[earlier], terms[at], *inputs[at])
+            parts = [parts[at] for at in (*chains[-2:], *lasts)]
+        return tree(ops, statistic, parts)
+
+    def for_each_group(
+        statistic: Statistic, rows: list[Row], inputs: list[Numbers], terms: list[Numbers], is_new: Value
+    ) -> list[Numbers]:
+        groups = zip(rows, chunks(inputs, constants.vectors), chunks(terms, constants.vectors))
+        return [in_lanes(statistic, *group, is_new) for group in groups]
 
     def run(unit: Unit, groups: list[list[Spot]], is_new: Value, call: Call, sums: RowSums) -> None:
         """Each list of `groups` has all the columns of some rows."""
@@ -60,10 +67,11 @@ def resident(ops: VectorOps, constants: Resident) -> Callable[[Call], None]:
             for own in chunks(spots, len(spots) // constants.slices):
                 unit.prefetch(layout.inputs + (layout.output,) * (not formula.reduces), own, call["rows_ahead"])
         bare, pivot, statistic = Row(call, quick_exp), formula.pivot, formula.statistic
-        pivots = in_lanes(pivot, [terms_of(ops, pivot, bare, *each) for each in inputs], is_new)
+        terms = [terms_of(ops, pivot, bare, *each) for each in inputs]
+        pivots = for_each_group(pivot, [bare] * len(inputs), inputs, terms, is_new)
         rows = [bare._replace(pivot=each) for each in pivots_of_rows(ops, tiling, pivot, pivots)]
         terms = bundled(ops, partial(terms_of, ops, statistic), for_each_vector(rows), inputs)
-        rows = concluded_rows(ops, tiling, formula, rows, in_lanes(statistic, terms, is_new))
+        rows = concluded_rows(ops, tiling, formula, rows, for_each_group(statistic, rows, inputs, terms, is_new))
         unit.store_rows(program, rows)
         if formula.reduces:
             return

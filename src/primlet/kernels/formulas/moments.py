@@ -142,10 +142,10 @@ class AboutZero(Moments):
         for first, (suits, other) in zip(range(count, len(totals), count), others):
             scale = math.where(suits, other, scale)
             sums = tuple(math.where(suits, *pair) for pair in zip(totals[first:], sums))
-        mean_square = _per_element(math, row, sums[0])
-        inverse = math.quotient(1.0, math.sqrt(math.fma(row.call["eps"] * scale, scale, mean_square)))
+        spread = math.fma(sums[0], row.call["1/count"], row.call["eps"] * scale * scale)
+        inverse = math.quotient(1.0, math.sqrt(spread))
         mean_hn = sums[1] * row.call["1/count"] * inverse if self.is_backward else 0.0
-        variance = mean_square / scale / scale
+        variance = sums[0] / row.call["count"] / scale / scale
         return Standard(scale, inverse=inverse, gain=inverse * scale, variance=variance, mean_hn=mean_hn)
 
     def normalised(self, math: Math, standard: Standard, x: Value) -> Value:
@@ -186,7 +186,7 @@ def _per_element(math: Math, row: Row, total: Value) -> Value:
     if not math.has_fma:
         return total / count
     rough = total * reciprocal
-    return math.where(total - total == 0.0, math.fma(math.fma(-rough, count, total), reciprocal, rough), rough)
+    return math.fma(math.fma(-rough, count, total), reciprocal, rough)
 
 
 def _at_least(math: Math, value: Value, least: Value) -> Value:

@@ -9,6 +9,7 @@ from primlet.kernels.cpu.layout import Tiling
 from primlet.kernels.cpu.loops import TAIL
 from primlet.kernels.cpu.resident import LEAST_GROUPS
 from primlet.kernels.formulas.dropout import Drop
+from primlet.kernels.formulas.rows import Products
 from primlet.kernels.operands import Access
 from primlet.pd.arrangement import crossed_streams
 from primlet.pd.geometry import Dim, Geometry, divide_up, power_of_two_below
@@ -22,6 +23,9 @@ _MOST_UNIT_VECTORS = 32
 
 _LONGEST_RESIDENT_ROW, _MOST_PLAIN_VECTORS = 192, 12
 """Longer rows spill so much that the loop is faster. It wins sooner with neither an exponential nor a conversion."""
+
+_LONGEST_NARROW_LOOP = 64
+"""In vectors."""
 
 _BUSY_VECTORS, _MOST_GROUPS = 16, 8
 """A unit's steps wait for each other, so it needs about this many input vectors to keep the processor busy."""
@@ -107,12 +111,14 @@ class Tiler:
                 return dense
 
         widest, columns = self._longest_run(length), self._column_count
-        looped = SizeClass(Tiling(widest, 1, columns, columns=columns, unroll=4 if columns == 1 else TAIL), None)
+        unroll = 4 if columns == 1 and not self._is_short_of_registers(length) else TAIL
+        looped = SizeClass(Tiling(widest, 1, columns, columns=columns, unroll=unroll), None)
         if len(self.geometry.axis) > 1 and widest * self.work.real.size >= _LEAST_SEGMENT_BYTES:
             rows = min(lanes // widest, power_of_two_below(line))  # neighbouring rows make up for narrow slices
             groups = min(_SLICED_GROUPS, divide_up(line, rows)) if length <= 4 * lanes else 1
             looped = SizeClass(Tiling(widest, rows, groups, unroll=4 if rows * groups == 1 else TAIL), None)
         is_plain = not self.work.formula.exponentiates and self.work.tensors[first].dtype is self.work.real
+        is_plain &= not self._has_several_sums
         if length > (_MOST_PLAIN_VECTORS * lanes if is_plain else _LONGEST_RESIDENT_ROW):
             return looped
         least = min(widest, _LEAST_SEGMENT_BYTES // self.work.real.size)
@@ -185,10 +191,14 @@ class Tiler:
         *slices, axis = self.geometry.axis
         vectors, columns = divide_up(axis.extent, segment) * prod(dim.extent for dim in slices), self._column_count
         tiling = Tiling(segment, rows, LEAST_GROUPS * columns, across, columns)
-        room = self._scaled_down(_MOST_UNIT_VECTORS * min(columns, 2), tiling) // (vectors * columns)
+        is_slow = self._has_several_sums and not across  # a row's factors then take longer than a short row itself
+        most = self._scaled_down(_MOST_UNIT_VECTORS * min(columns, 2), tiling)
+        room = (min(most * 3 // 2, max(most, _MOST_UNIT_VECTORS)) if is_slow else most) // (vectors * columns)
         if room < LEAST_GROUPS or self.work.is_minor:
             return None
-        enough = min(_BUSY_VECTORS // (vectors * columns * len(self.work.inputs)), _MOST_GROUPS, room)
+        enough = min(
+            room if is_slow else _BUSY_VECTORS // (vectors * columns * len(self.work.inputs)), _MOST_GROUPS, room
+        )
         return SizeClass(tiling._replace(groups=power_of_two_below(max(LEAST_GROUPS, enough)) * columns), vectors)
 
     def access(self, name: str, size_class: SizeClass) -> Access:
@@ -209,6 +219,17 @@ class Tiler:
     @property
     def is_padded(self) -> bool:
         return self.blocking is not None and self.blocking.unpadded % self.blocking.size != 0
+
+    @property
+    def _has_several_sums(self) -> bool:
+        return isinstance(statistic := self.work.formula.statistic, Products) and statistic.size > 1
+
+    def _is_short_of_registers(self, length: int) -> bool:
+        """For four accumulators of each sum. On a short row, merging them would also take longer than they save."""
+        is_crowded = (
+            self.device.vector_bytes < 64 and self.work.formula.statistic.size > 2 and not self.work.formula.pivot.size
+        )
+        return self._has_several_sums and (is_crowded or length <= _LONGEST_NARROW_LOOP * self._lanes)
 
     @property
     def _lanes(self) -> int:
