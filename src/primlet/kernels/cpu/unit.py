@@ -67,9 +67,14 @@ class Unit:
     def finished(
         self, program: RowProgram, spots: Sequence[Spot], results: Sequence[Numbers]
     ) -> dict[str, list[Value]]:
-        """From each spot's results to each output's vectors. The main output's go through the epilogue."""
+        """From each spot's results to each output's vectors. The main output's go through the epilogue, which may
+        write further ones."""
+        writes: list[Write] = []
         pairs = zip(program.element_outputs, zip(*results))
-        return {name: self._after(program.epilogue * (name == program.output), spots, each) for name, each in pairs}
+        own = {
+            name: self._after(program.epilogue * (name == program.output), spots, each, writes) for name, each in pairs
+        }
+        return {operand.name: list(vectors) for operand, _, vectors in writes} | own
 
     def store_each(self, spots: Sequence[Spot], outputs: Mapping[str, Sequence[Value]]) -> None:
         for name, vectors in outputs.items():
