@@ -143,7 +143,6 @@ def test_the_primitives_checks_come_in_onednns_order():
     ("src", "dst_type", "attr", "reason"),
     [
         (MemoryDesc((2, 16), "f64", "aB8b"), "f32", pl.Attr(scales=["src"]), "unsupported attribute"),
-        (MemoryDesc((2, 16), "f64", "aB8b"), "f32", None, "unsupported format kind"),
         (MemoryDesc((2, 16), "f64"), "f32", None, "unsupported datatype"),
         (MemoryDesc((2, 16), "f32"), "s64", None, "unsupported datatype"),
     ],

@@ -72,8 +72,10 @@ class Pass:
         return (*self.scalars, *(Parameter(name, self._type_of(number)) for name, number in numbers))
 
     def computed_in(self, real: DataType) -> Pass:
+        """Any tensor of the old type is part of the workspace, and follows."""
         scalars = tuple(Parameter(name, real if dtype is self.real else dtype) for name, dtype in self.scalars)
-        return replace(self, real=real, scalars=scalars)
+        changed = {name: desc.with_dtype(real) for name, desc in self.tensors.items() if desc.dtype is self.real}
+        return replace(self, real=real, scalars=scalars, tensors={**self.tensors, **changed})
 
     def plan(
         self,

@@ -11,6 +11,7 @@ from primlet.core.attr import AttrMask
 from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import shown
+from primlet.core.format_tags import MAX_RANK, Format
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.post_ops import chain_tensors, with_tensors
@@ -21,10 +22,11 @@ from primlet.kernels.formulas.rows import RowFormula, Sum
 from primlet.kernels.formulas.steps import Recipe, Take
 from primlet.pd import checks, integers
 from primlet.pd.checks import require
+from primlet.pd.digits import DigitView
 from primlet.pd.passes import Pass
 from primlet.pd.problem import Extents, Operand, Tensors
-from primlet.pd.rows import RowProblem
-from primlet.pd.validation import Checks, Kernels, Validation
+from primlet.pd.rows import RowProblem, with_unit_axes
+from primlet.pd.validation import Checks, Kernels, Validation, expect
 from primlet.verbose.formats import Info, format_dims
 from primlet.verbose.reasons import Reason
 
@@ -40,11 +42,14 @@ _LARGEST_P = 2.0**64
 
 
 class Reduction(Validation):
+    problem: ReductionProblem
     kernels = Kernels.REDUCTION
 
     def checks(self) -> Checks:
         yield self.expect_attributes(AttrMask.POST_OPS)
-        yield self.expect_plain()
+        count = len(self.problem.view.places)
+        detail = f"it has {count} dimensions and blocks with an extent over 1, and the limit is {MAX_RANK}"
+        yield expect(count <= MAX_RANK, Reason.TAG.format("src"), detail)
         yield self.expect_device_types()
 
 
@@ -109,6 +114,17 @@ class ReductionProblem(RowProblem):
         src, dst = (desc.dtype for _, desc in self.given)
         return not self._is_whole and (src is DataType.F64 or dst in (DataType.F64, S64, U64, DataType.U32))
 
+    @cached_property
+    def view(self) -> DigitView:
+        return DigitView(self.given[0][1], self.axes)
+
+    @cached_property
+    def workspace(self) -> Tensors:
+        """With blocks anywhere, the rows' totals wait here for a map, which takes any layouts."""
+        if not (any(desc.blocks for desc in self.tensors.values()) and all(self.dims)):
+            return {}
+        return {"total": MemoryDesc(with_unit_axes(self.dims, self.axes), self.real, self.view.row_tag)}
+
     def info(self, device: DeviceInfo, impl_name: str, *, resolved: bool = True) -> Info:
         if self._with_kept_axes is not self:
             return self._with_kept_axes.info(device, impl_name, resolved=resolved)
@@ -123,10 +139,17 @@ class ReductionProblem(RowProblem):
             yield from self._with_kept_axes._passes()
             return
         if self._is_whole and self._in_integers:
-            formula, after = self._integer_formula, self._in_integers
+            formula, numbers, after = self._integer_formula, Recipe(), self._in_integers
         else:
-            formula, after = self._float_formula, Recipe(numbers=self._numbers) + self._epilogue
-        yield self._rows(formula, self._named("src"), self._named("dst"), after=after)
+            formula, numbers, after = self._float_formula, Recipe(numbers=self._numbers), self._epilogue
+        if not self.workspace:
+            yield self._rows(formula, self._named("src"), self._named("dst"), after=numbers + after)
+            return
+        view, neutral = self.view, formula.padding or 0
+        src, total = ({name: view.of(desc)} for name, desc in self._named("src", "total").items())
+        work = self._rows(formula, src, total, axes=view.axes, before=view.filling(neutral), after=numbers)
+        yield replace(work, is_invariant=self.attr.batch_invariant)
+        yield self._map(self.workspace, self._named("dst"), after, is_minor=True)
 
     @property
     def _with_kept_axes(self) -> ReductionProblem:
@@ -139,6 +162,14 @@ class ReductionProblem(RowProblem):
         return replace(self, given=(src, ("dst", self._at_full_rank(dst))), attr=attr)
 
     def _at_full_rank(self, desc: MemoryDesc) -> MemoryDesc:
+        if desc.blocks:
+            kept = self._batch_axes or (0,)
+            order = *(dim for dim in self.axes if dim not in kept), *(kept[dim] for dim in desc.order)
+            tag = Format(order, tuple(block._replace(dim=kept[block.dim]) for block in desc.blocks))
+            extents = dict(zip(kept, desc.dims))
+            return MemoryDesc(
+                (extents.get(dim, 1) for dim in sorted(order)), desc.dtype, str(tag), offset0=desc.offset0
+            )
         own, dims, strides = list(zip(desc.dims, desc.strides)), [1], [1]
         for dim in reversed(range(len(self.dims))):
             extent, stride = (1, abs(dims[0] * strides[0])) if dim in self.axes else own.pop()
