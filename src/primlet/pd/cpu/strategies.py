@@ -121,8 +121,11 @@ class Blocked(_Jit):
         for name in work.outputs:
             detail = f"{name} is {work.tensors[name].tag}, which has no room for the other tensors' padding"
             yield expect(work.tensors[name].blocks or not work.dims[dim] % size, Reason.TAG.format(name), detail)
-        detail = "the gradient of a broadcast bias is summed over plain tensors only"
-        yield expect(len(self.problem.passes) == 1, bad_tag, detail)
+        ends_in_padding = dim in work.axes and work.dims[dim] % size
+        detail = f"the axis has {work.dims[dim]} elements but must fill its blocks of {size}"
+        yield expect(not ends_in_padding or work.formula.padding is not None, bad_tag, detail)
+        detail = "the gradient of a weight or a broadcast bias is summed over plain tensors only"
+        yield expect(sum(not each.is_minor for each in self.passes) == 1, bad_tag, detail)
         detail = f"the strides do not let axes {work.axes} merge into one"
         yield self.expect_layout(len(self.unblocked.axis) == 1, detail)
         detail = f"the blocked dimension {dim} cannot merge with the rest of axes {work.axes}"

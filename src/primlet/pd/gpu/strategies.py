@@ -125,12 +125,12 @@ class Blocked(GpuStrategy):
     strategy, keeps_rows = "blocked", False
 
     def checks(self) -> Checks:
-        work, bad_tag = self.work, Reason.TAG.format(self.first_input)
-        tags = ", ".join(desc.tag for desc in work.tensors.values())
-        ways = max(len(block_sizes(work, dim)) for dim in range(len(work.dims)))
-        yield expect(ways == 1, bad_tag, f"the tensors are {tags} but must have blocks, the same in each dimension")
-        detail = "the gradient of a broadcast bias is summed over plain tensors only"
-        yield expect(len(self.problem.passes) == 1, bad_tag, detail)
+        ways = max(len(block_sizes(work, dim)) for work in self.passes for dim in range(len(work.dims)))
+        tags = ", ".join(desc.tag for desc in self.tensors.values())
+        detail = f"the tensors are {tags} but must have blocks, the same in each dimension"
+        yield expect(ways == 1, Reason.TAG.format(self.first_input), detail)
+        for work in self.passes:  # no kernel would reach such an output's padding
+            yield self.expect_plain(work.output, reason=Reason.TAG) if work.program.reduces else None
         yield self.expect_room_for_arguments()
 
     def tiler(self, work: Pass, tuning: Tuning, *, aligned: bool) -> Tiler:

@@ -23,7 +23,7 @@ from primlet.pd.checks import require
 from primlet.pd.passes import Pass
 from primlet.pd.problem import NOTHING, Extents, Operand
 from primlet.pd.rows import RowProblem
-from primlet.pd.validation import ALL_TYPES, FLOAT_TYPES, RESULT_TYPES, Checks, Validation
+from primlet.pd.validation import ALL_TYPES, FLOAT_TYPES, RESULT_TYPES, Checks, Fault, Kernels, Validation, expect
 from primlet.verbose.formats import NO_MD, Info, format_md
 from primlet.verbose.reasons import Reason
 
@@ -49,6 +49,7 @@ class GpuLayerNormForward(Validation):
         yield self.expect_device_types()
         yield self.expect_plain(reason=Reason.TAG)
         yield self.expect_32_bit_extents(Reason.DATA_TYPE)  # which is oneDNN's text here
+        yield expect_suitable_kernels(self)
 
 
 class GpuLayerNormBackward(Validation):
@@ -70,21 +71,23 @@ class GpuLayerNormBackward(Validation):
 
 
 class CpuLayerNormForward(Validation):
-    """The reference takes blocked tensors too."""
+    """Only the statistics and the weights must be plain."""
 
-    serves_gpus = False
+    kernels, serves_gpus = Kernels.ROWS_AND_BLOCKS, False
 
     def checks(self) -> Checks:
         yield self.expect_forward()
+        yield expect_suitable_kernels(self)
         yield self.expect_type("dst", OUTPUT_TYPES)
         yield self.expect_types(_STATISTICS, STATISTIC_TYPES)
         yield self.expect_types(_WEIGHTS, FLOAT_TYPES)
         yield self.expect_attributes(ATTRIBUTES)
+        yield self.expect_device_types()
         yield self.expect_plain(*_STATISTICS, *_WEIGHTS, reason=Reason.TAG)
 
 
 class CpuLayerNormBackward(Validation):
-    serves_gpus = False
+    kernels, serves_gpus = Kernels.ROWS_AND_BLOCKS, False
 
     def checks(self) -> Checks:
         yield self.expect_backward()
@@ -92,13 +95,50 @@ class CpuLayerNormBackward(Validation):
         yield self.expect_types(_STATISTICS, STATISTIC_TYPES)
         yield self.expect_types(("weight", *_WEIGHT_GRADIENTS), FLOAT_TYPES)
         yield self.expect_attributes(AttrMask.NONE)
+        yield self.expect_device_types()
         yield self.expect_plain(*_STATISTICS, "weight", *_WEIGHT_GRADIENTS, reason=Reason.TAG)
+
+
+class GpuBlockedLayerNormForward(CpuLayerNormForward):
+    kernels, serves_cpu, serves_gpus = Kernels.BLOCKS, False, True
+
+    def checks(self) -> Checks:
+        yield from super().checks()
+        yield self.expect_32_bit_extents(Reason.OUT_OF_RANGE.format("src"))
+
+
+class GpuBlockedLayerNormBackward(CpuLayerNormBackward):
+    kernels, serves_cpu, serves_gpus = Kernels.BLOCKS, False, True
+
+    def checks(self) -> Checks:
+        yield from super().checks()
+        yield self.expect_32_bit_extents(Reason.OUT_OF_RANGE.format("diff_dst"))
+
+
+class LayerNormForwardOfGivenStats(CpuLayerNormForward):
+    """A map, on every engine."""
+
+    kernels, serves_gpus = Kernels.ELEMENTWISE, True
+
+
+def expect_suitable_kernels(pd: Validation) -> Fault | None:
+    is_map = "variance" in pd.problem.inputs
+    detail = "given statistics leave nothing to reduce" if is_map else "a map needs given statistics"
+    return expect(is_map == (pd.kernels is Kernels.ELEMENTWISE), Reason.FLAGS, detail)
 
 
 @dataclass(frozen=True)
 class LayerNormProblem(RowProblem):
     kind = "layer_normalization"
-    validations = GpuLayerNormForward, GpuLayerNormBackward, CpuLayerNormForward, CpuLayerNormBackward
+    validations = (
+        GpuLayerNormForward,
+        GpuLayerNormBackward,
+        GpuBlockedLayerNormForward,
+        GpuBlockedLayerNormBackward,
+        CpuLayerNormForward,
+        CpuLayerNormBackward,
+        LayerNormForwardOfGivenStats,
+    )
     forward_operands = (
         Operand("src", may_be_output=True),
         Operand("residual", is_optional=True, may_be_output=True),
@@ -203,7 +243,7 @@ class LayerNormProblem(RowProblem):
     def _passes(self) -> Iterator[Pass]:
         yield from self._inverse_of_given()
         if self.is_forward:
-            yield self._forward_pass()
+            yield from self._forward_passes()
             return
         if "diff_weight" in self.tensors and not self._has_given_stats:
             yield self._factor_pass()
@@ -216,25 +256,23 @@ class LayerNormProblem(RowProblem):
             steps = Recipe((norms.InverseDeviation(),), numbers={"eps": self.eps})
             yield self._map(self._per_row("variance"), self._named("inverse"), steps, is_minor=True)
 
-    def _forward_pass(self) -> Pass:
+    def _forward_passes(self) -> Iterator[Pass]:
         add = Take("src"), norms.AddResidual(self.tensors["src"].dtype)
         total = Recipe(add if "residual" in self.tensors else ())
-        before = [total + self._normalise, *[total] * bool(total.steps)] if self._has_given_stats else [total]
         if "weight" in self.tensors:
             after = replace(self._weight, steps=(norms.Affine(norms.Weight(bool(self.weight_offset)), self._has_bias),))
         else:
             after = Recipe((Combine("add", ("bias",)),) * self._has_bias)
         after += Recipe((), self._per_position("bias") if self._has_bias else {}, self._numbers) + self._epilogue
-        statistics = {} if self.uses_global_stats else self._statistics
-        return self._rows(
-            norms.Norm(self._moments(is_backward=False)),
-            self._present("src", "residual"),
-            self._named("dst"),
-            before=before,
-            after=after,
-            element_outputs=self._present("residual_out"),
-            row_outputs=statistics,
-        )
+        inputs, dst, saved = self._present("src", "residual"), self._named("dst"), self._present("residual_out")
+        if not self._has_given_stats:
+            norm, by_row = norms.Norm(self._moments(is_backward=False)), self._statistics
+            yield self._rows(norm, inputs, dst, before=[total], after=after, element_outputs=saved, row_outputs=by_row)
+        elif saved:  # of a map's outputs, only the main one may be an input
+            yield self._map(inputs, saved, total)
+            yield self._map(saved, dst, self._normalise + after)
+        else:
+            yield self._map(inputs, dst, total + self._normalise + after)
 
     def _gradient_pass(self, summed: Mapping[str, MemoryDesc]) -> Pass:
         has_residual, after = "diff_residual" in self.tensors, Recipe(numbers=self._numbers)
