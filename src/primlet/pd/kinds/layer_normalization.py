@@ -122,9 +122,10 @@ class LayerNormForwardOfGivenStats(CpuLayerNormForward):
 
 
 def expect_suitable_kernels(pd: Validation) -> Fault | None:
+    """Given statistics count as a propagation kind, so that errors leave out the other kernels' refusals."""
     is_map = "variance" in pd.problem.inputs
     detail = "given statistics leave nothing to reduce" if is_map else "a map needs given statistics"
-    return expect(is_map == (pd.kernels is Kernels.ELEMENTWISE), Reason.FLAGS, detail)
+    return expect(is_map == (pd.kernels is Kernels.ELEMENTWISE), Reason.PROP_KIND, detail)
 
 
 @dataclass(frozen=True)
