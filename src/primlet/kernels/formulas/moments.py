@@ -157,7 +157,7 @@ class AboutZero(Moments):
 
 @dataclass(frozen=True)
 class Given(Moments):
-    """For statistics that the caller brings. A prologue has used them, so the first input is n."""
+    """For a gradient whose statistics the caller brings. A prologue has used them, so the first input is n."""
 
     is_rms: bool = False
     are_constant: bool = False
@@ -169,9 +169,8 @@ class Given(Moments):
         return not self.is_rms
 
     def pairs(self, math: Math, row: Row, *inputs: Value) -> Iterator[tuple[Value, Value]]:
-        is_needed = self.is_backward and not self.are_constant
-        yield (self.h(inputs) if is_needed and not self.is_rms else 0.0), None
-        yield (self.h(inputs), inputs[0]) if is_needed else (0.0, None)
+        yield self.h(inputs), None
+        yield self.h(inputs), inputs[0]
 
     def standard(self, math: Math, row: Row, totals: Numbers) -> Standard:
         return Standard(mean_h=totals[0] * row.call["1/count"], mean_hn=totals[1] * row.call["1/count"])

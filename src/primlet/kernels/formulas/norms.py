@@ -13,7 +13,7 @@ from primlet.kernels.formulas.steps import Element
 
 @dataclass(frozen=True)
 class Norm(RowFormula):
-    """The result is n. The weight and the bias come in the epilogue, and any residual in the last input's prologue."""
+    """The result is n. The weight and the bias come in the epilogue, and any residual in the prologue."""
 
     moments: Moments
 
@@ -36,7 +36,7 @@ class Norm(RowFormula):
         return self.moments.normalised(math, Standard(*row.factors), inputs[0])
 
     def element_outputs(self, math: Math, row: Row, *inputs: Value) -> Mapping[str, Value]:
-        return {"residual_out": inputs[-1]}
+        return {"residual_out": inputs[0]}
 
     def row_outputs(self, math: Math, row: Row) -> Mapping[str, Value]:
         return Standard(*row.factors)._asdict()

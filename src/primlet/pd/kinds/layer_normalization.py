@@ -258,8 +258,7 @@ class LayerNormProblem(RowProblem):
             yield self._map(self._per_row("variance"), self._named("inverse"), steps, is_minor=True)
 
     def _forward_passes(self) -> Iterator[Pass]:
-        add = Take("src"), norms.AddResidual(self.tensors["src"].dtype)
-        total = Recipe(add if "residual" in self.tensors else ())
+        total = Recipe((norms.AddResidual(self.tensors["src"].dtype),) * ("residual" in self.tensors))
         if "weight" in self.tensors:
             after = replace(self._weight, steps=(norms.Affine(norms.Weight(bool(self.weight_offset)), self._has_bias),))
         else:
