@@ -207,12 +207,16 @@ class LayerNormProblem(RowProblem):
         return super().options | {"eps": self.eps} | {name: each for name, each in others.items() if each}
 
     def info(self, device: DeviceInfo, impl_name: str, *, resolved: bool = True) -> Info:
-        """oneDNN lists the statistics even where there are none."""
+        """oneDNN lists the statistics even where there are none, never as `any`, and the shift beside its gradient."""
         given, names = dict(self.given), {"src": "src", "dst": "dst", "diff_dst": "dst", "variance": "stats"}
         names |= {"weight": "scale", "bias": "shift", "diff_src": "diff_src"}
         names |= {"diff_weight": "diff_scale", "diff_bias": "diff_shift"}
         names |= {name: name for name in ("residual", "residual_out", "diff_residual")}
-        chosen = self.tensors if resolved else given
+        chosen = dict(self.tensors if resolved else given)
+        if "variance" in given:
+            given["variance"] = chosen["variance"]
+        if "diff_bias" in given:
+            given["bias"], chosen["bias"] = given["diff_bias"], chosen["diff_bias"]
         mds = (
             format_md(shown, given[name], chosen[name]) if name in given else f"{shown}:{NO_MD}"
             for name, shown in names.items()
