@@ -83,6 +83,7 @@ def layer_norm_backward(x: Any, dy: Any, weight: Any, dx: Any, *, eps: float, is
     arrays = {SRC: x, DIFF_DST: dy, DIFF_SRC: dx, _SCALE: weight, _DIFF_SCALE: np.empty_like(weight)}
     arrays[_VARIANCE] = np.square(wide).mean(-1) if is_rms else wide.var(-1)
     arrays |= {} if is_rms else {_MEAN: wide.mean(-1), _DIFF_SHIFT: np.empty_like(weight)}
+    arrays |= {} if is_rms else {_SHIFT: np.zeros_like(weight)}  # pip's release refuses to run without it
     forward = primitive_desc("layer_normalization_forward", TRAINING, x, x, arrays[_VARIANCE], *options)
     pd = primitive_desc("layer_normalization_backward", _BACKWARD, dx, dy, x, arrays[_VARIANCE], *options, forward)
     return bound(pd, arrays)

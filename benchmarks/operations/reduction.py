@@ -77,6 +77,8 @@ class Reduction(Benchmark):
         return compiled_in_torch(lambda x, result: function(x))
 
     def in_onednn(self, *operands: Any) -> Callable[[], Any]:
+        if self.dtype == "f64":  # it answers a norm in f64 with "invalid arguments"
+            raise NotImplementedError
         algorithm = _ONEDNN_MAX + ALGORITHMS.index(self.alg)
         pd = onednn.primitive_desc("reduction", algorithm, *operands, c_float(self.p), c_float(0))
         return onednn.bound(pd, dict(zip((onednn.SRC, onednn.DST), operands)))
