@@ -14,6 +14,9 @@ import primlet as pl
 from benchmarks.cases import FUNCTIONS
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
+from benchmarks.operations.gated import Gated
+from benchmarks.operations.norms import Norm
+from benchmarks.operations.reduction import Reduction
 from benchmarks.operations.reorder import Reorder
 from benchmarks.operations.rows import Rows
 from benchmarks.running import measure, row
@@ -28,10 +31,12 @@ ELEMENTS = {"cpu": (1 << 17, 1 << 23), "gpu": (1 << 25, 1 << 27)}
 LONGEST_ROW, SHOWN = 200_000, 10
 TYPES = {"f32": 4, "bf16": 3, "f16": 2, "f64": 1}
 FAMILIES = {"plain": 8, "layout": 4, "fused": 4, "loss": 1, "eltwise": 1, "binary": 1, "reorder": 1}
+FAMILIES |= {"norm": 6, "reduction": 3, "gated": 1}
+REDUCTIONS = ("sum", "mean", "max", "min", "mul", "norm_lp_sum")
 
 
 def draw_case(draws: random.Random, device: pl.DeviceInfo) -> Benchmark:
-    """Four in ten are plain softmaxes, and each of those is as likely to go backward as forward."""
+    """A quarter are plain softmaxes and a fifth are norms, each as likely to go backward as forward."""
     (family,) = draws.choices(list(FAMILIES), list(FAMILIES.values()))
     (dtype,) = draws.choices(
         list(TYPES), [weight * (name != "f64" or device.has_f64) for name, weight in TYPES.items()]
@@ -51,6 +56,14 @@ def draw_case(draws: random.Random, device: pl.DeviceInfo) -> Benchmark:
             return Binary(draws.choice(("add", "mul", "max")), shape, tuple(draws.choice((1, n)) for n in shape), dtype)
         case "reorder":
             return Reorder(shape, dtype, draws.choice(("f32", "bf16")), to_channels_last=rank == 4)
+        case "norm":
+            function, has_residual = draws.choice(("layer_norm", "rms_norm")), draws.random() < 0.5
+            return Norm(function, shape, dtype, backward, has_residual, axis if axis < rank - 1 else -1)
+        case "reduction":
+            axes = (0, rank - 1) if rank > 2 and draws.random() < 0.25 else (axis,)
+            return Reduction(draws.choice(REDUCTIONS), shape, axes, dtype)
+        case "gated":
+            return Gated(draws.choice(("silu", "gelu", "gelu_tanh")), shape, dtype, backward)
     function = draws.choice(("softmax", "log_softmax", "logsumexp"))
     case = Rows(function, shape, (axis,), dtype, backward and function != "logsumexp" and family == "layout")
     if family == "fused":
@@ -89,6 +102,9 @@ def summary(timings: Sequence[Timing]) -> list[str]:
     directions = {"all": timings}
     for name, backward in ("softmax forward", False), ("softmax backward", True):
         directions[name] = [each for each in timings if type(each.case) is Softmax and each.case.backward == backward]
+    for name, backward in ("norms forward", False), ("norms backward", True):
+        directions[name] = [each for each in timings if type(each.case) is Norm and each.case.backward == backward]
+    directions["reductions"] = [each for each in timings if type(each.case) is Reduction]
     lines = [f"{'':24}{'of a copy':>26}{'against the best peer':>30}", f"{'':24}" + "    median  10th pct   worst" * 2]
     for name, own in directions.items():
         shares, leads = [each.share_of_copy for each in own], [each.speed_up for each in own if each.peers]

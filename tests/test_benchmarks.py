@@ -11,6 +11,9 @@ import primlet as pl
 from benchmarks import fronts, overheads, survey
 from benchmarks.cases import SUITES
 from benchmarks.operations.binary import Binary
+from benchmarks.operations.gated import Gated
+from benchmarks.operations.norms import Norm
+from benchmarks.operations.reduction import Reduction
 from benchmarks.operations.reorder import Reorder
 from benchmarks.operations.rows import BiasGradient, Blocked, Rows
 from benchmarks.operations.softmax import Denormal, HalfMasked, Portable, Quantised
@@ -28,6 +31,12 @@ CASES = [
     Rows("log_softmax", (9, 20), (1,), "f32", backward=True, order=(1, 0)),
     BiasGradient("softmax", (3, 5, 40), (2,), "f32", backward=True),
     Blocked("softmax", (2, 2, 3, 3, 16), (1, 4), "f32"),
+    Norm("layer_norm", (3, 200), "f32"),
+    Norm("layer_norm", (3, 200), "f32", backward=True),
+    Norm("rms_norm", (3, 200), "bf16", has_residual=True),
+    Norm("rms_norm", (3, 20, 10), "f16", backward=True, has_residual=True, axis=1),
+    Reduction("norm_lp_sum", (3, 5, 40), (0, 2)),
+    Gated("gelu", (3, 200), backward=True),
     Binary("div", (3, 200), (3, 1), "bf16"),
     Reorder((3, 200), "f32", "s8"),
     Reorder((2, 5, 6, 7), "f32", "f32", to_channels_last=True),
@@ -39,14 +48,14 @@ CASES = [
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_case_is_timed(case):
     import_peer("torch")
-    without = ["torch.compile"] * isinstance(case, Rows)  # each would compile for seconds
+    without = ["torch.compile"] * isinstance(case, Rows | Norm | Reduction | Gated)  # each would compile for seconds
     timing = host_clock.measure(case, pl.Engine("cpu"), rounds=1, pace=1000, without=without)
     assert timing.impl_name.startswith("jit")
     assert timing.bandwidth(OURS) > 0
 
 
 @pytest.mark.engines("cuda")
-@pytest.mark.parametrize("case", CASES[-5:], ids=str)
+@pytest.mark.parametrize("case", CASES[-11:], ids=str)
 def test_a_case_is_timed_on_cudas_clock(engine, case):
     import_peer("torch")
     timing = cuda_clock.measure(case, engine, rounds=1, pace=1000, without=["torch.compile"])
@@ -88,6 +97,16 @@ def test_the_survey_draws_the_same_problems_from_a_seed_and_names_the_worst(monk
     worst = min(timings, key=lambda timing: timing.share_of_copy)
     assert lines[lines.index("the worst against a copy") + 1].startswith(str(worst.case))
     assert lines[2].split()[4] == f"{worst.share_of_copy:.0%}"
+
+
+def test_the_survey_draws_every_variant_of_the_norms_and_reductions_and_gated():
+    draws, device = random.Random(0), pl.Engine("cpu").device
+    cases = [survey.draw_case(draws, device) for _ in range(600)]
+    norms, reductions, gated = ([each for each in cases if type(each) is kind] for kind in (Norm, Reduction, Gated))
+    assert len({(each.function, each.backward, each.has_residual, each.axis == -1) for each in norms}) == 16
+    assert {each.alg for each in reductions} == set(survey.REDUCTIONS)
+    assert {len(each.axes) for each in reductions} == {1, 2}
+    assert {each.backward for each in gated} == {False, True}
 
 
 def test_dropout_may_give_zeros_but_not_only_zeros():
