@@ -105,3 +105,32 @@ def test_each_binary_post_op(name, spans):
 def test_scales_surround_the_post_ops_and_integers_saturate(alg, source, result):
     chain = [pl.EltwiseOp("linear", 0.5, 2), tensor_op("mul", SHAPE, [1])]
     assert_agree(noise(SHAPE, source), result, alg=alg, src_scale=8.0, post_ops=chain, dst_scale=0.03)
+
+
+@pytest.mark.parametrize("flags", ["", "C", "H", "CH", "G", "GCH"])
+def test_layer_norm_with_its_statistics_and_gradients(flags):
+    """This release has no RMS norm. Under G the statistics are not those of x, so they must be read."""
+    x, dy, stats = noise(SHAPE), noise(SHAPE, seed=1), noise(SHAPE[:2], seed=2)
+    desc, given = pl.MemoryDesc.of(x), {"mean": stats, "variance": abs(stats)}
+    vectors = {
+        name: noise(SHAPE[2], seed=ord(flag)) for name, flag in (("weight", "C"), ("bias", "H")) if flag in flags
+    }
+
+    def compare(primitive, inputs, layouts):
+        ours, theirs = ({name: np.full_like(each, np.nan) for name, each in layouts.items()} for _ in range(2))
+        primitive(**inputs, **ours)
+        onednn.layer_norm(flags, 0.25, **inputs, **theirs)
+        for name in layouts:
+            np.testing.assert_allclose(ours[name], theirs[name], rtol=2e-5, atol=2e-5, equal_nan=False, err_msg=name)
+        return theirs
+
+    forward = pl.LayerNormForward(pl.LayerNormForward.pd("cpu", desc, desc, eps=0.25, flags=flags))
+    if "G" in flags:
+        compare(forward, {"src": x, **vectors, **given}, {"dst": x})
+    else:
+        found = compare(forward, {"src": x, **vectors}, {"dst": x, **given})
+        given = {name: found[name] for name in given}
+    backward = pl.LayerNormBackward(pl.LayerNormBackward.pd("cpu", desc, desc, desc, eps=0.25, flags=flags))
+    gradients = {f"diff_{name}": each for name, each in vectors.items()}
+    vectors.pop("bias", None)
+    compare(backward, {"src": x, "diff_dst": dy, **vectors, **given}, {"diff_src": x, **gradients})

@@ -1,4 +1,4 @@
-"""oneDNN 3.2 through its C API: descriptors, and softmax with attributes on its CPU engine."""
+"""oneDNN 3.2 through its C API: descriptors, and softmax and layer norm on its CPU engine."""
 
 import ctypes
 import functools
@@ -21,6 +21,9 @@ _SOFTMAX = {ACCURATE: 0x30000, LOG: 0x30001}
 _ELTWISE_AND_BINARY = (*range(0x20, 0x35), *range(0x1FFF0, 0x1FFFC))
 _CPU, _IN_ORDER, _FORWARD_TRAINING, _FIRST_TAG = 1, 1, 64, 2
 _SRC, _SRC_1, _DST, _DIFF_SRC, _DIFF_DST, _SCALES, _POST_OP = 1, 2, 17, 129, 145, 4096, 32768
+_NORM_ROLES = {"mean": 49, "variance": 50, "weight": 51, "bias": 52, "diff_weight": 255, "diff_bias": 256}
+_NORM_ROLES |= {"src": _SRC, "dst": _DST, "diff_src": _DIFF_SRC, "diff_dst": _DIFF_DST}
+_NORM_FLAGS, _BACKWARD = {"G": 1, "C": 2, "H": 4}, 128
 _STRIDES, _PADDED_DIMS, _BLOCK_COUNT, _BLOCK_SIZES, _BLOCK_DIMS = 14, 260, 263, 264, 265
 
 
@@ -158,3 +161,16 @@ def softmax_backward(y, dy, axis, alg=ACCURATE):
         pd = objects.pd("softmax_backward", engine, _SOFTMAX[alg], desc, desc, desc, axis, hint, None)
         objects.execute(engine, pd, {_DST: (desc, y), _DIFF_DST: (desc, dy), _DIFF_SRC: (desc, dx)})
     return dx
+
+
+def layer_norm(flags, eps, **arrays):
+    """Writes to the outputs among `arrays`, which have primlet's names. With a `diff_dst` it goes backward."""
+    if "diff_bias" in arrays:  # this release asks for the bias too, though no gradient depends on it
+        arrays["bias"] = np.zeros_like(arrays["diff_bias"])
+    with _Objects() as objects:
+        engine, descs = objects.engine(), {name: objects.desc_of(array) for name, array in arrays.items()}
+        src, options = descs["src"], (descs["variance"], c_float(eps), sum(map(_NORM_FLAGS.get, flags)))
+        pd = objects.pd("layer_normalization_forward", engine, _FORWARD_TRAINING, src, src, *options, None)
+        if "diff_dst" in arrays:
+            pd = objects.pd("layer_normalization_backward", engine, _BACKWARD, src, src, src, *options, pd, None)
+        objects.execute(engine, pd, {_NORM_ROLES[name]: (descs[name], array) for name, array in arrays.items()})
