@@ -33,7 +33,27 @@ CALLS = {
         x, labels, 1.0, axis=1, reduction="sum", **out
     ),
 }
-REDUCING = ("logsumexp", "cross_entropy")
+NORMS_AND_REDUCTIONS = {
+    "layer_normalization": lambda x, residual, labels, **out: pl.layer_norm(
+        x, 1, weight=vector_for(x), bias=vector_for(x), residual=residual, **out
+    ),
+    "layer_normalization backward with the weight's gradient": lambda x, dy, labels, **out: pl.layer_norm_backward(
+        x, dy, 1, weight=vector_for(x), diff_weight=vector_for(x), diff_bias=vector_for(x), **out
+    ),
+    "reduction": lambda x, _, labels, **out: pl.reduce(x, "sum", 1, **out),
+    "layer_normalization RMS": lambda x, _, labels, **out: pl.rms_norm(x, 1, weight=vector_for(x), **out),
+    "layer_normalization RMS backward with the weight's gradient": lambda x, dy, labels, **out: pl.rms_norm_backward(
+        x, dy, 1, weight=vector_for(x), diff_weight=vector_for(x), **out
+    ),
+    "reduction to a norm": lambda x, _, labels, **out: pl.reduce(x, "norm_lp_sum", 1, p=2, **out),
+    "layer_normalization backward": lambda x, dy, labels, **out: pl.layer_norm_backward(x, dy, 1, **out),
+}
+EVERY_CALL = CALLS | NORMS_AND_REDUCTIONS
+REDUCING = ("logsumexp", "cross_entropy", "reduction", "reduction to a norm")
+
+
+def vector_for(x):
+    return Guarded(noise(x.desc.dims[1], seed=2), x.engine).memory
 
 
 @pytest.fixture
@@ -69,7 +89,8 @@ def assert_invariant(engine, call, shape, dtype, *, reduces=False, is_default=Fa
 
 
 def test_every_row_primitive_is_among_the_calls():
-    assert {name.split()[0] for name in CALLS} == {k for k, each in PRIMITIVES.items() if issubclass(each, RowProblem)}
+    kinds = {kind for kind, each in PRIMITIVES.items() if issubclass(each, RowProblem)}
+    assert {name.split()[0] for name in EVERY_CALL} == kinds
 
 
 SHAPES = [
@@ -94,13 +115,26 @@ def test_alone_and_batched(tuned, number, shape):
     assert_invariant(tuned, CALLS[name], shape, ("f32", "bf16")[number // 3 % 2], reduces=name in REDUCING)
 
 
+@pytest.mark.usefixtures("invariant")
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        (slow_on_gpus if number > 2 else pytest.param)(name, SHAPES[place])
+        for number, (name, place) in enumerate(zip(NORMS_AND_REDUCTIONS, (7, 4, 9, 3, 8, 13, 12), strict=True))
+    ],
+    ids=str,
+)
+def test_norms_and_reductions(tuned, name, shape):
+    assert_invariant(tuned, EVERY_CALL[name], shape, "f32", reduces=name in REDUCING)
+
+
 @pytest.mark.full
 @pytest.mark.usefixtures("invariant")
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", EVERY_CALL)
 @pytest.mark.parametrize("dtype", ["f32", "bf16"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_every_call_on_every_shape(tuned, name, shape, dtype):
-    assert_invariant(tuned, CALLS[name], shape, dtype, reduces=name in REDUCING)
+    assert_invariant(tuned, EVERY_CALL[name], shape, dtype, reduces=name in REDUCING)
 
 
 @pytest.mark.usefixtures("invariant")

@@ -10,7 +10,7 @@ from primlet.pd.implementation import ranking
 from primlet.pd.registry import PRIMITIVES
 from primlet.primitives.functions import losses
 from primlet.primitives.signatures import runs
-from tests.support.number_types import GRADIENT_TYPES, TYPES, exactly, is_integer, numpy_type
+from tests.support.number_types import GRADIENT_TYPES, TYPES, exactly, is_integer, numpy_type, rounded
 
 
 def registered(engine):
@@ -38,9 +38,20 @@ class Run:
         self.compare(self.launch(expected.shape, function, *arguments, **options), expected)
 
     def launch(self, shape, function, *arguments, **options):
-        out = self.placed(np.full(shape, 99 if is_integer(self._dtype) else np.nan, self._dtype))
+        out = self.output(shape)
         options = {name: self.placed(value) for name, value in options.items()} | self._options
         return function(*map(self.placed, arguments), **options, out=out, impl=self._site.impl).numpy()
+
+    def with_outputs(self, expected, function, *arguments, **options):
+        """`expected` has each output's values by its name. The main one is "out"."""
+        further = {name: self.output(values.shape) for name, values in expected.items() if name != "out"}
+        self(expected["out"], function, *arguments, **options, **further)
+        for name, memory in further.items():
+            self.compare(memory.numpy(), expected[name])
+
+    def output(self, shape, dtype=None):
+        dtype = dtype or self._dtype
+        return self.placed(np.full(shape, 99 if is_integer(dtype) else np.nan, dtype))
 
     def placed(self, value, tag=None):
         if not isinstance(value, np.ndarray):
@@ -133,6 +144,80 @@ def last_class(x, axis):
     return np.full(x.shape[1 - axis], x.shape[axis] - 1), np.full(x.shape[axis], 2, np.float32)
 
 
+def reduction(run, x, other, axis):
+    addend = other.take(0, axis)
+    expected = exactly(x).max(axis) + exactly(addend)
+    run(expected, pl.reduce, x, "max", axis, post_ops=[pl.BinaryOp("add", run.placed(addend))])
+
+
+def reduction_to_a_norm(run, x, other, axis):
+    run(np.linalg.norm(exactly(x), axis=axis), pl.reduce, x, "norm_lp_sum", axis, p=2)
+
+
+def gated(run, gate, up, axis):
+    run(exactly(gate) * special.expit(exactly(gate)) * exactly(up), pl.gated, gate, up)
+
+
+def gated_backward(run, gate, dy, axis):
+    expected = {"out": (exactly(gate) > 0) * exactly(dy) ** 2, "diff_up": np.maximum(exactly(gate), 0) * exactly(dy)}
+    run.with_outputs(expected, pl.gated_backward, gate, dy, dy, "relu")
+
+
+def layer_normalization(run, x, residual, axis):
+    total, vector = rounded(exactly(x) + exactly(residual), x.dtype), x.take([0], 1 - axis)
+    expected = {"out": exactly(vector) * (normalised(total, axis)[0] + 1), "residual_out": total}
+    options = {"weight": vector.ravel(), "bias": vector.ravel(), "residual": residual, "eps": 1.0}
+    run.with_outputs(expected, pl.layer_norm, x, axis, **options)
+
+
+def layer_normalization_as_rms(run, x, other, axis):
+    weight = abs(other.take([0], 1 - axis)).astype(np.float32)
+    expected = weight * exactly(x) / np.sqrt((exactly(x) ** 2).mean(axis, keepdims=True) + 1)
+    run(expected, pl.rms_norm, x, axis, weight=weight.ravel(), eps=1.0)
+
+
+def layer_normalization_backward(run, x, dy, axis):
+    weight = x.take([0], 1 - axis)
+    expected, options = norm_gradients(x, dy, weight, axis), {"weight": weight.ravel(), "d_residual": dy, "eps": 1.0}
+    run.with_outputs(expected | {"out": expected["out"] + exactly(dy)}, pl.layer_norm_backward, x, dy, axis, **options)
+
+
+def layer_normalization_with_statistics(run, x, other, axis):
+    def forward(x, out, engine, impl):
+        pd = pl.LayerNormForward.pd(engine, x.desc, out.desc, axis, eps=1.0, stats=mean.desc, impl=impl)
+        pl.LayerNormForward(pd)(x, out, mean=mean, variance=variance)
+        return out
+
+    mean, variance = (run.output(x.shape[1 - axis], np.float32) for _ in range(2))
+    run(normalised(exactly(x), axis)[0], forward, x)
+    run.compare(mean.numpy(), exactly(x).mean(axis))
+    run.compare(variance.numpy(), exactly(x).var(axis))
+
+
+def layer_normalization_backward_from_statistics(run, x, dy, axis):
+    def backward(x, dy, out, engine, impl, **vectors):
+        descs = {"stats": vectors["mean"].desc, "weight": vectors["weight"].desc, "bias": vectors["weight"].desc}
+        pd = pl.LayerNormBackward.pd(engine, out.desc, dy.desc, x.desc, axis, eps=1.0, **descs, impl=impl)
+        pl.LayerNormBackward(pd)(x, dy, out, **vectors)
+        return out
+
+    weight = x.take([0], 1 - axis)
+    given = {"mean": exactly(x).mean(axis).astype(np.float32), "variance": exactly(x).var(axis).astype(np.float32)}
+    run.with_outputs(norm_gradients(x, dy, weight, axis), backward, x, dy, weight=weight.ravel(), **given)
+
+
+def normalised(x, axis):
+    """With its factor. An eps of 1 keeps the shortest rows well conditioned."""
+    gain = 1 / np.sqrt(x.var(axis, keepdims=True) + 1)
+    return (x - x.mean(axis, keepdims=True)) * gain, gain
+
+
+def norm_gradients(x, dy, weight, axis):
+    (n, gain), h = normalised(exactly(x), axis), exactly(dy) * exactly(weight)
+    dx = gain * (h - h.mean(axis, keepdims=True) - n * (h * n).mean(axis, keepdims=True))
+    return {"out": dx, "diff_weight": (exactly(dy) * n).sum(1 - axis), "diff_bias": exactly(dy).sum(1 - axis)}
+
+
 class Site(NamedTuple):
     """A shape of 3 by the length, or the other way round, on which `impl` runs."""
 
@@ -166,4 +251,13 @@ OPERATIONS = {  # the types, the implementations on the cpu and those on a GPU e
     logsumexp_backward_of_shard: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
     cross_entropy: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
     cross_entropy_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
+    reduction: ((*TYPES, "int32"), ("reduce",), _GPU_ROWS),
+    reduction_to_a_norm: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
+    gated: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
+    gated_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
+    layer_normalization: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
+    layer_normalization_as_rms: (TYPES, _STRIPS, _GPU_ROWS),
+    layer_normalization_with_statistics: (TYPES, _STRIPS, _GPU_ROWS),
+    layer_normalization_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
+    layer_normalization_backward_from_statistics: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
 }

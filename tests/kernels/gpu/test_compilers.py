@@ -74,8 +74,38 @@ def transposition(call, x):
     return call(pl.reorder, (76, 36), x[:36, :76].copy().T, dst_scale=0.25), 4 * exactly(x[:36, :76].T)
 
 
+def layer_norm(call, x):
+    """The bias keeps the results away from 0, where no relative error holds."""
+    total, weight, bias = exactly(x + x[::-1]), np.tanh(x[0]), np.full(x.shape[1], 16, np.float32)
+    y = call(pl.layer_norm, x.shape, x, weight=weight, bias=bias, residual=x[::-1].copy())
+    return y, weight * (total - total.mean(-1, keepdims=True)) / np.sqrt(total.var(-1, keepdims=True) + 1e-5) + 16
+
+
+def split_layer_norm(call, x):
+    return layer_norm(call, noise((2, 70001)))
+
+
+def weight_gradient(call, x):
+    x, diff_weight = abs(x), np.full(x.shape[1], np.nan, np.float32)
+    call(pl.rms_norm_backward, x.shape, x, x, diff_weight=diff_weight)
+    squares = exactly(x) ** 2
+    return diff_weight, (squares / np.sqrt(squares.mean(-1, keepdims=True) + 1e-6)).sum(0)
+
+
+def reduce(call, x):
+    return call(pl.reduce, x.shape[:1], x, "norm_lp_sum", 1, p=2), np.linalg.norm(exactly(x), axis=1)
+
+
+def gated(call, x):
+    return call(pl.gated, x.shape, x, x), exactly(x) ** 2 * special.expit(exactly(x))
+
+
 @pytest.mark.parametrize(
-    "operation", [mask_and_dropout, logsumexp, split_logsumexp, cross_entropy, eltwise, transposition]
+    "operation",
+    [
+        *(mask_and_dropout, logsumexp, split_logsumexp, cross_entropy, eltwise, transposition, layer_norm, reduce),
+        *(pytest.param(each, marks=pytest.mark.full) for each in (split_layer_norm, weight_gradient, gated)),
+    ],
 )
 def test_the_other_kernels(engine, device, operation):
     def run(compiled):
