@@ -63,7 +63,8 @@ class NormGradient(Norm):
         if isinstance(moments, Given) and moments.are_constant:  # not even an infinite x may show
             return h
         h = h - standard.mean_h if moments.subtracts_mean else h
-        slope = math.fma(-super().result(math, row, *inputs), standard.mean_hn, h)
+        # Not a negation, which Intel's CPU device would move out of a loop and lose: see `zero_for_negation`.
+        slope = math.fma(super().result(math, row, *inputs), 0.0 - standard.mean_hn, h)
         return math.fma(slope, standard.gain, inputs[-1]) if self.adds_last_input else slope * standard.gain
 
     def element_outputs(self, math: Math, row: Row, *inputs: Value) -> Mapping[str, Value]:
