@@ -177,3 +177,13 @@ def test_any_strides(tuned, view):
     x, weight = VIEWS[view](noise((13, 40))), shifted(noise(80, seed=2), 1)[::-2]
     check_forward(tuned, ":strided", pl.rms_norm, x, weight=weight)
     check_backward(tuned, ":strided", pl.rms_norm, x, weight=weight, diff_weight=np.empty(80, numpy_type("f16"))[::2])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("bf16", (2, 200, 1004)), slow_on_gpus("f64", (2, 40, 250)), slow_on_gpus("f32", (2, 1000, 64))],
+    ids=str,
+)
+def test_more_columns_than_local_memory_has_records_for(tuned, dtype, shape):
+    check_forward(tuned, ":columns", pl.layer_norm, noise(shape, dtype))
+    check_backward(tuned, ":columns", pl.layer_norm, noise(shape, dtype))

@@ -12,7 +12,7 @@ from primlet.pd.geometry import divide_up, power_of_two_above, power_of_two_belo
 from primlet.pd.gpu.tiler import MOST_STAGED_ROWS, Tiler, size_class
 
 _SECTOR_BYTES = 32
-_MOST_STAGED_BYTES = 40 << 10
+_LOCAL_BYTES, _MOST_STAGED_BYTES = 48 << 10, 40 << 10
 """Every GPU has 48 KiB of local memory for a work-group, and the records need some."""
 _BUSY_GROUP = 512
 """A compute unit holds two of these, so one loads while the other stores."""
@@ -128,7 +128,9 @@ def _resident(tiler: Tiler, width: int, teams: int, largest_group: int) -> Tilin
     team_size = max(fewest if teams < tiler.tuning.sub_group_size else 1, power_of_two_above(divide_up(length, values)))
     if team_size * teams > min(largest_group, tiler.tuning.max_group_size):
         return None
-    return _across(tiler, width, teams, team_size, size_class(divide_up(length // height, team_size)) * height, height)
+    packs = size_class(divide_up(length // height, team_size)) * height
+    tiling = _across(tiler, width, teams, team_size, packs, height)
+    return tiling if _has_room_for_boards(tiler, tiling) else None
 
 
 def _looping(tiler: Tiler, width: int, teams: int, largest_group: int) -> Tiling:
@@ -136,7 +138,16 @@ def _looping(tiler: Tiler, width: int, teams: int, largest_group: int) -> Tiling
     packs = max(1, min(_MOST_LOOPED_PACKS, _values(tiler, width) // 2))
     is_light = formula.record_size == 1 and not formula.exponentiates
     largest = min(largest_group, tuning.max_group_size, tuning.max_column_group_size * (2 if is_light else 1))
-    return _across(tiler, width, teams, power_of_two_below(largest // teams), packs, tiler.height(packs))
+    tiling = _across(tiler, width, teams, power_of_two_below(largest // teams), packs, tiler.height(packs))
+    return tiling if _has_room_for_boards(tiler, tiling) else _looping(tiler, width, teams, largest // 2)
+
+
+def _has_room_for_boards(tiler: Tiler, tiling: Tiling) -> bool:
+    """A kernel that loops has a board for each sweep, and one that sums has a board with two sides."""
+    work = tiler.work
+    copies = len(work.formula.sweeps) if tiling.loops else 1 + bool(work.summed)
+    records = copies * tiling.rows_per_group * (tiling.parts + bool(tiling.mergers))
+    return tiling.parts == 1 or records * work.formula.record_size * work.real.size <= _LOCAL_BYTES
 
 
 def _across(tiler: Tiler, width: int, teams: int, team_size: int, packs: int, height: int) -> Tiling:
