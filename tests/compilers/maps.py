@@ -31,6 +31,13 @@ def binary(src0, src1, dst, alg, src2=None, **attr):
     return partial(pl.Binary.pd, src0=src0, src1=src1, dst=dst, alg=alg, src2=src2, attr=Attr(**attr))
 
 
+def gated(dtype, alg, *, forward):
+    desc = tensor(dtype)
+    if forward:
+        return partial(pl.GatedForward.pd, gate=desc, up=desc, dst=desc, alg=alg)
+    return partial(pl.GatedBackward.pd, diff_gate=desc, diff_dst=desc, gate=desc, up=desc, alg=alg, diff_up=desc)
+
+
 def reorder(src, dst, **attr):
     return partial(pl.Reorder.pd, src=src, dst=dst, attr=Attr(**attr))
 
@@ -49,6 +56,8 @@ MORE_MAPS = {
     "ref": eltwise("f16", "exp", dropout=tensor("u8"), post_ops=TWO_POST_OPS, impl=":ref"),
     "gradient": gradient("f32", "gelu_erf", post_ops=TWO_POST_OPS),
     "transposed gradient": gradient("bf16", "mish", "nhwc", post_ops=TWO_POST_OPS),
+    "gated": gated("bf16", "silu", forward=True),
+    "gated gradients": gated("bf16", "gelu", forward=False),
     "select": binary(*[tensor("f32")] * 3, "select", tensor("boolean"), post_ops=(pl.SumOp(), TWO_POST_OPS[0])),
     "integers": binary(tensor("s8"), tensor("u8"), tensor("s32"), "div"),
     "transposed sources": binary(*[tensor("f32", "nhwc")] * 2, tensor("f32"), "mul", post_ops=TWO_POST_OPS),

@@ -1,4 +1,4 @@
-"""The gated kernels for an H100, on the halves of one tensor. No GPU is needed."""
+"""The gated kernels for an H100, on the halves of one tensor. No GPU is needed; maps.py has them for all GPUs."""
 
 import re
 from functools import partial
