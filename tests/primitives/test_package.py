@@ -18,6 +18,8 @@ PUBLIC = """
     logsumexp logsumexp_backward cross_entropy cross_entropy_backward
     LogsumexpForward LogsumexpBackward CrossEntropyForward CrossEntropyBackward
     Error InvalidArgumentError UnimplementedError EngineError
+    GatedBackward GatedForward LayerNormBackward LayerNormForward Reduction gated gated_backward layer_norm
+    layer_norm_backward reduce rms_norm rms_norm_backward
 """
 HEAVY = {"numba", "numba_dpex", "llvmlite", "dpctl", "dpnp", "cuda", "cupy", "torch", "scipy"}
 
