@@ -78,7 +78,13 @@ class Norm(Benchmark):
         if self.backward:
             further = dict.fromkeys(("diff_weight", "diff_bias")[: 1 + self._has_bias], self.tensors[-2])
         outputs = {name: pl.Memory(desc, engine) for name, desc in further.items()}
-        names = ["x", *["dy"] * self.backward, *["d_" * self.backward + "residual"] * self.has_residual, "weight", "bias"]
+        names = [
+            "x",
+            *["dy"] * self.backward,
+            *["d_" * self.backward + "residual"] * self.has_residual,
+            "weight",
+            "bias",
+        ]
 
         def call(through: Any, *tensors: Any) -> Any:
             return through(**dict(zip(names, tensors[:-1])), axis=axis, eps=EPS, out=tensors[-1], **outputs)
