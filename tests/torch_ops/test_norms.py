@@ -354,3 +354,34 @@ X = noise(*SHAPE)
 def test_bad_input_is_refused(call, message):
     with pytest.raises(pl.InvalidArgumentError, match=message):
         call()
+
+
+@each_norm
+@pytest.mark.parametrize(("size", "eps"), [(1e20, 1e-5), (5e37, 1e-5), (1e-25, 0.0), (1e-25, 1e-5)])
+def test_a_differentiable_gradient_has_the_kernels_range(device, name, size, eps):
+    given = tensors(name, device, dtype=torch.float32)
+    given["x"] *= size
+    given["x"][0, 0] = size * (1 + torch.arange(SHAPE[-1]) * (eps == 0))  # constant, where eps allows it
+
+    def call(given):
+        return (getattr(pt, name)(given["x"], SHAPE[-1:], given["weight"], eps=eps),)
+
+    found = with_gradients(call, given, ["x", "weight"], create_graph=True)
+    exact = with_gradients(call, given, ["x", "weight"], dtype=torch.float64)
+    for key in "x", "weight":
+        assert ((found[key] - exact[key]).abs() <= 1e-5 * exact[key].abs().amax(-1, keepdim=True)).all()
+
+
+def test_torchs_encoder_layer_does_not_skip_the_weight_offset():
+    layer = torch.nn.TransformerEncoderLayer(24, 2, 32, batch_first=True, dropout=0.0).eval()
+    x = noise(3, 5, 24, dtype=torch.float32)
+    expected = layer(x)
+    layer.norm2 = pt.LayerNorm(24, weight_offset=1.0)
+    with torch.no_grad():
+        torch.testing.assert_close(layer(x), expected)
+
+
+def test_symbolic_tracing_records_the_functions():
+    model = torch.nn.Sequential(pt.LayerNorm(5), pt.RMSNorm(5, weight_offset=1.0), pt.Softmax(dim=1))
+    x = noise(*SHAPE, dtype=torch.float32)
+    assert torch.equal(torch.fx.symbolic_trace(model)(x), model(x))

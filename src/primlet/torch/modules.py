@@ -135,6 +135,10 @@ class CrossEntropyLoss(_WithOptions):
         return functions.cross_entropy(logits, labels, **self._options())
 
 
+def _demand_own_forward(module: torch.nn.Module, arguments: Any) -> None:
+    """Unless one of its modules has a hook, torch's encoder layer may apply a norm's weight without calling it."""
+
+
 class _WithWeightOffset(torch.nn.Module):
     """What our norms add to torch's, which come after this among their bases."""
 
@@ -146,6 +150,8 @@ class _WithWeightOffset(torch.nn.Module):
         if self.weight is None and self.weight_offset:
             raise InvalidArgumentError(f"weight_offset is {weight_offset}, which needs elementwise_affine=True")
         self.reset_parameters()
+        if self.weight_offset:
+            self.register_forward_pre_hook(_demand_own_forward)
 
     def reset_parameters(self) -> None:
         """The gain, weight + weight_offset, starts at 1."""

@@ -62,6 +62,8 @@ def test_our_own_log_replays_the_same_problems(replay):
         pl.binary(x[:, :1], x[:1], "select", condition=x[0, 0] > 0.5)
         pl.reorder(x.T, dtype="s8", dst_scale=0.5)
         pl.reduce(x, "norm_lp_sum", (0, 2), p=2, eps=1, post_ops=[pl.BinaryOp("add", x[0, :, 0].copy())])
+        pl.reduce(x[:1], "max", 0)
+        pl.reduce(x.astype(np.int32), "norm_lp_sum", 1, p=2)
         w, dw = x[0].astype(np.float16), x[0].copy()
         pl.layer_norm(x, (1, 2), weight=w, bias=dw[None], residual=x, residual_out=x.copy())
         pl.rms_norm(x, 1, weight=w[:, 0], weight_offset=1, dtype="s8", dst_scale=0.1)
@@ -77,7 +79,7 @@ def test_our_own_log_replays_the_same_problems(replay):
         return set(re.findall(",exec,(.*),", text))
 
     assert done.status == 0, done.out + done.err
-    assert len(problems(log)) == 16
+    assert len(problems(log)) == 18
     assert problems(done.out) == problems(log)
 
 

@@ -97,6 +97,8 @@ class LayerNormCase(BenchdnnCase):
 
         stats, is_forward = partial("stats", ~along), prop_kind.startswith("forward")
         others = {name: partial(shown, along) for name, shown in _LOGGED_NAMES.items()}
+        if not is_forward:
+            del others["bias"]  # a line lists it, though no gradient depends on it
         if is_forward or stats:  # older versions of oneDNN log only the flags of the scale and the shift
             implied = _others(prop_kind, flags, stats or Tensor("f32", mask=~along), Tensor("f32", "abx", along))
             others = {name: others.get(name) or tensor for name, tensor in implied.items() if tensor}

@@ -1,6 +1,6 @@
 """oneDNN's nine reductions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from primlet.cli.drivers.base import Arrays, BenchdnnCase, Descs
 from primlet.cli.drivers.common_options import Option, Values
 from primlet.cli.grammar import fields
 from primlet.cli.grammar.lines import Line
+from primlet.pd.kinds.reduction import ReductionProblem
 from primlet.verbose.formats import format_dims
 
 _PREFIX = "reduction_"
@@ -48,6 +49,8 @@ class ReductionCase(BenchdnnCase):
     alg: str
     p: float
     eps: float
+    is_logged: bool = False
+    """Then it may come from `reduce`, which also takes norms of integers, and axes of extent 1."""
 
     @classmethod
     def shapes_of(cls, problem: str) -> list[tuple[int, ...]]:
@@ -63,7 +66,8 @@ class ReductionCase(BenchdnnCase):
     def from_line(cls, line: Line) -> Self:
         shapes = map(fields.extents, fields.parts(line.info.problem_desc, "SRC_SHAPE:DST_SHAPE", None, None))
         src, dst = (tensor._replace(extents=own) for tensor, own in zip(line.tensors("src", "dst"), shapes))
-        return cls._of(src, dst, line.alg().removeprefix(_PREFIX), line.number("p"), line.number("eps"), line.attr)
+        case = cls._of(src, dst, line.alg().removeprefix(_PREFIX), line.number("p"), line.number("eps"), line.attr)
+        return replace(case, is_logged=True)
 
     @classmethod
     def _of(cls, src: Tensor, dst: Tensor, alg: str, p: float, eps: float, attr: Attributes) -> Self:
@@ -72,7 +76,9 @@ class ReductionCase(BenchdnnCase):
         return cls(dims=src.extents, operands=tensors, axes=axes, attr=attr, alg=_PREFIX + alg, p=p, eps=eps)
 
     def pd(self, engine: pl.Engine, descs: Descs, attr: pl.Attr) -> pl.PrimitiveDesc:
-        return pl.Reduction.pd(engine, descs["src"], descs["dst"], self.alg, p=self.p, eps=self.eps, attr=attr)
+        axes = self.axes if self.is_logged else None
+        problem = ReductionProblem.forward(descs, attr, axes=axes, alg=self.alg, p=self.p, eps=self.eps)
+        return pl.PrimitiveDesc._first(engine, problem, None)
 
     def call_for(self, pd: pl.PrimitiveDesc) -> pl.Reduction:
         return pl.Reduction(pd)

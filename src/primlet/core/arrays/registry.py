@@ -141,7 +141,10 @@ def _loaded(array_type: str) -> Any:
 
 def _import(value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray):
-        raise InvalidArgumentError("a masked array's mask would be ignored; pass array.filled(-numpy.inf)")
+        raise InvalidArgumentError(
+            "a masked array's mask would be ignored; pass array.filled(value), with a value that adds nothing, "
+            "such as -numpy.inf for a softmax or 0 for a sum"
+        )
     if isinstance(value, _loaded("torch.fx:Proxy")):
         raise tracing_error()
     if isinstance(value, _loaded("jax.core:Tracer")):

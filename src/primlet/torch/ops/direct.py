@@ -70,6 +70,8 @@ def operator_function(
                 result = run_for(len(arguments), *keywords)(*arguments, *keywords.values())
                 if result is not None:
                     return result
+            if arguments and isinstance(arguments[0], torch.fx.Proxy):  # it has no shape yet, so the call is one node
+                return torch.overrides.handle_torch_function(function, arguments[:1], *arguments, **keywords)
             operator, given, finish = body(*arguments, **keywords)
             return operator(*given) if finish is None else finish(operator(*given))
 
@@ -203,5 +205,5 @@ class _DirectCallWithResidual(_DirectCall):
         return None if y is None else (y, total)
 
     def _call(self, *given: Any) -> OperatorCall:
-        call, (total, _) = super()._call(*given), given[-2:]
+        call, total = super()._call(*given), given[self._count + len(self._keywords)]
         return call if total is None else call._replace(arguments=(*call.arguments, total))

@@ -1,6 +1,7 @@
 """Layer norm and RMS norm. The backward pass finds the statistics again, so only x and the weight are saved."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -16,14 +17,29 @@ from primlet.torch.ops.pre_ops import real_type
 _OPTIONS = "int[] axes, Scalar eps, Scalar weight_offset"
 _FORWARD = f"Tensor? weight, Tensor? bias, {_OPTIONS}, ScalarType dtype"
 _BACKWARD = f"Tensor? d_sum, Tensor? weight, {_OPTIONS}, ScalarType? weight_type, ScalarType? bias_type"
-"""A parameter whose type is None gets no gradient."""
 
 
-class _Options(NamedTuple):
+class _Forward(NamedTuple):
+    """The arguments that follow x and any residual."""
+
+    weight: Any
+    bias: Any
     axes: Sequence[int]
     """The last ones, counted from the end."""
     eps: float
     weight_offset: float
+    dtype: torch.dtype
+
+
+class _Backward(NamedTuple):
+    """Those that follow x, dy and d_sum. A parameter whose type is None gets no gradient."""
+
+    weight: Tensor | None
+    axes: Sequence[int]
+    eps: float
+    weight_offset: float
+    weight_type: torch.dtype | None
+    bias_type: torch.dtype | None
 
 
 class _RowMajorKernel(Kernel):
@@ -53,7 +69,7 @@ class Norm:
         self.with_residual: Operator[tuple[Tensor, Tensor]] = Operator(
             schema,
             self._with_residual,
-            lambda x, *arguments: (_result(x, *arguments), x.new_empty(x.shape)),
+            lambda x, residual, *arguments: (_result(x, *arguments), x.new_empty(x.shape)),
             keep=lambda needs, outputs, x, residual, *arguments: _keep(needs, None, outputs[1], *arguments),
             gradient=self._gradient,
             differentiable_outputs=2,
@@ -63,60 +79,71 @@ class Norm:
         schema = f"{name}_backward(Tensor x, Tensor dy, {_BACKWARD}) -> (Tensor, Tensor, Tensor)"
         self._run_backward = Kernel(schema, backward, "diff_weight", "diff_bias").run
         self.backward: Operator[tuple[Tensor, ...]] = Operator(
-            schema, self._backward, lambda x, *others: (torch.empty_like(x), *_parameter_gradients(x, *others))
+            schema,
+            self._backward,
+            lambda x, dy, d_sum, *kept: (torch.empty_like(x), *_parameter_gradients(x, _Backward(*kept))),
         )
 
     def _with_residual(self, x: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
         total = x.new_empty(x.shape)
         return self._run_with_residual(x, *arguments, total), total
 
-    def _backward(self, *arguments: Any) -> tuple[Tensor, ...]:
-        gradients = _parameter_gradients(*arguments)
-        wanted = [None if dtype is None else each for each, dtype in zip(gradients, arguments[-2:])]
-        return self._run_backward(*arguments, *wanted), *gradients
+    def _backward(self, x: Tensor, dy: Tensor, d_sum: Tensor | None, *kept: Any) -> tuple[Tensor, ...]:
+        given = _Backward(*kept)
+        gradients, types = _parameter_gradients(x, given), (given.weight_type, given.bias_type)
+        wanted = [None if dtype is None else each for each, dtype in zip(gradients, types)]
+        return self._run_backward(x, dy, d_sum, *given, *wanted), *gradients
 
-    def _gradient(
-        self, needs: Needs, dy: Tensor | None, d_sum: Tensor | None, x: Tensor, weight: Tensor | None, *options: Any
-    ) -> Gradients:
+    def _gradient(self, needs: Needs, dy: Tensor | None, d_sum: Tensor | None, x: Tensor, *kept: Any) -> Gradients:
         if dy is None:  # only the sum was used
             dx, d_weight, d_bias = d_sum, None, None
         elif is_gradient_transformed():
-            dx, d_weight, d_bias = self._gradient_in_torch(needs, dy, d_sum, x, weight, _Options(*options[:-2]))
+            dx, d_weight, d_bias = self._gradient_in_torch(needs, dy, d_sum, x, _Backward(*kept))
         else:
-            dx, d_weight, d_bias = self.backward(x, dy, d_sum, weight, *options)
+            dx, d_weight, d_bias = self.backward(x, dy, d_sum, *kept)
         return {"x": dx, "residual": dx, "weight": d_weight, "bias": d_bias}
 
     def _gradient_in_torch(
-        self, needs: Needs, dy: Tensor, d_sum: Tensor | None, x: Tensor, weight: Tensor | None, options: _Options
+        self, needs: Needs, dy: Tensor, d_sum: Tensor | None, x: Tensor, given: _Backward
     ) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """Each is differentiable in turn, and autograd converts it to its input's type."""
-        real, axes, extents = real_type(x.dtype, dy.dtype), tuple(options.axes), x.shape[-len(options.axes) :]
-
-        def centred(values: Tensor) -> Tensor:
-            return values - values.mean(axes, keepdim=True) if self._centres else values
-
-        deviations, dy = centred(centred(x.to(real))), dy.to(real)  # the second takes off the first mean's rounding
-        factor = (deviations.square().mean(axes, keepdim=True) + options.eps).rsqrt()
-        normalised, scaled = deviations * factor, _scaled(dy, weight, options)
-        dx = factor * (centred(scaled) - normalised * (scaled * normalised).mean(axes, keepdim=True))
+        real, axes, extents = real_type(x.dtype, dy.dtype), tuple(given.axes), x.shape[-len(given.axes) :]
+        (normalised, factor), dy = self._normalised(x.to(real), axes, given.eps), dy.to(real)
+        scaled = _scaled(dy, given.weight, given.weight_offset)
+        dx = factor * (self._centred(scaled, axes) - normalised * (scaled * normalised).mean(axes, keepdim=True))
         return (
             dx if d_sum is None else dx + d_sum,
             (dy * normalised).sum_to_size(extents) if "weight" in needs else None,
             dy.sum_to_size(extents) if "bias" in needs else None,
         )
 
-    def _batched(
-        self, size: int, dims: Sequence[Any], x: Tensor, weight: Tensor | None, bias: Tensor | None, *options: Any
-    ) -> Tensor:
-        x = batch_first(x, dims[0], size)
+    def _normalised(self, x: Tensor, axes: tuple[int, ...], eps: float) -> tuple[Tensor, Tensor]:
+        """And each row's factor. Neither depends on the origin or the unit, which keep sums and squares in range."""
+        if not x.numel():
+            return x, x
+        halves = x / 2  # so that no difference overflows
+        if self._centres:
+            fixed = halves.detach()
+            origin = (fixed / prod(x.shape[dim] for dim in axes)).sum(axes, keepdim=True)
+            halves = halves - origin.clamp(fixed.amin(axes, keepdim=True), fixed.amax(axes, keepdim=True))
+        floor = eps**0.5 / 2
+        unit = halves.detach().abs().amax(axes, keepdim=True).clamp(min=floor)
+        deviations = self._centred(halves / unit, axes)
+        factor = (deviations.square().mean(axes, keepdim=True) + (floor / unit).square()).rsqrt()
+        return deviations * factor, factor / 2 / unit
+
+    def _centred(self, values: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return values - values.mean(axes, keepdim=True) if self._centres else values
+
+    def _batched(self, size: int, dims: Sequence[Any], x: Tensor, *arguments: Any) -> Tensor:
+        x, given = batch_first(x, dims[0], size), _Forward(*arguments)
         if dims[1] is dims[2] is None:
-            return self.forward(x, weight, bias, *options)
+            return self.forward(x, *given)
         # A kernel takes one weight and one bias, so torch applies each sample's own before the one rounding.
-        axes, eps, _, dtype = options
-        weight, bias = (_for_each_sample(each, dim, x.ndim) for each, dim in zip((weight, bias), dims[1:]))
-        y = self.forward(x, None, None, axes, eps, 0.0, real_type(x.dtype, dtype))
-        y = _scaled(y, weight, _Options(*options[:-1]))
-        return (y if bias is None else y + bias).to(dtype)
+        weight, bias = _for_each_sample(given.weight, dims[1], x.ndim), _for_each_sample(given.bias, dims[2], x.ndim)
+        bare = given._replace(weight=None, bias=None, weight_offset=0.0, dtype=real_type(x.dtype, given.dtype))
+        y = _scaled(self.forward(x, *bare), weight, given.weight_offset)
+        return (y if bias is None else y + bias).to(given.dtype)
 
     def _batched_with_residual(
         self, size: int, dims: Sequence[Any], x: Tensor, residual: Tensor, *arguments: Any
@@ -129,24 +156,24 @@ class Norm:
 
 
 def _result(x: Tensor, *arguments: Any) -> Tensor:
-    return x.new_empty(x.shape, dtype=arguments[-1])
+    return x.new_empty(x.shape, dtype=_Forward(*arguments).dtype)
 
 
-def _keep(needs: Needs, _: Any, x: Tensor, weight: Any, bias: Any, *options: Any) -> Sequence[Any]:
+def _keep(needs: Needs, _: Any, x: Tensor, *arguments: Any) -> Sequence[Any]:
+    weight, bias, axes, eps, weight_offset, _ = _Forward(*arguments)
     types = weight.dtype if "weight" in needs else None, bias.dtype if "bias" in needs else None
-    return x, weight, *options[:-1], *types
+    return x, *_Backward(weight, axes, eps, weight_offset, *types)
 
 
-def _parameter_gradients(x: Tensor, *arguments: Any) -> list[Tensor]:
+def _parameter_gradients(x: Tensor, given: _Backward) -> list[Tensor]:
     """An operator must return a tensor, so one that is not wanted is empty."""
-    *_, axes, _, _, weight_type, bias_type = arguments
-    extents = x.shape[-len(axes) :]
-    return [x.new_empty((0,) if dtype is None else extents, dtype=dtype) for dtype in (weight_type, bias_type)]
+    extents, types = x.shape[-len(given.axes) :], (given.weight_type, given.bias_type)
+    return [x.new_empty((0,) if dtype is None else extents, dtype=dtype) for dtype in types]
 
 
-def _scaled(values: Tensor, weight: Tensor | None, options: _Options) -> Tensor:
+def _scaled(values: Tensor, weight: Tensor | None, offset: float) -> Tensor:
     """The offset is added in the type of the values, never in a 16-bit weight's own."""
-    return values if weight is None else values * (weight.to(values.dtype) + options.weight_offset)
+    return values if weight is None else values * (weight.to(values.dtype) + offset)
 
 
 def _for_each_sample(parameter: Tensor | None, dim: int | None, rank: int) -> Tensor | None:
