@@ -187,3 +187,22 @@ def test_any_strides(tuned, view):
 def test_more_columns_than_local_memory_has_records_for(tuned, dtype, shape):
     check_forward(tuned, ":columns", pl.layer_norm, noise(shape, dtype))
     check_backward(tuned, ":columns", pl.layer_norm, noise(shape, dtype))
+
+
+@pytest.mark.parametrize("norm", NORMS, ids=name_of)
+@pytest.mark.parametrize(("impl", "shape", "axis"), [("ref", (5, 6), 1), (":columns", (1024, 390), 0)], ids=str)
+def test_a_negated_factor_survives_a_barrier(tuned, norm, impl, shape, axis):
+    check_backward(tuned, impl, norm, noise(shape), axis)
+
+
+def test_wide_integers_keep_their_low_bits_beside_an_f32_result(engine):
+    steps = np.arange(1, 5, dtype=np.int32)
+    x, total, options = steps + 2**28, np.zeros(4, np.int32), {"dtype": "f32", "eps": 0.0, "engine": engine}
+    y = pl.layer_norm(x, residual=steps, residual_out=total, **options)
+    np.testing.assert_array_equal(total, x + steps)
+    np.testing.assert_allclose(y, (steps - steps.mean()) / steps.std(), rtol=2**-23)
+
+
+def test_the_rms_gradient_at_the_ends_of_its_range(engine):
+    x = np.outer([2.0**60 / 320, 3e38], np.ones(100_000)).astype(np.float32)
+    check_call(engine, ":rows" if engine.device.engine == "cpu" else ":long", pl.rms_norm_backward, x, 0 * x + 2**40)

@@ -45,6 +45,7 @@ def builtin_name(function: ir.Function) -> str:
 
 class SpirvMath(DeviceTracedMath):
     # From -0.0, Intel's CPU runtime 2026.2 makes an `fneg`, and past a barrier gives each item another item's value.
+    # GPUs get the same code, since that runtime is what tests their kernels.
     zero_for_negation = 0.0
 
     def float_function(self, name: str, *arguments: Traced) -> Traced:
@@ -94,7 +95,7 @@ class XePointer(TracedPointer):
 class XeMath(SpirvMath):
     """For Intel's GPUs. The CPU device does better without these, since it has masked loads and no quick `fmax`."""
 
-    pointer_type, zero_for_negation = XePointer, -0.0
+    pointer_type = XePointer
 
     def __init__(self, builder: ir.IRBuilder, real: DataType, target: Target) -> None:
         super().__init__(builder, real)

@@ -43,7 +43,7 @@ class Norm(RowFormula):
 
 
 class NormFactors(Norm):
-    """Only what a later pass needs to `Normalise` each row."""
+    """Only what a later pass needs to normalise each row."""
 
     reduces = True
 
@@ -63,8 +63,7 @@ class NormGradient(Norm):
         if isinstance(moments, Given) and moments.are_constant:  # not even an infinite x may show
             return h
         h = h - standard.mean_h if moments.subtracts_mean else h
-        # Not a negation, which Intel's CPU device would move out of a loop and lose: see `zero_for_negation`.
-        slope = math.fma(super().result(math, row, *inputs), 0.0 - standard.mean_hn, h)
+        slope = math.fma(super().result(math, row, *inputs), -standard.mean_hn, h)
         return math.fma(slope, standard.gain, inputs[-1]) if self.adds_last_input else slope * standard.gain
 
     def element_outputs(self, math: Math, row: Row, *inputs: Value) -> Mapping[str, Value]:

@@ -136,8 +136,7 @@ class SoftmaxGradient(RowFormula):
     def result(self, math: Math, row: Row, *inputs: Value) -> Value:
         (y, dy), (total,) = inputs, row.factors
         # y is the caller's, so the cheap exp's range is not assured.
-        # `-total` would be hoisted, which the tests of Intel GPUs' plans cannot run: see `SpirvMath`.
-        return math.fma(-elementary.exp(math, y), total, dy) if self.is_log else y * (dy - total)
+        return math.fma(elementary.exp(math, y), -total, dy) if self.is_log else y * (dy - total)
 
 
 class GradientTotal(SoftmaxGradient):

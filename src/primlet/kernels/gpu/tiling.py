@@ -16,6 +16,7 @@ class Tiling:
     """All counts but `packs` are powers of two."""
 
     group_size: int
+    """With clusters, the items of a whole cluster."""
     sub_group_size: int
     team_size: int
     packs: int

@@ -188,6 +188,16 @@ class LayerNormProblem(RowProblem):
         table, names = super().table, _STATISTICS * self.uses_global_stats
         return table | {name: table[name]._replace(is_output=False) for name in names}
 
+    @cached_property
+    def real(self) -> DataType:
+        """f32 would round a wide integer before its mean is taken off, or its residual added."""
+        src = self.given[0][1].dtype
+        return DataType.F64 if self.needs_f64 or (src.is_integer and src.size >= 4) else DataType.F32
+
+    @property
+    def needs_f64(self) -> bool:
+        return any(desc.dtype is DataType.F64 for _, desc in self.given)
+
     @property
     def title(self) -> str:
         return "rms_norm" if self.is_rms else "layer_norm"
@@ -289,9 +299,9 @@ class LayerNormProblem(RowProblem):
         return self._rows(formula, inputs, output, before=before, after=after, element_outputs=summed)
 
     def _factor_pass(self) -> Pass:
-        *others, inverse = self.workspace
+        others = [name for name in self.workspace if name != "inverse"]
         formula, after = norms.NormFactors(self._moments(is_backward=False)), Recipe(numbers=self._numbers)
-        src, output = self._named("src"), self._named(inverse)
+        src, output = self._named("src"), self._named("inverse")
         return self._rows(formula, src, output, after=after, row_outputs=self._named(*others))
 
     def _weight_pass(self) -> Pass:
@@ -318,7 +328,7 @@ class LayerNormProblem(RowProblem):
         """From x to n, by the numbers that the caller or an earlier pass has left for each row."""
         tensors = {**(self._per_row("mean") if self._has_given_stats and not self.is_rms else {}), **self.workspace}
         algs = {"scale": "mul", "shift": "add", "residue": "sub", "mean": "sub", "inverse": "mul"}
-        return Recipe(tuple(Combine(algs[name], (name,)) for name in tensors), tensors)
+        return Recipe(tuple(Combine(alg, (name,)) for name, alg in algs.items() if name in tensors), tensors)
 
     @property
     def _weight(self) -> Recipe:
@@ -327,7 +337,8 @@ class LayerNormProblem(RowProblem):
 
     @property
     def _numbers(self) -> dict[str, float]:
-        return moment_numbers(prod(self.dims[axis] for axis in self.axes), self.eps, self.real)
+        length = prod(self.dims[axis] for axis in self.axes)
+        return moment_numbers(length, self.eps, DataType.F64 if self.needs_f64 else DataType.F32)
 
     @property
     def _has_bias(self) -> bool:
