@@ -194,6 +194,19 @@ def layer_normalization_with_statistics(run, x, other, axis):
     run.compare(variance.numpy(), exactly(x).var(axis))
 
 
+def layer_normalization_by_given_statistics(run, x, other, axis):
+    def forward(x, out, engine, impl, **given):
+        pd = pl.LayerNormForward.pd(
+            engine, x.desc, out.desc, axis, flags="G", eps=1.0, stats=given["mean"].desc, impl=impl
+        )
+        pl.LayerNormForward(pd)(x, out, **given)
+        return out
+
+    mean = other.take([0], axis).astype(np.float32)
+    expected = (exactly(x) - mean) / np.sqrt(abs(exactly(mean)) + 1)
+    run(expected, forward, x, mean=mean.ravel(), variance=abs(mean).ravel())
+
+
 def layer_normalization_backward_from_statistics(run, x, dy, axis):
     def backward(x, dy, out, engine, impl, **vectors):
         descs = {"stats": vectors["mean"].desc, "weight": vectors["weight"].desc, "bias": vectors["weight"].desc}
@@ -256,8 +269,9 @@ OPERATIONS = {  # the types, the implementations on the cpu and those on a GPU e
     gated: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
     gated_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
     layer_normalization: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
-    layer_normalization_as_rms: (TYPES, _STRIPS, _GPU_ROWS),
+    layer_normalization_as_rms: (TYPES, (*_STRIPS, "blocked"), (*_GPU_ROWS, "blocked")),
     layer_normalization_with_statistics: (TYPES, _STRIPS, _GPU_ROWS),
-    layer_normalization_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
+    layer_normalization_by_given_statistics: (TYPES, _ELEMENTS, _ELEMENTS),
+    layer_normalization_backward: (GRADIENT_TYPES, _STRIPS, (*_GPU_ROWS, "blocked")),
     layer_normalization_backward_from_statistics: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
 }
