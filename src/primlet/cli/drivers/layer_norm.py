@@ -15,7 +15,7 @@ from primlet.cli.checking.rounding import Array, is_float, significand_bits
 from primlet.cli.drivers import common_options as common
 from primlet.cli.drivers.base import Arrays, BenchdnnCase, Descs
 from primlet.cli.drivers.common_options import Option, Values
-from primlet.cli.drivers.norm_gradient import GradientFromInput
+from primlet.cli.drivers.function_problems import GradientFromInput
 from primlet.cli.grammar import fields
 from primlet.cli.grammar.lines import Line
 

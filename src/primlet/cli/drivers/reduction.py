@@ -14,9 +14,9 @@ from primlet.cli.checking.rounding import Array, epsilon, is_float
 from primlet.cli.drivers import common_options as common
 from primlet.cli.drivers.base import Arrays, BenchdnnCase, Descs
 from primlet.cli.drivers.common_options import Option, Values
+from primlet.cli.drivers.function_problems import reduce_pd
 from primlet.cli.grammar import fields
 from primlet.cli.grammar.lines import Line
-from primlet.pd.kinds.reduction import ReductionProblem
 from primlet.verbose.formats import format_dims
 
 _PREFIX = "reduction_"
@@ -50,7 +50,7 @@ class ReductionCase(BenchdnnCase):
     p: float
     eps: float
     is_logged: bool = False
-    """Then it may come from `reduce`, which also takes norms of integers, and axes of extent 1."""
+    """Then it may come from `reduce`, which takes more than oneDNN does."""
 
     @classmethod
     def shapes_of(cls, problem: str) -> list[tuple[int, ...]]:
@@ -76,9 +76,9 @@ class ReductionCase(BenchdnnCase):
         return cls(dims=src.extents, operands=tensors, axes=axes, attr=attr, alg=_PREFIX + alg, p=p, eps=eps)
 
     def pd(self, engine: pl.Engine, descs: Descs, attr: pl.Attr) -> pl.PrimitiveDesc:
-        axes = self.axes if self.is_logged else None
-        problem = ReductionProblem.forward(descs, attr, axes=axes, alg=self.alg, p=self.p, eps=self.eps)
-        return pl.PrimitiveDesc._first(engine, problem, None)
+        if self.is_logged:
+            return reduce_pd(engine, descs, attr, axes=self.axes, alg=self.alg, p=self.p, eps=self.eps)
+        return pl.Reduction.pd(engine, descs["src"], descs["dst"], self.alg, p=self.p, eps=self.eps, attr=attr)
 
     def call_for(self, pd: pl.PrimitiveDesc) -> pl.Reduction:
         return pl.Reduction(pd)

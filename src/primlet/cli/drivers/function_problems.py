@@ -1,12 +1,18 @@
-"""The problem of `layer_norm_backward` and `rms_norm_backward` as a primitive, so that their lines can be replayed."""
+"""Problems that only a function poses, as primitives, so that their lines can be replayed."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import primlet as pl
 from primlet.pd.kinds.layer_normalization import LayerNormProblem
+from primlet.pd.kinds.reduction import ReductionProblem
 from primlet.primitives.primitive import Primitive
 from primlet.primitives.signatures import runs_primitive
+
+
+def reduce_pd(engine: pl.Engine, descs: Mapping[str, pl.MemoryDesc], attr: pl.Attr, **options: Any) -> pl.PrimitiveDesc:
+    """Unlike `Reduction.pd`, it takes norms of integers, and `axes` of extent 1."""
+    return pl.PrimitiveDesc._first(engine, ReductionProblem.forward(descs, attr, **options), None)
 
 
 class GradientFromInput(Primitive):
