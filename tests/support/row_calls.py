@@ -45,7 +45,7 @@ def check_call(engine, impl, function, *arguments, dtype=None, out=None, in_plac
 
     def new_outputs():
         outputs = {
-            name: Guarded(layout, engine, np.where(intervals[name].allows_nan, -7, np.nan), OTHER_BYTE)
+            name: Guarded(layout, engine, _unlikely(intervals[name], layout.dtype), OTHER_BYTE)
             for name, layout in layouts.items()
         }
         if is_fused:
@@ -108,3 +108,8 @@ def labels_for(x, axis=-1, dtype=np.int64):
     labels = np.random.default_rng(15).integers(0, x.shape[axis], np.delete(x.shape, axis)).astype(dtype)
     labels.flat[0], labels.flat[-1] = x.shape[axis] - 1, 0
     return labels
+
+
+def _unlikely(interval, dtype):
+    """What an output holds before the call: NaN, unless that is a right result or the type has none."""
+    return 99 if dtype.kind in "iu" else np.where(interval.allows_nan, -7, np.nan)

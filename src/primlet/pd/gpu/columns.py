@@ -71,8 +71,9 @@ def _unaligned(tiler: Tiler, width: int) -> Tiling:
         # An item takes several very short columns, a work-group's width apart.
         rows = min(MOST_STAGED_ROWS, tiler.values(tuning.values_per_item) // power_of_two_above(length))
         return Tiling(2 * tuning.group_size, tuning.sub_group_size, 1, size_class(length), 1, rows, in_step=True)
+    fewest = tuning.sub_group_size * (1 if tiler.work.summed else 2)  # a loop cannot sum, and would add whole passes
     for count in whole, *(power_of_two_below(whole - 1) >> level for level in range(2)):
-        if count >= min(whole, 2 * tuning.sub_group_size) and (tiling := _resident(tiler, width, count, _BUSY_GROUP)):
+        if count >= min(whole, fewest) and (tiling := _resident(tiler, width, count, _BUSY_GROUP)):
             return tiling
     return _long_lines(tiler)
 
