@@ -1,10 +1,11 @@
-"""What eltwise, binary and reorder problems share. Each is one map, made of the steps that post-ops use."""
+"""What eltwise, gated, binary and reorder problems share. Each is one map, made of the steps that post-ops use."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from primlet.core.data_types import DataType
 from primlet.core.once import cached_property
+from primlet.core.post_ops import EltwiseOp
 from primlet.kernels.formulas.steps import Recipe, Take
 from primlet.pd import integers
 from primlet.pd.passes import Pass
@@ -55,3 +56,19 @@ class ElementwiseProblem(Problem):
     @cached_property
     def _in_integers(self) -> Recipe | None:
         return integers.in_integers(*self._whole_map, self.output) if self._is_whole else None
+
+
+@dataclass(frozen=True)
+class ActivationProblem(ElementwiseProblem):
+    """One that applies an eltwise function, or its gradient."""
+
+    function: EltwiseOp
+
+    @property
+    def options(self) -> dict[str, object]:
+        function = self.function
+        return {"alg": f"eltwise_{function.alg}", "alpha": function.alpha or 0.0, "beta": function.beta or 0.0}
+
+    @property
+    def notable_options(self) -> dict[str, object]:
+        return {name: value for name in self.options if (value := getattr(self.function, name)) is not None}

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from primlet.core.data_types import DataType
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas.integers import S64, U64, Wide, limits_of
-from primlet.kernels.formulas.reduction import OfTotal
-from primlet.kernels.formulas.rows import Numbers, Row, Statistic
+from primlet.kernels.formulas.rows import Numbers, OfTotal, Row, Statistic
 from primlet.kernels.formulas.steps import Element
 
 _SIGN_BIT = -(2**63)

@@ -9,7 +9,7 @@ import numpy as np
 from primlet.core.ops import Math, Value
 from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.floats import float_format
-from primlet.kernels.formulas.rows import Numbers, Products, Row, RowFormula, Statistic, Sums
+from primlet.kernels.formulas.rows import Numbers, OfTotal, Products, Row, Statistic, Sums
 
 _SHRINK = 2.0**-48
 """Sums of up to 2^48 such terms stay finite, and only values below 3e-24 become denormals, which slow a CPU."""
@@ -17,15 +17,6 @@ _LEAST_RATIO = 2.0**-60
 """Its square is no denormal, and leaves nothing of a total that would count beside 1."""
 _LARGEST_EXPONENT = 2**28
 """Of a partial product. Two of them, counted in steps from 1, still make a normal f32."""
-
-
-class OfTotal(RowFormula):
-    """A row's result is its one factor."""
-
-    reduces = True
-
-    def result(self, math: Math, row: Row, *inputs: Value) -> Value:
-        return row.factors[0]
 
 
 @dataclass(frozen=True)

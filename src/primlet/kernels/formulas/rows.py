@@ -171,14 +171,20 @@ class _FirstInput(Sums):
         return inputs[:1]
 
 
-class Sum(RowFormula):
-    """Of the first input. Others are for its prologue, and a GPU loads them along with it."""
+class OfTotal(RowFormula):
+    """A row's result is its one factor."""
 
-    reduces, padding = True, 0.0
-    statistic: Statistic = _FirstInput()
+    reduces = True
 
     def result(self, math: Math, row: Row, *inputs: Value) -> Value:
         return row.factors[0]
+
+
+class Sum(OfTotal):
+    """Of the first input. Others are for its prologue, and a GPU loads them along with it."""
+
+    padding = 0.0
+    statistic: Statistic = _FirstInput()
 
 
 class TwoSums(Sums):

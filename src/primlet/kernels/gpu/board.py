@@ -10,7 +10,7 @@ _COUNTER_SLOTS = 2
 
 
 class Board(NamedTuple):
-    """It has a record for each part of each row, and one for mergers to leave. Then come a cluster's counters.
+    """It has the tiling's records, and then a cluster's counters.
 
     A kernel that works in turns has two sides, which alternate, so that no turn overwrites what the last still reads.
     """
@@ -26,19 +26,14 @@ class Board(NamedTuple):
     @property
     def first_record(self) -> Value:
         """Of this turn's side."""
-        return (self.turn & 1) * self._records
+        return (self.turn & 1) * self.walk.tiling.board_records
 
     @property
     def counters(self) -> range:
         """Their slots: one for each sweep of each side."""
         formula, sides = self.walk.program.formula, 1 + bool(self.walk.summed)
-        start, count = sides * self._records * formula.record_size, sides * len(formula.sweeps)
+        start, count = sides * self.walk.tiling.board_records * formula.record_size, sides * len(formula.sweeps)
         return range(start, start + _COUNTER_SLOTS * count * (self.walk.tiling.cluster_size > 1), _COUNTER_SLOTS)
 
     def counter(self, sweep: int) -> Value:
         return self.counters.start + _COUNTER_SLOTS * ((self.turn & 1) * len(self.walk.program.formula.sweeps) + sweep)
-
-    @property
-    def _records(self) -> int:
-        tiling = self.walk.tiling
-        return tiling.rows_per_group * (tiling.parts + bool(tiling.mergers))

@@ -88,6 +88,11 @@ class Tiling:
         return self.team_size // self.lanes
 
     @property
+    def board_records(self) -> int:
+        """On one side of a `Board`: one for each part of each row, and one for its mergers to leave."""
+        return self.rows_per_group * (self.parts + bool(self.mergers))
+
+    @property
     def mergers(self) -> int:
         """How many items merge each row's parts for the others, or 0 if there are so few that each item does."""
         return min(self.parts, _MERGERS) if self.parts > _MOST_PARTS_FOR_A_LANE * self.lanes and self.across else 0

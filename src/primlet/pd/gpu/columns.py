@@ -147,7 +147,7 @@ def _has_room_for_boards(tiler: Tiler, tiling: Tiling) -> bool:
     """A kernel that loops has a board for each sweep, and one that sums has a board with two sides."""
     work = tiler.work
     copies = len(work.formula.sweeps) if tiling.loops else 1 + bool(work.summed)
-    records = copies * tiling.rows_per_group * (tiling.parts + bool(tiling.mergers))
+    records = copies * tiling.board_records
     return tiling.parts == 1 or records * work.formula.record_size * work.real.size <= _LOCAL_BYTES
 
 

@@ -12,7 +12,7 @@ from primlet.kernels.formulas.epilogue import activation
 from primlet.kernels.formulas.steps import Recipe
 from primlet.pd import checks
 from primlet.pd.checks import require
-from primlet.pd.elementwise import ElementwiseProblem
+from primlet.pd.elementwise import ActivationProblem
 from primlet.pd.problem import Operand
 from primlet.pd.validation import FLOAT_TYPES, Checks, Kernels, Validation
 from primlet.verbose.reasons import Reason
@@ -48,7 +48,7 @@ def data_name(function: EltwiseOp) -> str:
 
 
 @dataclass(frozen=True)
-class EltwiseProblem(ElementwiseProblem):
+class EltwiseProblem(ActivationProblem):
     kind = "eltwise"
     validations = EltwiseForward, EltwiseBackward
     forward_operands = (Operand("src", may_be_output=True), Operand("dst", is_output=True))
@@ -58,8 +58,6 @@ class EltwiseProblem(ElementwiseProblem):
         Operand("diff_dst", may_be_output=True),
         Operand("diff_src", is_output=True),
     )
-
-    function: EltwiseOp
 
     def check(self) -> None:
         kind, alg, (_, data) = self.kind, self.function.alg, self.given[0]
@@ -73,16 +71,6 @@ class EltwiseProblem(ElementwiseProblem):
         takes_type = data.dtype.is_float or alg in _INTEGER_FUNCTIONS or ELTWISE[alg].uses_dst
         require(kind, takes_type, Reason.DATA_TYPE, detail)
         super().check()
-
-    @property
-    def options(self) -> dict[str, object]:
-        function = self.function
-        return {"alg": f"eltwise_{function.alg}", "alpha": function.alpha or 0.0, "beta": function.beta or 0.0}
-
-    @property
-    def notable_options(self) -> dict[str, object]:
-        values = {name: getattr(self.function, name) for name in ("alg", "alpha", "beta")}
-        return {name: value for name, value in values.items() if value is not None}
 
     @property
     def verbose_names(self) -> Mapping[str, str]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 from primlet.core.attr import AttrMask
 from primlet.core.memory_desc import MemoryDesc
-from primlet.core.post_ops import EltwiseOp
 from primlet.kernels.formulas.eltwise import ELTWISE
 from primlet.kernels.formulas.epilogue import Combine, activation
 from primlet.kernels.formulas.steps import Recipe, Save
 from primlet.pd import checks
 from primlet.pd.checks import require
-from primlet.pd.elementwise import ElementwiseProblem
+from primlet.pd.elementwise import ActivationProblem
 from primlet.pd.problem import Operand
 from primlet.pd.validation import FLOAT_TYPES, RESULT_TYPES, Checks, Kernels, Validation
 from primlet.verbose.reasons import Reason
@@ -45,7 +44,7 @@ class GatedBackward(Validation):
 
 
 @dataclass(frozen=True)
-class GatedProblem(ElementwiseProblem):
+class GatedProblem(ActivationProblem):
     kind = "gated"
     validations = GatedForward, GatedBackward
     forward_operands = (
@@ -61,8 +60,6 @@ class GatedProblem(ElementwiseProblem):
         Operand("diff_gate", is_output=True),
     )
 
-    function: EltwiseOp
-
     def check(self) -> None:
         kind, alg = self.kind, self.function.alg
         checks.check_eltwise(kind, self.function)
@@ -70,15 +67,6 @@ class GatedProblem(ElementwiseProblem):
         require(kind, not ELTWISE[alg].uses_dst, Reason.ALGORITHM, detail)
         require(kind, self.is_forward or ELTWISE[alg].backward, Reason.PROP_KIND, f"{alg} has no gradient")
         super().check()
-
-    @property
-    def options(self) -> dict[str, object]:
-        function = self.function
-        return {"alg": f"eltwise_{function.alg}", "alpha": function.alpha or 0.0, "beta": function.beta or 0.0}
-
-    @property
-    def notable_options(self) -> dict[str, object]:
-        return {name: value for name in self.options if (value := getattr(self.function, name)) is not None}
 
     @property
     def _formula(self) -> Recipe:

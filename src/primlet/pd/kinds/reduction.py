@@ -126,8 +126,8 @@ class ReductionProblem(RowProblem):
         return {"total": MemoryDesc(with_unit_axes(self.dims, self.axes), self.real, self.view.row_tag)}
 
     def info(self, device: DeviceInfo, impl_name: str, *, resolved: bool = True) -> Info:
-        if self._with_kept_axes is not self:
-            return self._with_kept_axes.info(device, impl_name, resolved=resolved)
+        if (kept := self._with_kept_axes) is not self:
+            return kept.info(device, impl_name, resolved=resolved)
         dims = ":".join(format_dims(desc.dims) for _, desc in self.given)
         return super().info(device, impl_name, resolved=resolved)._replace(problem_desc=dims)
 
@@ -135,8 +135,8 @@ class ReductionProblem(RowProblem):
         return desc.packed(like=earlier["src"])
 
     def _passes(self) -> Iterator[Pass]:
-        if self._with_kept_axes is not self:
-            yield from self._with_kept_axes._passes()
+        if (kept := self._with_kept_axes) is not self:
+            yield from kept._passes()
             return
         if self._is_whole and self._in_integers:
             formula, numbers, after = self._integer_formula, Recipe(), self._in_integers
