@@ -204,5 +204,5 @@ def test_wide_integers_keep_their_low_bits_beside_an_f32_result(engine):
 
 
 def test_the_rms_gradient_at_the_ends_of_its_range(engine):
-    x = np.outer([2.0**60 / 320, 3e38], np.ones(100_000)).astype(np.float32)
-    check_call(engine, ":rows" if engine.device.engine == "cpu" else ":long", pl.rms_norm_backward, x, 0 * x + 2**40)
+    x = np.outer([2.0**54 / 320, 2.0**54 / 310, 2.0**60 / 320, 3e38], np.ones(100_000)).astype(np.float32)
+    check_call(engine, ":rows" if engine.device.engine == "cpu" else ":long", pl.rms_norm_backward, x, 0 * x + 2.0**60)

@@ -137,7 +137,8 @@ class AboutZero(Moments):
 
     def standard(self, math: Math, row: Row, totals: Numbers) -> Standard:
         bias, step, count = float_format(math.real).bias, self._step(math), 1 + self.is_backward
-        others = [(totals[0] > 2.0 ** (bias - 7), 1 / step), (totals[0] < 2.0 ** -(bias // 2), step)]
+        # The plain sums give way well before the squares overflow, since the sum of h * x may do so first.
+        others = [(totals[0] > 2.0 ** (bias - 19), 1 / step), (totals[0] < 2.0 ** -(bias // 2), step)]
         scale, sums = 1.0, totals[:count]
         for first, (suits, other) in zip(range(count, len(totals), count), others):
             scale = math.where(suits, other, scale)
