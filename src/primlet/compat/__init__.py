@@ -1,1 +1,1 @@
-"""Fronts in the shape of other libraries: `miopen`, `cudnn`, `tvm`, `migraphx` and `baracuda`."""
+"""Fronts in the shape of other libraries: `miopen`, `cudnn`, `tvm`, `migraphx`, `baracuda` and `scipy`."""
