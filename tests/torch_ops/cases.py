@@ -31,6 +31,16 @@ def loss_options(device, dtype=torch.float64):
     return scaling(device, dtype) | {"labels": labels, "weight": weight, "label_smoothing": 0.1, "z_loss": 0.01}
 
 
+def linear_loss_options(device, dtype=torch.float64):
+    shapes = {"x": (2, 3, 4), "linear_weight": (5, 4), "linear_bias": (5,)}
+    layer = {name: noise(*shape, seed=len(shape), dtype=dtype, device=device) for name, shape in shapes.items()}
+    return loss_options(device, dtype) | layer
+
+
+def whole_linear_loss(x, linear_weight, labels, linear_bias=None, **options):
+    return oracle.cross_entropy(functional.linear(x, linear_weight, linear_bias), labels, **options)
+
+
 def only_x(device, dtype=torch.float64):
     return {"x": noise(*SHAPE, dtype=dtype, device=device)}
 

@@ -33,6 +33,14 @@ def results(group, name, shards, arguments, device, d_result, transform=None):
     return {key: value.detach().cpu() for key, value in found.items()}
 
 
+def linear_loss(group, shards, arguments, device):
+    shard = shards[group.rank()]
+    own = {key: value.to(device) if torch.is_tensor(value) else value for key, value in arguments.items()}
+    own |= {key: own[key][shard.start : shard.stop] for key in ("linear_weight", "linear_bias")}
+    function = partial(pt.linear_cross_entropy, chunk_rows=2, group=group, shard_start=shard.start)
+    return {key: value.detach().cpu() for key, value in with_gradients(function, leaves(own)).items()}
+
+
 def compiled(function):
     return torch.compile(function, fullgraph=True, backend="aot_eager")
 

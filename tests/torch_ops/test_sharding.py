@@ -10,7 +10,7 @@ import primlet.torch as pt
 from tests.support import torch_oracle as oracle
 from tests.support.torch_oracle import assert_matches, assert_near, assert_opcheck_passes, leaves, noise, with_gradients
 from tests.torch_ops import on_each_rank
-from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, loss_options, pre_ops
+from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, linear_loss_options, loss_options, pre_ops, whole_linear_loss
 from tests.torch_ops.hard_inputs import CLASSES, INPUTS, exactly, hard_arguments
 from tests.torch_ops.ranks import Ranks
 
@@ -74,6 +74,16 @@ def sharded_and_exact(ranks, device, name, shards, arguments, transform=None, ex
     d_result = noise(*exact["result"].shape, seed=99, dtype=torch.bfloat16)
     answers = ranks.run(len(shards), on_each_rank.results, name, shards, arguments, device, d_result, transform)
     return put_together(answers, name, shards, arguments.get("dim", -1)), exact
+
+
+@pytest.mark.parametrize(("shards", "reduction"), [(TWO, "none"), (ONE_EMPTY, "mean")], ids=["two", "one empty"])
+def test_a_linear_layer_is_split_by_its_classes(ranks, device, shards, reduction):
+    arguments = linear_loss_options("cpu") | {"reduction": reduction}
+    exact = with_gradients(whole_linear_loss, leaves(arguments))
+    answers = ranks.run(len(shards), on_each_rank.linear_loss, shards, arguments, device)
+    for shard, answer in zip(shards, answers):
+        own = {key: exact[key][shard.start : shard.stop] for key in ("linear_weight", "linear_bias")}
+        assert_near(answer, exact | own)
 
 
 @pytest.mark.parametrize("shards", [TWO, THREE_OUT_OF_ORDER, ONE_EMPTY], ids=["two", "three", "one empty"])

@@ -19,6 +19,7 @@ from primlet.torch.functions import (
     softmax,
     threshold,
 )
+from primlet.torch.linear_loss.function import linear_cross_entropy
 from primlet.torch.modules import CrossEntropyLoss, LayerNorm, LogSoftmax, RMSNorm, Softmax
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "eltwise",
     "gated",
     "layer_norm",
+    "linear_cross_entropy",
     "log_softmax",
     "logsumexp",
     "powi",

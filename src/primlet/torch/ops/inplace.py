@@ -12,7 +12,7 @@ from torch import _C, Tensor
 
 from primlet.core.arrays.kind import strided_desc
 from primlet.core.errors import InvalidArgumentError
-from primlet.torch.ops.operator import Needs, is_gradient_transformed, is_ordinary
+from primlet.torch.ops.operator import Needs, is_concrete, is_gradient_transformed, is_ordinary
 
 _OPAQUE_NODES = ("CopySlices", "CppFunction")
 """These do not show what they have saved."""
@@ -66,6 +66,6 @@ def may_overwrite(needs: Needs, x: Tensor, *others: Any) -> bool:
 
     A temperature's gradient reads the logits last, and those that overlap themselves cannot hold a gradient.
     """
-    if "temperatures" in needs or is_gradient_transformed() or not is_ordinary(x, *others):
+    if "temperatures" in needs or is_gradient_transformed() or not is_concrete(x, *others):
         return False
     return not strided_desc(x.shape, x.stride(), x.dtype).may_overlap_itself

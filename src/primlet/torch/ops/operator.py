@@ -90,9 +90,13 @@ class Operator(Generic[Result]):
 
     def gradient_by_x(self, d_output: Tensor, arguments: Sequence[Any]) -> Tensor | None:
         """For a call that was recorded elsewhere. If the gradient reads the output, that stands in for x."""
-        assert self._gradient
         _check_saved(arguments)
-        return self._gradient({"x"}, d_output, *self._keep({"x"}, arguments[0], *arguments))["x"]
+        return self.gradients({"x"}, d_output, arguments[0], arguments)["x"]
+
+    def gradients(self, needs: Needs, d_output: Tensor, output: Any, arguments: Sequence[Any]) -> Gradients:
+        """For a call that autograd has not recorded, such as a step of another operator."""
+        assert self._gradient
+        return self._gradient(needs, d_output, *self._keep(needs, output, *arguments))
 
     def _dispatch(self, *arguments: Any) -> Result:
         try:
@@ -141,6 +145,7 @@ class Operator(Generic[Result]):
             ctx.set_materialize_grads(False)
         elif isinstance(output, tuple) and self._gradient:
             ctx.mark_non_differentiable(*output[1:])
+            ctx.set_materialize_grads(False)  # their zeros could be as large as a weight
         kept = self._keep(ctx.needs, output, *inputs)
         save(ctx, list(kept), range(len(kept)))
 
@@ -149,6 +154,8 @@ class Operator(Generic[Result]):
             raise UnimplementedError(
                 f"{self.name} has no derivative; second derivatives need the function itself, without group="
             )
+        if self._differentiable_outputs == 1 and d_outputs[0] is None:
+            return (None,) * len(self._names)
         if "weight" in context.needs and "labels" in self._names:  # vmap and stored programs skip the function's check
             raise InvalidArgumentError(WEIGHT_NEEDS_GRADIENT)
         kept = saved(context)
@@ -229,11 +236,16 @@ def check_memory(name: str, tensor: Tensor | None) -> None:
 
 def is_ordinary(*arguments: Any) -> bool:
     """Whether the dispatcher would only pass the call on: no tracer, mode, profiler or special tensor has a say."""
+    return is_concrete(*arguments) and not _C._autograd._profiler_enabled()
+
+
+def is_concrete(*arguments: Any) -> bool:
+    """Whether a kernel may work on the tensors' memory unseen. Only a profiler would then miss the call."""
     keys = _C._dispatch_tls_local_include_set().raw_repr()
     for argument in arguments:
         if argument is not None and isinstance(argument, Tensor):
             keys |= _C._dispatch_keys(argument).raw_repr()
-    return not (keys & _SPECIAL_KEYS or _C._has_torch_function(arguments) or _C._autograd._profiler_enabled())
+    return not (keys & _SPECIAL_KEYS or _C._has_torch_function(arguments))
 
 
 def is_gradient_transformed() -> bool:
