@@ -40,6 +40,7 @@ VARYING = {
     "DEVICE": r"\w+ host( with \w+)?|(?<=,nthr:)\d+|(?<=,cpu,isa:)\w+",
     "TIME": r"(?<=\d,)\d[\d.e+-]*$|(?<=,v1,)\d+\.\d+|\d[\d.]* ?[mµun]?s\b",
     "LINE": r"(?<=\.py:)\d+",
+    "VERSION": r"(?<=,primlet v)\S+",
 }
 
 
