@@ -50,6 +50,8 @@ from .primitives.functions.norms import layer_norm_backward as layer_norm_backwa
 from .primitives.functions.norms import rms_norm as rms_norm
 from .primitives.functions.norms import rms_norm_backward as rms_norm_backward
 from .primitives.functions.reduction import reduce as reduce
+from .primitives.functions.sampling import sample as sample
+from .primitives.functions.sampling import sampling_probabilities as sampling_probabilities
 from .primitives.functions.softmax import log_softmax as log_softmax
 from .primitives.functions.softmax import log_softmax_backward as log_softmax_backward
 from .primitives.functions.softmax import softmax as softmax
@@ -63,6 +65,8 @@ from .primitives.losses import LogsumexpForward as LogsumexpForward
 from .primitives.norms import LayerNormBackward as LayerNormBackward
 from .primitives.norms import LayerNormForward as LayerNormForward
 from .primitives.reduction import Reduction as Reduction
+from .primitives.sampling import Sample as Sample
+from .primitives.sampling import SamplingProbabilities as SamplingProbabilities
 from .primitives.softmax import SoftmaxBackward as SoftmaxBackward
 from .primitives.softmax import SoftmaxForward as SoftmaxForward
 from .verbose.settings import set_verbose as set_verbose

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 PRIMITIVE_KINDS = (
     *("softmax", "logsumexp", "cross_entropy", "layer_normalization", "reduction"),
+    *("sample", "sampling_probabilities"),
     *("eltwise", "gated", "binary", "reorder"),
 )
 """Each has a file of its name in pd/kinds/."""

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from math import inf
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -30,19 +31,21 @@ class Domain(NamedTuple):
     is_positive: bool = False
     integers: Limits | None = None
     """If it is an s64, and not a number of the arithmetic's type."""
+    most: float = inf
 
     @functools.cache  # noqa: B019  # there are only the few below
     def limits(self, real: DataType) -> Limits:
         if self.integers:
             return self.integers
         largest, least = float(np.finfo(real.numpy).max), float(np.finfo(real.numpy).smallest_normal)
-        return Limits(0.0 if self.is_positive else -largest, largest, least if self.rule_near_zero else 0.0)
+        low, high = 0.0 if self.is_positive else -largest, min(largest, self.most)
+        return Limits(low, high, least if self.rule_near_zero else 0.0)
 
 
 FINITE = Domain()
 _POSITIVE = Domain("must be positive and finite in {real}", "must be positive and finite in {real}", is_positive=True)
 _DIVISOR = Domain(rule_near_zero="in {real} must be a normal number, as it divides the result")
-_ANY_INTEGER = Domain("must be an integer of 64 bits", integers=Limits(-(2**63), 2**63 - 1))
+ANY_INTEGER = Domain("must be an integer of 64 bits", integers=Limits(-(2**63), 2**63 - 1))
 
 
 class FusedOption(NamedTuple):
@@ -65,7 +68,7 @@ FUSED_OPTIONS = {
     "src0_scale": FusedOption("scales", FINITE),
     "src1_scale": FusedOption("scales", FINITE),
     "dst_scale": FusedOption("scales", _DIVISOR),
-    **dict.fromkeys(DROPOUT_NUMBERS[:-1], FusedOption("dropout", _ANY_INTEGER)),
+    **dict.fromkeys(DROPOUT_NUMBERS[:-1], FusedOption("dropout", ANY_INTEGER)),
     DROPOUT_NUMBERS[-1]: FusedOption("dropout", FINITE),
     DROPOUT_MASK: FusedOption("dropout", array="output"),
 }

@@ -80,6 +80,28 @@ class Math(Protocol):
         return None
 
 
+class Variable(Protocol):
+    """A value that loops and branches change. It stays in a register."""
+
+    value: Value
+
+
+class FlowMath(Math, Protocol):
+    """What traced code has beyond formulas, on a CPU and on a GPU. Each body is traced once, however often it runs."""
+
+    def when(self, condition: Value) -> AbstractContextManager[None]:
+        """Run the body only where `condition` holds. On a CPU that is a scalar."""
+
+    def loop(self, start: Value, stop: Value, step: int = 1) -> AbstractContextManager[Value]:
+        """Run the body for each index in `range(start, stop, step)`. The index has the type of `stop`."""
+
+    def loop_while(self, goes_on: Callable[[], Value]) -> AbstractContextManager[None]:
+        """Run the body for as long as the condition holds, which is tested before each turn."""
+
+    def variable(self, initial: Value) -> Variable:
+        """A Python number gives one of type `real`."""
+
+
 class Pointer(Protocol):
     """An address in device memory. Values are of the element type's carrier."""
 
@@ -101,11 +123,8 @@ class Pointer(Protocol):
         """One aligned access."""
 
 
-class DeviceMath(Math, Protocol):
+class DeviceMath(FlowMath, Protocol):
     """What traced code can do on a GPU."""
-
-    def when(self, condition: Value) -> AbstractContextManager[None]:
-        """Run the body only where `condition` holds."""
 
     def exp2(self, value: Value) -> Value:
         """The device's f32 instruction: up to 3 ulp off, and denormals may flush."""

@@ -5,11 +5,10 @@ beside a vector is repeated in every lane. An address is a 64-bit integer, of an
 """
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Protocol
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Math, Value
+from primlet.core.ops import FlowMath, Value
 
 CACHE_LINE = 64
 STREAM_BYTES = 16
@@ -23,13 +22,7 @@ units, each does its own part of each unit, and all see the first one's scratch 
 """
 
 
-class Variable(Protocol):
-    """A value that loops and branches change. It stays in a register."""
-
-    value: Value
-
-
-class VectorOps(Math, Protocol):
+class VectorOps(FlowMath, Protocol):
     """What a CPU kernel builder sees."""
 
     @property
@@ -42,14 +35,6 @@ class VectorOps(Math, Protocol):
     def scaled(self, value: Value, exponent: Value) -> Value:
         """value * 2^floor(exponent)"""
 
-    def when(self, condition: Value) -> AbstractContextManager[None]:
-        """Run the body only if the scalar `condition` holds."""
-
-    def loop(self, start: Value, stop: Value, step: int = 1) -> AbstractContextManager[Value]:
-        """Run the body for each index in `range(start, stop, step)`."""
-
-    def variable(self, initial: Value) -> Variable: ...
-
     def vector(self, numbers: Sequence[float], dtype: DataType) -> Value:
         """A constant. One number gives a scalar."""
 
@@ -58,6 +43,9 @@ class VectorOps(Math, Protocol):
 
     def split(self, vector: Value, count: int | None = None) -> list[Value]:
         """The opposite of `join`, by default into single lanes."""
+
+    def any(self, conditions: Value) -> Value:
+        """Whether it holds in any lane."""
 
     def lanes(self, vector: Value) -> int:
         """How many it has."""

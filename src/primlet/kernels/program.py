@@ -77,7 +77,19 @@ class RowProgram:
         return {name: elementary.filled_like(math, row.factors[0], found[name]) for name in self.row_outputs}
 
 
-Program = Map | RowProgram
+@dataclass(frozen=True)
+class Sampler:
+    """It filters each row of logits, and then draws a token or writes the probabilities."""
+
+    steps: Steps
+    """From the input to the logits."""
+    options: tuple[str, ...]
+    """The names of those that the call has, each a number or an operand with one entry for each row."""
+    reduces: bool
+    """Whether it draws."""
+
+
+Program = Map | RowProgram | Sampler
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from primlet.core.once import cached_property
 from primlet.core.plan import Launch, Parameter, Plan, Source
 from primlet.kernels.formulas.rows import RowFormula
 from primlet.kernels.formulas.steps import is_counter
-from primlet.kernels.program import Program, RowProgram
+from primlet.kernels.program import Program, RowProgram, Sampler
 from primlet.pd.geometry import Geometry, fold
 
 
@@ -42,6 +42,11 @@ class Pass:
     @property
     def row_program(self) -> RowProgram:
         assert isinstance(self.program, RowProgram)
+        return self.program
+
+    @property
+    def sampler(self) -> Sampler:
+        assert isinstance(self.program, Sampler)
         return self.program
 
     @property

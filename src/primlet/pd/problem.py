@@ -14,7 +14,7 @@ from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
 from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.core.format_tags import LETTERS
-from primlet.core.fused_options import FUSED_OUTPUTS
+from primlet.core.fused_options import FUSED_OUTPUTS, Domain, domain_of
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.plan import WORKSPACE, Parameter, Source
@@ -215,10 +215,20 @@ class Problem(ABC):
     def resolved_attr(self) -> Attr:
         return with_layouts(self.attr, self.tensors) if len(self.tensors) > len(self.given) else self.attr
 
+    @property
+    def own_numbers(self) -> tuple[str, ...]:
+        """The `numbers` that this problem has."""
+        return self.numbers
+
+    def domain_of(self, name: str) -> Domain:
+        """The values that one of the `scalars` may have."""
+        return domain_of(name)
+
     @cached_property
     def scalars(self) -> tuple[Parameter, ...]:
         """The numbers that come with each call."""
-        own = [Parameter(name, self.real) for name in self.numbers]
+        names = self.own_numbers
+        own = [Parameter(name, DataType.S64 if self.domain_of(name).integers else self.real) for name in names]
         by_value = [Parameter(number_name(name), self.real) for name in self.by_value]
         return (*own, *attr_scalars(self.attr, self.real), *by_value)
 

@@ -17,6 +17,7 @@ from primlet.verbose.reasons import Reason
 MAX_GPU_EXTENT = 2**31 - 1
 ALL_TYPES = tuple(DataType)
 FLOAT_TYPES = tuple(dtype for dtype in DataType if dtype.is_float)
+NUMBER_TYPES = tuple(dtype for dtype in DataType if dtype is not DataType.BOOLEAN)
 RESULT_TYPES = (*FLOAT_TYPES, DataType.S8, DataType.U8)
 GRADIENT_TYPES = tuple(dtype for dtype in FLOAT_TYPES if dtype.size > 1)
 
@@ -121,6 +122,7 @@ class Kernels(enum.Enum):
     ROWS_AND_BLOCKS = enum.auto()
     BLOCKS = enum.auto()
     REDUCTION = enum.auto()
+    SAMPLING = enum.auto()
 
 
 class Validation(CheckList):

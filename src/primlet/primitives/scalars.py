@@ -9,7 +9,7 @@ from primlet.core.arguments import real_number
 from primlet.core.arrays.numbers import Number
 from primlet.core.data_types import DataType
 from primlet.core.errors import shown
-from primlet.core.fused_options import FINITE, Domain, Limits, domain_of
+from primlet.core.fused_options import FINITE, Domain, Limits
 from primlet.kernels.formulas.integers import as_s64
 from primlet.pd.problem import Problem
 from primlet.primitives.checks import bad_argument
@@ -43,7 +43,8 @@ def scalars_of(request: Request, problem: Problem) -> list[float]:
         return []
     spelled, real = request.operation.spelled, problem.real
     scalars = [
-        checked_number(spelled(name), request.values.get(name), real, domain_of(name)) for name in _options(problem)
+        checked_number(spelled(name), request.values.get(name), real, problem.domain_of(name))
+        for name in _options(problem)
     ]
     convert = float if real.is_float else as_s64
     return scalars + [convert(request.arrays[name].value) for name in problem.by_value]
@@ -51,7 +52,7 @@ def scalars_of(request: Request, problem: Problem) -> list[float]:
 
 def number_slots(request: Request, problem: Problem) -> tuple[NumberSlot, ...]:
     real, places = problem.real, list(request.values)
-    limits = {name: domain_of(name).limits(real) for name in _options(problem)}
+    limits = {name: problem.domain_of(name).limits(real) for name in _options(problem)}
     limits |= {name: _operand_limits(request.arrays[name], request.values[name], real) for name in problem.by_value}
     return tuple(
         NumberSlot(places.index(name), *each, is_integer=bool(dtype and dtype.is_integer))

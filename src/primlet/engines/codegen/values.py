@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 from llvmlite import ir
@@ -93,6 +93,22 @@ class Traced:
         raise TracingError("traced code cannot branch on a value; use math.where or math.when")
 
 
+class _Variable:
+    def __init__(self, math: TracedMath, initial: Traced) -> None:
+        self._math, self._dtype = math, initial.dtype
+        with math.builder.goto_entry_block():
+            self._slot = math.builder.alloca(initial.node.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        return Traced(self._math, self._math.builder.load(self._slot), self._dtype)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._math.builder.store(self._math.convert(value, self._dtype).node, self._slot)
+
+
 class TracedMath(Math):
     """Formulas over an LLVM function under construction. A compiler's target supplies the rest."""
 
@@ -146,6 +162,28 @@ class TracedMath(Math):
 
     def when(self, condition: Traced) -> AbstractContextManager[None]:
         return self.builder.if_then(condition.node)  # type: ignore[no-any-return]
+
+    @contextmanager
+    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Traced]:
+        counter = self.variable(self.convert(start, stop.dtype if isinstance(stop, Traced) else DataType.S64))
+        with self.loop_while(lambda: counter.value < stop):
+            yield (index := counter.value)
+            counter.value = index + step
+
+    @contextmanager
+    def loop_while(self, goes_on: Callable[[], Traced]) -> Iterator[None]:
+        builder = self.builder
+        test, body, done = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(goes_on().node, body, done)
+        builder.position_at_end(body)
+        yield
+        builder.branch(test)
+        builder.position_at_end(done)
+
+    def variable(self, initial: Value) -> _Variable:
+        return _Variable(self, self.unify(initial)[0])
 
     def abs(self, value: Value) -> Traced:
         return self.float_function("fabs", *self.unify(value))

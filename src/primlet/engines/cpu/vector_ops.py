@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
@@ -55,22 +54,6 @@ def vector_type(element: ir.Type, lanes: int) -> ir.Type:
 @functools.cache
 def _shuffle_mask(lanes: tuple[int, ...]) -> ir.Value:
     return ir.VectorType(WORD, len(lanes))(list(lanes))
-
-
-class _Variable:
-    def __init__(self, math: TracedMath, initial: Traced) -> None:
-        self._math, self._dtype = math, initial.dtype
-        with math.builder.goto_entry_block():
-            self._slot = math.builder.alloca(initial.node.type)
-        self.value = initial
-
-    @property
-    def value(self) -> Value:
-        return Traced(self._math, self._math.builder.load(self._slot), self._dtype)
-
-    @value.setter
-    def value(self, value: Value) -> None:
-        self._math.builder.store(value.node, self._slot)
 
 
 class TracedVectorOps(TracedMath):
@@ -191,6 +174,10 @@ class TracedVectorOps(TracedMath):
         low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
         return self._shuffle_pair(low, high, range(2 * lanes_of(low)))
 
+    def any(self, conditions: Traced) -> Traced:
+        mask = self.builder.bitcast(conditions.node, ir.IntType(lanes_of(conditions)))
+        return Traced(self, self.builder.icmp_unsigned("!=", mask, mask.type(0)), DataType.BOOLEAN)
+
     def lanes(self, vector: Traced) -> int:
         return lanes_of(vector)
 
@@ -228,24 +215,7 @@ class TracedVectorOps(TracedMath):
         first = Traced(self, self.builder.insert_element(empty, value.node, WORD(0)), value.dtype)
         return self._shuffle_pair(first, first, [0] * lanes)
 
-    # Loops and memory.
-
-    def variable(self, initial: Traced) -> _Variable:
-        return _Variable(self, initial)
-
-    @contextmanager
-    def loop(self, start: Value, stop: Value, step: int = 1) -> Iterator[Traced]:
-        builder, counter = self.builder, self.variable(self.convert(start, _INDEX))
-        test, body, done = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        index = counter.value
-        builder.cbranch((index < stop).node, body, done)
-        builder.position_at_end(body)
-        yield index
-        counter.value = index + step
-        builder.branch(test)
-        builder.position_at_end(done)
+    # Memory.
 
     def load(self, address: Traced, dtype: DataType, count: int) -> Traced:
         pointer = self._pointer(address, vector_type(llvm_type(dtype.carrier), count).as_pointer())

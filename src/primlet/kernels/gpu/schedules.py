@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, GpuOps, Slots, Value
 from primlet.core.plan import SCRATCH, Parameter
-from primlet.kernels.formulas import elementary
 from primlet.kernels.formulas.rows import Numbers, Row, RowFormula, Sweep, concluded, terms_of
 from primlet.kernels.gpu.board import Board
+from primlet.kernels.gpu.exponential import quick_exp
 from primlet.kernels.gpu.reduction import Reduction
 from primlet.kernels.gpu.walk import MOST_PLAIN_TERMS, Summation, Walk
 from primlet.kernels.gpu.work_item import Turn, WorkItem
@@ -71,9 +71,7 @@ class RowKernel:
         return math.minimum(self.first_step(math, call, group) + call["steps_per_piece"], count)
 
     def quick_exp(self, math: Any, x: Value) -> Value:
-        if math.real is DataType.F64:
-            return elementary.exp(math, x)
-        return math.exp2(x * elementary.LOG2_E) if self.hardware_exp else elementary.exp_below_one(math, x)
+        return quick_exp(math, x, by_hardware=self.hardware_exp)
 
 
 def resident(ops: GpuOps, constants: RowKernel) -> Kernel:

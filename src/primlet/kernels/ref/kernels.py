@@ -10,13 +10,13 @@ import numpy as np
 from primlet.core.arrays.host import HostArray
 from primlet.core.ops import Call, Math
 from primlet.kernels.formulas.rows import Numbers, Row, Statistic, Sums, concluded, terms_of
-from primlet.kernels.program import Map, Program, RowProgram
+from primlet.kernels.program import Map, RowProgram
 from primlet.kernels.ref.blocks import Block, Layouts, blocks_by_rows
 
 
 @dataclass(frozen=True)
 class Reference:
-    program: Program
+    program: Map | RowProgram
     inputs: tuple[str, ...]
     output: str
     layouts: Layouts

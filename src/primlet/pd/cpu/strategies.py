@@ -6,13 +6,15 @@ from dataclasses import replace
 from primlet.core.format_tags import Block
 from primlet.core.once import cached_property
 from primlet.core.plan import KernelSpec, Launch, Plan
-from primlet.kernels.program import Map
+from primlet.kernels.program import Map, RowProgram
 from primlet.kernels.ref.blocks import Layouts
 from primlet.kernels.ref.kernels import Reference, reference
+from primlet.kernels.ref.sampler import SortingSampler, sorting_sampler
 from primlet.pd.arrangement import MANY_ROWS
 from primlet.pd.boxes import boxes_of
 from primlet.pd.cpu.elementwise import elementwise_plan
 from primlet.pd.cpu.plans import plain_tiling, row_plan, summed_segments
+from primlet.pd.cpu.sampler import sampler_plan
 from primlet.pd.cpu.tilings import Blocking, Tiler
 from primlet.pd.geometry import Dim, Geometry, fold
 from primlet.pd.partial_sums import PartialSums, is_shared_by_all_rows
@@ -145,6 +147,15 @@ class Blocked(_Jit):
         return row_plan(tiler, tiler.fitted((in_any_batch if work.is_invariant else tiler).rows()))
 
 
+class Sampler(_Jit):
+    """A thread puts a row's logits side by side, and sweeps them a few times."""
+
+    name = "jit:sampler"
+
+    def row_plan(self, work: Pass) -> Plan:
+        return sampler_plan(work, self.device)
+
+
 class Ref(Strategy):
     """NumPy, for every layout."""
 
@@ -156,8 +167,18 @@ class Ref(Strategy):
 
     def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
         layouts = Layouts(work.dims, work.axes, tuple(work.tensors.items()), work.outputs)
-        constants = Reference(work.program, work.inputs, work.output, layouts)
-        yield work.plan((Launch(KernelSpec(reference, constants, work.real, parameters=())),), {})
+        yield work.plan((Launch(self.kernel(work, layouts)),), {})
+
+    def kernel(self, work: Pass, layouts: Layouts) -> KernelSpec:
+        assert isinstance(work.program, Map | RowProgram)
+        return KernelSpec(reference, Reference(work.program, work.inputs, work.output, layouts), work.real, ())
+
+
+class SamplerRef(Ref):
+    """NumPy, with a sort."""
+
+    def kernel(self, work: Pass, layouts: Layouts) -> KernelSpec:
+        return KernelSpec(sorting_sampler, SortingSampler(work.sampler, layouts), work.real, ())
 
 
 STRATEGIES: dict[Kernels, tuple[type[Strategy], ...]] = {
@@ -165,5 +186,6 @@ STRATEGIES: dict[Kernels, tuple[type[Strategy], ...]] = {
     Kernels.ROWS: (Rows, Columns, Strided, Ref),
     Kernels.ROWS_AND_BLOCKS: (Rows, Columns, Strided, Blocked, Ref),
     Kernels.REDUCTION: (Reduce, Ref),
+    Kernels.SAMPLING: (Sampler, SamplerRef),
 }
 """Best first, and the reference last."""

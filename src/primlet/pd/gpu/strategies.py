@@ -14,12 +14,13 @@ from primlet.pd.gpu.columns import column_tiling
 from primlet.pd.gpu.elementwise import elementwise_plan
 from primlet.pd.gpu.plans import best_tiling, row_plan
 from primlet.pd.gpu.rows import longest_resident_row, resident_rows, single_elements, streamed_rows
+from primlet.pd.gpu.sampler import sampler_plan
 from primlet.pd.gpu.summing import suits_summing, summing_plans, summing_tiler
 from primlet.pd.gpu.tiler import Tiler
 from primlet.pd.gpu.tuning import Tuning, tuning_for
 from primlet.pd.passes import Pass
 from primlet.pd.strategy import Strategy
-from primlet.pd.validation import Checks, Fault, Kernels, expect
+from primlet.pd.validation import MAX_GPU_EXTENT, Checks, Fault, Kernels, expect
 from primlet.verbose.reasons import Reason
 
 
@@ -153,10 +154,31 @@ class Ref(GpuStrategy):
         return single_elements(tiler)
 
 
+class Sampler(GpuStrategy):
+    """A work-group sweeps each row a few times. With top-k it soon goes on in local memory."""
+
+    strategy = "sampler"
+
+    def checks(self) -> Checks:
+        rows = self.geometry.rows
+        yield expect(rows <= MAX_GPU_EXTENT, Reason.SHAPE, f"there are {rows} rows, over {MAX_GPU_EXTENT}")
+        yield self.expect_room_for_arguments()
+
+    def plans_for(self, work: Pass, *, aligned: bool) -> Iterator[Plan]:
+        yield sampler_plan(work, tuning_for(self.device, work), aligned=aligned, is_reference=self.is_reference)
+
+
+class SamplerRef(Sampler):
+    """One element at a time, and every search sweeps the whole row."""
+
+    strategy, is_reference = "ref:any", True
+
+
 STRATEGIES: dict[Kernels, tuple[type[Strategy], ...]] = {
     Kernels.ELEMENTWISE: (Elementwise, Ref),
     Kernels.ROWS: (Rows, Long, Columns, Strided, Ref),
     Kernels.BLOCKS: (Blocked,),
     Kernels.REDUCTION: (Rows, Long, Columns, Strided, Ref),
+    Kernels.SAMPLING: (Sampler, SamplerRef),
 }
 """Best first, and the reference last."""

@@ -58,6 +58,8 @@ class Tuning:
     max_column_group_size: int = 1024
     """For a loop down a column, where merging takes registers for each sub-group. One plain sum allows twice this."""
     hardware_exp: bool = True
+    sampled_values: int = 8
+    """The logits that an item of the sampler holds in one turn. Each has a weight and a random number beside it."""
     rows_per_item: int = 2
     """The most short rows that an item holds. More of them keep more loads in flight."""
     ragged_from_packs: int = 16
@@ -154,6 +156,7 @@ _NVIDIA = Tuning(
     busy_items=0,
     streamed_group_size=1024,
     rows_per_item=4,
+    sampled_values=16,
     staged_up_to=128,
     unpacked_lengths=range(129, 2049),
 )

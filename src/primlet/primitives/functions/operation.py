@@ -37,6 +37,8 @@ class FunctionOperation(Operation):
     crosses_engines = False
     number_operands: tuple[str, ...] = ()
     """Those that only steps read, so that a number there can be a kernel's argument."""
+    integer_operands: tuple[str, ...] = ()
+    """The optional ones that stay integers if they come as a list."""
     conditions: tuple[str, ...] = ()
     """Those that only choose, so that their type must not decide that of the arithmetic."""
 
@@ -162,6 +164,7 @@ class FunctionOperation(Operation):
                 arrays[name] = promotion.as_condition(value)
             elif name not in inputs:
                 keeps_type = name in FUSED_OPTIONS and FUSED_OPTIONS[name].array == "condition"
+                keeps_type |= name in self.integer_operands
                 is_argument = name in self.number_operands or name not in self.table
                 arrays[name] = promotion.as_operand(value, dtype, result, keeps_type, is_argument)
         options = options | {"dtype": result}

@@ -1,0 +1,89 @@
+"""The sampler, and the distribution that it draws from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from primlet.core.arrays.registry import is_array
+from primlet.core.data_types import DataType
+from primlet.core.memory_desc import MemoryDesc
+from primlet.pd.kinds.sample import SampleProblem
+from primlet.pd.kinds.sampling_probabilities import SamplingProbabilitiesProblem
+from primlet.pd.sampling import OPTIONS, arithmetic_for
+from primlet.primitives.functions.operation import FunctionOperation
+from primlet.primitives.request import Arguments, Request, Shape
+from primlet.primitives.signatures import runs
+
+
+class _Sampling(FunctionOperation):
+    integer_operands = tuple(name for name, domain in OPTIONS.items() if domain.integers)
+
+    def request(self, arguments: Arguments) -> Request:
+        request = super().request(arguments)
+        request.options["shared"] = tuple(name for name in OPTIONS if name in request.values.keys() - request.arrays)
+        return request
+
+    def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
+        return DataType.S64 if self._problem_type is SampleProblem else arithmetic_for(inputs[0].dtype)
+
+    def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, options: Arguments) -> str | None:
+        return None if self._problem_type is SampleProblem else super().result_tag(inputs, dims, options)
+
+    def _is_operand(self, name: str, value: Any) -> bool:
+        if name in OPTIONS:
+            return is_array(value) or isinstance(value, list | tuple)
+        return super()._is_operand(name, value)
+
+
+@runs(_Sampling(SampleProblem, {"logits": "src"}))
+def sample(
+    logits: Any,
+    axis: int = -1,
+    *,
+    seed: Any,
+    offset: Any = 0,
+    temperature: Any = 1.0,
+    top_k: Any = None,
+    top_p: Any = None,
+    min_p: Any = None,
+    softcap: float | None = None,
+    bias: Any = None,
+    mask: Any = None,
+    out: Any = None,
+    dtype: Any = None,
+    engine: Any = None,
+    impl: str | None = None,
+    stream: Any = None,
+) -> Any:
+    """Draw one token from each row of `logits`, and return their indices as s64.
+
+    `softcap`, `bias` and `mask` apply first, and then `temperature`, `top_k`, `top_p` and `min_p`, in that order. Every
+    filter keeps all ties. Temperature 0 takes the first of the largest logits, and `top_k=0` is no filter.
+
+    Those four options, `seed` and `offset` are each a number, or an array with one entry for each row. The same seed
+    and offset give the same draw, so change `offset` for each step. With a seed for each row, no token depends on the
+    rest of the batch. A row gives -1 if it holds NaN, has no candidate, or has an option out of range in an array.
+    """
+
+
+@runs(_Sampling(SamplingProbabilitiesProblem, {"logits": "src"}))
+def sampling_probabilities(
+    logits: Any,
+    axis: int = -1,
+    *,
+    temperature: Any = 1.0,
+    top_k: Any = None,
+    top_p: Any = None,
+    min_p: Any = None,
+    softcap: float | None = None,
+    bias: Any = None,
+    mask: Any = None,
+    out: Any = None,
+    dtype: Any = None,
+    engine: Any = None,
+    impl: str | None = None,
+    stream: Any = None,
+) -> Any:
+    """The probability with which `sample` draws each token, given the same options. It is f32 for 16-bit logits.
+
+    A row for which `sample` gives -1 is NaN throughout.
+    """
