@@ -25,6 +25,7 @@ CALLS = {
     "softmax": lambda x, _, labels, **out: pl.softmax(x, 1, **out),
     "softmax backward": lambda y, dy, labels, **out: pl.softmax_backward(y, dy, 1, **out),
     "softmax log with a bias": lambda x, bias, labels, **out: pl.log_softmax(x, 1, scale=0.7, bias=bias, **out),
+    "sampling_probabilities": lambda x, _, labels, **out: pl.sampling_probabilities(x, 1, top_p=0.9, **out),
     "logsumexp": lambda x, _, labels, **out: pl.logsumexp(x, 1, **out),
     "cross_entropy": lambda x, _, labels, **out: pl.cross_entropy(
         x, labels, axis=1, reduction="none", label_smoothing=0.1, **out
@@ -90,7 +91,7 @@ def assert_invariant(engine, call, shape, dtype, *, reduces=False, is_default=Fa
 
 def test_every_row_primitive_is_among_the_calls():
     kinds = {kind for kind, each in PRIMITIVES.items() if issubclass(each, RowProblem)}
-    assert {name.split()[0] for name in EVERY_CALL} == kinds
+    assert {name.split()[0] for name in EVERY_CALL} == kinds - {"sample"}  # which has its own test
 
 
 SHAPES = [

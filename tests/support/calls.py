@@ -28,6 +28,10 @@ class Run:
     def __init__(self, site, dtype, **options):
         self._site, self._dtype, self._options = site, numpy_type(dtype), options
 
+    @property
+    def dispatch_options(self):
+        return self._options | {"impl": self._site.impl}
+
     def allocate(self, desc):
         raise NotImplementedError
 
@@ -39,8 +43,8 @@ class Run:
 
     def launch(self, shape, function, *arguments, **options):
         out = self.output(shape)
-        options = {name: self.placed(value) for name, value in options.items()} | self._options
-        return function(*map(self.placed, arguments), **options, out=out, impl=self._site.impl).numpy()
+        options = {name: self.placed(value) for name, value in options.items()} | self.dispatch_options
+        return function(*map(self.placed, arguments), **options, out=out).numpy()
 
     def with_outputs(self, expected, function, *arguments, **options):
         """`expected` has each output's values by its name. The main one is "out"."""
@@ -152,6 +156,21 @@ def reduction(run, x, other, axis):
 
 def reduction_to_a_norm(run, x, other, axis):
     run(np.linalg.norm(exactly(x), axis=axis), pl.reduce, x, "norm_lp_sum", axis, p=2)
+
+
+def sample(run, x, other, axis):
+    """A top-k of 1 leaves ties, and the bias leaves none."""
+    bias = (np.indices(x.shape)[axis] * -(2.0**-15)).astype(np.float32)
+    rows, expected = x.shape[1 - axis], (x.astype(np.float32) + bias).argmax(axis)
+    options = {"seed": np.arange(rows), "top_k": np.ones(rows, np.int32), "top_p": 0.5, "bias": bias}
+    options, out = {name: run.placed(value) for name, value in options.items()}, run.output((rows,), np.int64)
+    run.compare(pl.sample(run.placed(x), axis, **options, **run.dispatch_options, out=out).numpy(), expected)
+
+
+def sampling_probabilities(run, x, other, axis):
+    mask, temperature = exactly(x) >= exactly(x).mean(axis, keepdims=True), np.full(x.shape[1 - axis], 2, "f4")
+    expected = special.softmax(np.where(mask, exactly(x) / 2, -np.inf), axis)
+    run(expected, pl.sampling_probabilities, x, axis, temperature=temperature, mask=mask)
 
 
 def gated(run, gate, up, axis):
@@ -266,6 +285,8 @@ OPERATIONS = {  # the types, the implementations on the cpu and those on a GPU e
     cross_entropy_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
     reduction: ((*TYPES, "int32"), ("reduce",), _GPU_ROWS),
     reduction_to_a_norm: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
+    sample: (GRADIENT_TYPES, ("sampler",), ("sampler",)),
+    sampling_probabilities: (GRADIENT_TYPES, ("sampler",), ("sampler",)),
     gated: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
     gated_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
     layer_normalization: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),

@@ -45,7 +45,8 @@ class Domain(NamedTuple):
 FINITE = Domain()
 _POSITIVE = Domain("must be positive and finite in {real}", "must be positive and finite in {real}", is_positive=True)
 _DIVISOR = Domain(rule_near_zero="in {real} must be a normal number, as it divides the result")
-ANY_INTEGER = Domain("must be an integer of 64 bits", integers=Limits(-(2**63), 2**63 - 1))
+ANY_INTEGER = Domain("must be an integer of 64 bits", integers=Limits(-(2**63), 2**64 - 1))
+"""Only its bits count, so it may be signed or not."""
 
 
 class FusedOption(NamedTuple):

@@ -87,6 +87,7 @@ class Sampler:
     """The names of those that the call has, each a number or an operand with one entry for each row."""
     reduces: bool
     """Whether it draws."""
+    epilogue = ()
 
 
 Program = Map | RowProgram | Sampler

@@ -96,6 +96,15 @@ def reduce(call, x):
     return call(pl.reduce, x.shape[:1], x, "norm_lp_sum", 1, p=2), np.linalg.norm(exactly(x), axis=1)
 
 
+def sampler(call, x):
+    """The draw's kernel runs too, and must choose among the few tokens that are left."""
+    x, options = noise((3, 5000)), {"top_k": 4, "top_p": 0.999}
+    expected = special.softmax(np.where(x >= np.sort(x)[:, -4:-3], exactly(x), -np.inf), -1)
+    tokens = call(lambda *arguments, out, **rest: pl.sample(*arguments, **rest), (), x, seed=1, **options)
+    assert expected[np.arange(3), tokens].all()
+    return call(pl.sampling_probabilities, x.shape, x, **options), expected
+
+
 def gated(call, x):
     return call(pl.gated, x.shape, x, x), exactly(x) ** 2 * special.expit(exactly(x))
 
@@ -104,7 +113,7 @@ def gated(call, x):
     "operation",
     [
         *(mask_and_dropout, logsumexp, split_logsumexp, cross_entropy, eltwise, transposition, layer_norm, reduce),
-        *(pytest.param(each, marks=pytest.mark.full) for each in (split_layer_norm, weight_gradient, gated)),
+        *(pytest.param(each, marks=pytest.mark.full) for each in (split_layer_norm, weight_gradient, gated, sampler)),
     ],
 )
 def test_the_other_kernels(engine, device, operation):
