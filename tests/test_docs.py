@@ -41,6 +41,7 @@ VARYING = {
     "TIME": r"(?<=\d,)\d[\d.e+-]*$|(?<=,v1,)\d+\.\d+|\d[\d.]* ?[mµun]?s\b",
     "LINE": r"(?<=\.py:)\d+",
     "VERSION": r"(?<=,primlet v)\S+",
+    "COMPILER": r"\b(dpex|spirv)(?=:)",
 }
 
 
@@ -66,6 +67,8 @@ def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypa
         if example.shown is not None:
             agrees = doctest.OutputChecker().check_output(steady(example.shown), steady(printed), doctest.ELLIPSIS)
             assert agrees, f"{page.name}:{example.line} shows\n{example.shown}but prints\n{printed}"
+    if "needs Linux on x86-64" in missing:  # so not even CI can have it
+        pytest.skip(missing.strip())
     if len(outputs) < len(examples):
         absent(f"what {page.name}:{examples[len(outputs)].line} needs ({missing.strip()})")
 
