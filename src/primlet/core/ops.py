@@ -30,6 +30,8 @@ class Math(Protocol):
 
     real: DataType
     """The type of the arithmetic: f32 or f64."""
+    factor_type: DataType = DataType.U64
+    """What best holds a 32-bit factor of a 64-bit product. A CPU's vector product takes the low half of 64 bits."""
 
     @property
     def has_fma(self) -> bool:

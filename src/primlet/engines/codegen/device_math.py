@@ -16,6 +16,7 @@ from primlet.engines.codegen.values import Traced, TracedMath
 
 class DeviceTracedMath(TracedMath):
     pointer_type: ClassVar[type[TracedPointer]] = TracedPointer
+    factor_type = DataType.U32
 
     def argument(self, node: ir.Value, dtype: DataType | None) -> Traced | TracedPointer:
         """A kernel's number of that type, or without one its pointer."""

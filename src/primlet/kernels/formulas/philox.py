@@ -14,17 +14,22 @@ _LOW_HALF = 0xFFFFFFFF
 
 
 def block(math: Math, seed: Value, offset: Value, index: Value) -> Sequence[Value]:
-    """The words of the block that holds the one at `index`, a u64.
+    """The words of the block that holds the one at `index`, a u64."""
 
-    Until the end they are the low halves of 64 bits, which is where a CPU's vector product takes them from.
-    """
-    seed, offset = math.convert(seed, DataType.U64), math.convert(offset, DataType.U64)
-    key, first, second, third, fourth = (seed, seed >> 32), offset, offset >> 32, index >> 2 << 2, index >> 32
+    def halves(value: Value) -> tuple[Value, Value]:
+        """The low one may keep the other above it, which nothing looks at."""
+        whole = math.convert(value, DataType.U64)
+        return math.convert(whole, math.factor_type), math.convert(whole >> 32, math.factor_type)
+
+    def product(factor: Value, multiplier: int) -> tuple[Value, Value]:
+        return halves((math.convert(factor, DataType.U64) & _LOW_HALF) * multiplier)
+
+    key, counter = halves(seed), (*halves(offset), *halves(index >> 2 << 2))
     for _ in range(_ROUNDS):
-        one, other = (first & _LOW_HALF) * _MULTIPLIERS[0], (third & _LOW_HALF) * _MULTIPLIERS[1]
-        first, second, third, fourth = (other >> 32) ^ second ^ key[0], other, (one >> 32) ^ fourth ^ key[1], one
+        one, other = product(counter[0], _MULTIPLIERS[0]), product(counter[2], _MULTIPLIERS[1])
+        counter = other[1] ^ counter[1] ^ key[0], other[0], one[1] ^ counter[3] ^ key[1], one[0]
         key = key[0] + _KEY_INCREMENTS[0], key[1] + _KEY_INCREMENTS[1]
-    return [math.convert(each, DataType.U32) for each in (first, second, third, fourth)]
+    return [math.convert(each, DataType.U32) for each in counter]
 
 
 def word(math: Math, words: Sequence[Value], index: Value) -> Value:

@@ -56,16 +56,21 @@ def draw(team: Team, settings: Settings, stream: RandomStream, tokens: Tokens, w
 def _race(team: Team, tokens: Tokens, stream: RandomStream, weight: Measure, horizon: Value) -> Winner:
     """Only a token that may arrive before the horizon is worth its logarithm, and almost none may."""
     math, time, token, logit = team.math, team.own(horizon), team.own(inf), team.own(-inf)
-    with tokens.sweep() as pack:
-        weights = [weight(each) for each in pack.logits]
-        chances = [uniform(math, word) for word in _random_words(team, stream, pack)]
+
+    def enter(run: Pack) -> None:
+        weights = [weight(each) for each in run.logits]
+        chances = [uniform(math, word) for word in _random_words(team, stream, run)]
         may_arrive = functools.reduce(operator.or_, [chance < horizon * each for chance, each in zip(chances, weights)])
         with math.when(team.any(may_arrive)):
             for index, own_time in enumerate([arrival(math, *pair) for pair in zip(chances, weights)]):
                 leads = own_time < time.value
                 time.value = math.where(leads, own_time, time.value)
-                token.value = math.where(leads, math.convert(pack.tokens[index], math.real), token.value)
-                logit.value = math.where(leads, pack.logits[index], logit.value)
+                token.value = math.where(leads, math.convert(run.tokens[index], math.real), token.value)
+                logit.value = math.where(leads, run.logits[index], logit.value)
+
+    with tokens.sweep() as (logits, indices, neighbours):
+        for start in range(0, len(logits), WORDS):  # more at once would not fit in a GPU's registers
+            enter(Pack(logits[start : start + WORDS], indices[start : start + WORDS], neighbours))
     (first_time,) = team.merged((math.minimum, time.value))
     (first_token,) = team.merged((math.minimum, math.where(time.value == first_time, token.value, inf)))
     (first_logit,) = team.merged((math.maximum, math.where(token.value == first_token, logit.value, -inf)))
