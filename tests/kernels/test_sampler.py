@@ -3,12 +3,15 @@
 Nearly every call has all its options as arrays, so that one kernel serves many tests.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import primlet as pl
 from tests.support import sampling_oracle as oracle
+from tests.support.devices import configured_as
 from tests.support.guarded import OTHER_BYTE, Guarded, shifted
 from tests.support.number_types import exactly, numpy_type
 from tests.support.optional import slow_on_gpus
@@ -96,7 +99,7 @@ def requests(length):
     [
         (LONG, "f32"),
         (SHORT, "f32"),
-        slow_on_gpus(50257, "bf16"),
+        slow_on_gpus(20001, "bf16"),
         slow_on_gpus(1, "f32"),
         slow_on_gpus(4099, "f64"),
         *(pytest.param(*each, marks=pytest.mark.full) for each in [(151936, "bf16"), (333, "f16"), (LONG, "f8_e4m3")]),
@@ -116,8 +119,16 @@ def test_every_instruction_set(engine):
 @pytest.mark.engines("sycl", "cuda")
 @pytest.mark.parametrize("length", [151936, pytest.param(50257, marks=pytest.mark.full)])
 def test_a_gpus_own_plans(tuned, length):
-    options = requests(length)
-    assert_both(tuned, noise((len(options["top_k"]), length), "bf16"), **options)
+    """The last rows have no token, or so many ties that only one work-group of a cluster overflows its pool."""
+    options = {name: np.append(each, [each[5]] * 2) for name, each in requests(length).items()}
+    logits = noise((len(options["top_k"]), length), "bf16")
+    logits[-2, 7], logits[-1, np.arange(length) % 16384 < 1024] = np.nan, 20
+    assert_both(tuned, logits, **options)
+
+
+@pytest.mark.engines("cuda")
+def test_long_rows_without_clusters(engine):
+    test_a_gpus_own_plans(configured_as(engine, replace(engine.device, max_cluster_size=1)), 151936)
 
 
 @pytest.mark.parametrize("spread", [0.0, 1e-3, 0.3, 30.0, 1e30])

@@ -1,4 +1,4 @@
-"""The sampler on a GPU. One work-group takes a row, and reads it again for each sweep, mostly from a cache.
+"""The sampler on a GPU. A work-group or a cluster takes a row, and reads it again for each sweep, mostly from a cache.
 
 Which item holds which token follows from the row's length and type alone, so no result depends on the batch or on an
 address. This is traced code.
@@ -12,15 +12,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
+from typing import cast
 
 from primlet.core.data_types import DataType
-from primlet.core.ops import Call, DeviceMath, GpuOps, Pointer, Value, Variable
+from primlet.core.ops import Call, ClusterMath, DeviceMath, GpuOps, Pointer, Value, Variable
 from primlet.kernels.formulas.philox import WORDS
 from primlet.kernels.formulas.steps import apply_steps
 from primlet.kernels.gpu.exponential import quick_exp
 from primlet.kernels.gpu.operands import Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
-from primlet.kernels.gpu.work_group import WorkGroup
+from primlet.kernels.gpu.work_group import Cluster, WorkGroup
 from primlet.kernels.program import Sampler
 from primlet.kernels.sampler import programs
 from primlet.kernels.sampler.team import PARTS, POOL_SIZE, Merge, Pack
@@ -34,6 +35,7 @@ class GroupSampler:
     operands: Operands
     group_size: int
     sub_group_size: int
+    cluster_size: int
     width: int
     """Of a pack."""
     packs: int
@@ -61,7 +63,10 @@ class _Items:
 
     def __init__(self, math: DeviceMath, call: Call, constants: GroupSampler, row: Value, item: Value) -> None:
         self.math, self.call, self.row, self._constants = math, call, self, constants
-        self.group = WorkGroup(math, item, constants.group_size, constants.sub_group_size)
+        size = constants.group_size // constants.cluster_size
+        self.group = self.local_group = WorkGroup(math, item % size, size, constants.sub_group_size)
+        if constants.cluster_size > 1:
+            self.group = Cluster(cast("ClusterMath", math), item, constants.group_size, constants.sub_group_size)
         operands = constants.operands
         self._starts = {
             each: advanced(call[each.name], operands.offset(math, call, each, "batch", row), each) for each in operands
@@ -134,14 +139,17 @@ class _Items:
 
 
 class _Pool:
-    """In local memory. Only `collect` makes an item read what another wrote."""
+    """In local memory, so each work-group of a cluster has one for its own tokens.
+
+    Only `collect` makes an item read what another wrote.
+    """
 
     def __init__(self, team: _Items) -> None:
         math = team.math
-        self._team, self._math, self._group = team, math, team.group
+        self._team, self._math, self._group = team, math, team.local_group
         self._logits = math.local_memory(POOL_SIZE * math.real.size)
         self._tokens = math.local_memory(POOL_SIZE * _TOKEN.size)
-        self._count, self._next_part = math.variable(math.convert(0, _TOKEN)), math.variable(team.group.item)
+        self._count, self._next_part = math.variable(math.convert(0, _TOKEN)), math.variable(self._group.item)
 
     @contextmanager
     def sweep(self) -> Iterator[Pack]:
@@ -175,7 +183,8 @@ class _Pool:
             self._append(floor, index)
         math.barrier()
         self._count.value = total
-        return total <= POOL_SIZE
+        fullest = total if team.group is self._group else team.merged((math.maximum, total))[0]
+        return fullest <= POOL_SIZE
 
     def _append(self, floor: Value, index: Variable) -> None:
         math = self._math

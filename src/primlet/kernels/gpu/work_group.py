@@ -4,20 +4,25 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from primlet.core.ops import DeviceMath, Pointer, Value
+from primlet.core.data_types import DataType
+from primlet.core.ops import ClusterMath, DeviceMath, Value
 from primlet.kernels.sampler.team import Merge
 
-_MOST_AT_ONCE = 3
+_RECORD = 3
+"""The most numbers that are merged at once."""
 
 
 class WorkGroup:
-    def __init__(self, math: DeviceMath, item: Value, size: int, sub_group_size: int) -> None:
+    """Its *parts* are its sub-groups. Each leaves a record on a board in local memory, for all to merge."""
+
+    def __init__(self, math: DeviceMath, item: Value, size: int, sub_group_size: int, *, sides: int = 1) -> None:
         self.item, self.size, self._math = item, size, math
         self._lanes, self._parts = sub_group_size, size // sub_group_size
-        self._board = math.local_memory(_MOST_AT_ONCE * self._parts * math.real.size) if self._parts > 1 else None
+        self._board = math.local_memory(sides * self._parts * _RECORD * math.real.size)
 
     def merged(self, *pairs: tuple[Merge, Value]) -> list[Value]:
         """Each pair has a way to merge two numbers, and this item's number."""
+        assert len(pairs) <= _RECORD
         own = [self._over_lanes(merge, number, self._lanes) for merge, number in pairs]
         if self._parts == 1:
             return own
@@ -45,27 +50,45 @@ class WorkGroup:
         return self._over_lanes(merge, functools.reduce(merge, parts), min(self._lanes, self._parts))
 
     def _exchanged(self, numbers: Sequence[Value]) -> list[list[Value]]:
-        """For each number that a sub-group's lanes agree on, those of the sub-groups that this lane merges."""
-        math = self._math
+        """For each number that a sub-group's lanes agree on, those of the parts that this lane merges."""
+        math, record = self._math, self.item // self._lanes * _RECORD
         with math.when(self.item % self._lanes == 0):
-            for line, number in enumerate(numbers):
-                self._slot(line, self.item // self._lanes).store(math.real, [number])
+            for place, number in enumerate(numbers):
+                self._board.advanced(record + place, math.real).store(math.real, [number])
         math.barrier()
-        found = [
-            [self._slot(line, part).load(math.real, 1)[0] for part in self._parts_of_lane()]
-            for line in range(len(numbers))
-        ]
+        found = self._read(0, len(numbers))
         math.barrier()  # before the next exchange overwrites them
         return found
+
+    def _read(self, first_record: Value, count: int) -> list[list[Value]]:
+        real, records = self._math.real, [(first_record + part) * _RECORD for part in self._parts_of_lane()]
+        return [
+            [self._board.advanced(each + place, real).load(real, 1)[0] for each in records] for place in range(count)
+        ]
 
     def _parts_of_lane(self) -> list[Value]:
         lane = self.item % min(self._lanes, self._parts)
         return [lane + first for first in range(0, self._parts, self._lanes)]
 
-    def _slot(self, line: int, part: Value) -> Pointer:
-        assert self._board is not None
-        assert line < _MOST_AT_ONCE
-        return self._board.advanced(line * self._parts + part, self._math.real)
+
+class Cluster(WorkGroup):
+    """Several of the device's own work-groups, in f32. Exchanges take turns on the two sides of each one's board."""
+
+    _math: ClusterMath
+
+    def __init__(self, math: ClusterMath, item: Value, size: int, sub_group_size: int) -> None:
+        super().__init__(math, item, size, sub_group_size, sides=3)  # the third holds a counter of 64 bits for each
+        self._counters, self._turn = 2 * self._parts * _RECORD, math.variable(math.convert(0, DataType.S32))
+        math.open_board(self._board, [self._counters, self._counters + 2])
+
+    def _exchanged(self, numbers: Sequence[Value]) -> list[list[Value]]:
+        math, turn = self._math, self._turn.value
+        counter, first_record = self._counters + 2 * (turn & 1), self._parts * (turn & 1)
+        own_slot = (first_record + self.item // self._lanes) * _RECORD
+        math.await_boards(turn == 0)
+        math.exchange(self._board, counter, turn >> 1, self._parts, own_slot, numbers)
+        self._turn.value = turn + 1
+        return self._read(first_record, len(numbers))
 
 
 def _masks(lanes: int) -> list[int]:

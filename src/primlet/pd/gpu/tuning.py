@@ -20,6 +20,9 @@ class Clusters:
     """Groups grow beyond this only once the cluster has all that it can."""
     least_usable: float = 0.91
     """The share of the device that clusters of over two groups can fill. Each lies within one of its sections."""
+    sampling_groups: int = 8
+    sampling_group_size: int = 256
+    """The sampler computes more than it reads, so a long row takes several compute units in any batch."""
     prefetch_bytes: int = 9 << 19
     """How far ahead of its own row a cluster asks for another. From twice this, rows are evicted before their turn."""
 
