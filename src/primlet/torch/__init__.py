@@ -21,11 +21,15 @@ from primlet.torch.functions import (
 )
 from primlet.torch.linear_loss.function import linear_cross_entropy
 from primlet.torch.modules import CrossEntropyLoss, LayerNorm, LogSoftmax, RMSNorm, Softmax
+from primlet.torch.patching.models import patch, unpatch
+from primlet.torch.patching.report import PatchEntry, PatchReport
 
 __all__ = [
     "CrossEntropyLoss",
     "LayerNorm",
     "LogSoftmax",
+    "PatchEntry",
+    "PatchReport",
     "RMSNorm",
     "Softmax",
     "cross_entropy",
@@ -35,8 +39,10 @@ __all__ = [
     "linear_cross_entropy",
     "log_softmax",
     "logsumexp",
+    "patch",
     "powi",
     "rms_norm",
     "softmax",
     "threshold",
+    "unpatch",
 ]

@@ -1,0 +1,176 @@
+"""How a method is replaced on one module, while its class stays as it is."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import _C, Tensor, nn
+from torch.autograd import forward_ad
+from torch.nn.modules import module as all_modules
+
+from primlet.core.errors import Error, InvalidArgumentError
+from primlet.engines.engine import Engine
+
+_INSTALLED = "_primlet_overrides"
+_ENGINES = {"cpu": "cpu", "cuda": "cuda", "xpu": "sycl:gpu"}
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+
+
+class Override:
+    """It lies in a module's `__dict__`, where Python finds it before the class's method of that name.
+
+    It holds the module weakly, so that deleting a model still frees its memory at once.
+    """
+
+    name = "forward"
+    description = ""
+    """For the report."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module, self._is_active = weakref.ref(module), True
+
+    def run(self, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError
+
+    def own(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+        """What the module would do without us."""
+        return getattr(type(module), self.name)(module, *arguments, **keywords)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._step()(self.__self__, *arguments, **keywords)
+
+    def _step(self) -> Callable[..., Any]:
+        """A compiler fuses the module's own operations with their neighbours, and could fuse nothing into ours."""
+        return self.run if self._is_active and not torch.compiler.is_compiling() else self.own
+
+    def install(self) -> None:
+        module = self.__self__
+        for each in self, _Replicate(module):
+            vars(module)[each.name] = each
+            vars(module)[_INSTALLED] = overrides_of(module) | {each.name: each}
+
+    def remove(self) -> None:
+        """Another library may have wrapped it since, and then goes on calling it."""
+        self._is_active = False
+        if vars(self.__self__).get(self.name) is self:
+            del vars(self.__self__)[self.name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_module": self.__self__}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _module=weakref.ref(state["_module"]))
+
+    # The rest is what transformers and accelerate ask of a bound method.
+
+    @property
+    def __self__(self) -> nn.Module:
+        if (module := self._module()) is None:
+            raise InvalidArgumentError(f"the module of this patched {self.name} is gone; keep a reference to the model")
+        return module
+
+    @property
+    def __func__(self) -> Callable[..., Any]:
+        def method(module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+            return self._step()(module, *arguments, **keywords)
+
+        method.__signature__ = inspect.signature(getattr(type(self.__self__), self.name))  # type: ignore[attr-defined]
+        method.__name__ = self.name
+        return method
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        module = self.__self__
+        return inspect.signature(getattr(type(module), self.name).__get__(module))
+
+
+class _Replicate(Override):
+    """DataParallel copies a module's `__dict__`, whose overrides would go on using the first device's parameters."""
+
+    name = "_replicate_for_data_parallel"
+
+    def run(self, module: nn.Module, /) -> Any:
+        replica = self.own(module)
+        for override in overrides_of(module).values():
+            if vars(module).get(override.name) is override:
+                vars(replica)[override.name] = rebound = copy.copy(override)
+                rebound._module = weakref.ref(replica)
+        return replica
+
+
+def overrides_of(module: nn.Module) -> dict[str, Override]:
+    return vars(module).get(_INSTALLED, {})  # type: ignore[no-any-return]
+
+
+def remove_overrides(module: nn.Module) -> None:
+    for override in vars(module).pop(_INSTALLED, {}).values():
+        override.remove()
+
+
+def has_foreign(module: nn.Module, name: str = "forward") -> bool:
+    """Whether someone else has replaced that method on this module."""
+    return name in vars(module) and not isinstance(vars(module)[name], Override)
+
+
+def is_watched(module: nn.Module) -> bool:
+    """Whether other code sees this module's calls, which therefore must happen as they always did."""
+    state, everywhere = vars(module), vars(all_modules)
+    return any(state[name] or everywhere[f"_global{name}"] for name in _HOOKS) or has_foreign(module)
+
+
+class Settings:
+    """A module's plain attributes, such as its epsilon, as they were when it was probed."""
+
+    def __init__(self, module: nn.Module) -> None:
+        public = {name: value for name, value in vars(module).items() if name[0] != "_" and name != "training"}
+        self._values = {
+            name: value
+            for name, value in public.items()
+            if isinstance(value, int | float | str | None) or _is_library_function(value)
+        }
+
+    def hold_for(self, module: nn.Module) -> bool:
+        return self._values.items() <= vars(module).items()
+
+
+def _is_library_function(value: Any) -> bool:
+    """Such as an activation that a module keeps as an attribute."""
+    return inspect.isfunction(value) or inspect.isbuiltin(value)
+
+
+@functools.cache
+def why_not_served(device: torch.device) -> str | None:
+    if device.type not in _ENGINES:
+        return f"primlet has no engine for {device.type} tensors"
+    try:
+        Engine(_ENGINES[device.type])
+    except Error as error:
+        return str(error)
+    return None
+
+
+def is_plain(tensor: Any) -> bool:
+    """Whether our kernels can take this tensor here. Subclasses, tracers and transforms keep the model's own code."""
+    return (
+        (type(tensor) is Tensor or type(tensor) is nn.Parameter)
+        and (tensor.is_cpu or why_not_served(tensor.device) is None)
+        and tensor.layout is torch.strided
+        and not tensor.is_nested
+        and not _C._is_tracing()
+        and not _C._are_functorch_transforms_active()
+        and forward_ad._current_level < 0
+    )
+
+
+def autocast_type(device: torch.device) -> torch.dtype | None:
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
