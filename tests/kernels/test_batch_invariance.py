@@ -49,8 +49,18 @@ NORMS_AND_REDUCTIONS = {
     "reduction to a norm": lambda x, _, labels, **out: pl.reduce(x, "norm_lp_sum", 1, p=2, **out),
     "layer_normalization backward": lambda x, dy, labels, **out: pl.layer_norm_backward(x, dy, 1, **out),
 }
-EVERY_CALL = CALLS | NORMS_AND_REDUCTIONS
-REDUCING = ("logsumexp", "cross_entropy", "reduction", "reduction to a norm")
+DISTRIBUTIONS = {
+    "log_probs": lambda x, _, labels, **out: pl.log_probs(x, labels, 1, **out),
+    "entropy": lambda x, _, labels, **out: pl.entropy(x, 1, **out),
+    "kl_divergence": lambda p, q, labels, **out: pl.kl_divergence(p, q, 1, **out),
+    "soft_cross_entropy": lambda x, targets, _, **out: pl.cross_entropy(x, targets, 1, reduction="none", **out),
+}
+THEIR_GRADIENTS = {
+    "log_probs backward": lambda x, _, labels, **out: pl.log_probs_backward(x, labels, 1.0, 1, d_entropy=0.5, **out),
+    "kl_divergence backward": lambda p, q, labels, **out: pl.kl_divergence_backward(p, q, 1.0, 1, **out),
+}
+EVERY_CALL = CALLS | NORMS_AND_REDUCTIONS | DISTRIBUTIONS | THEIR_GRADIENTS
+REDUCING = ("logsumexp", "cross_entropy", "reduction", "reduction to a norm", *DISTRIBUTIONS)
 
 
 def vector_for(x):
@@ -127,6 +137,13 @@ def test_alone_and_batched(tuned, number, shape):
 )
 def test_norms_and_reductions(tuned, name, shape):
     assert_invariant(tuned, EVERY_CALL[name], shape, "f32", reduces=name in REDUCING)
+
+
+@pytest.mark.usefixtures("invariant")
+@pytest.mark.full_on_gpus
+@pytest.mark.parametrize("name", ["log_probs", "kl_divergence"])
+def test_the_losses_of_reinforcement_learning(engine, name):
+    assert_invariant(engine, EVERY_CALL[name], (5, 50257), "f32", reduces=True)
 
 
 @pytest.mark.full

@@ -17,6 +17,9 @@ PUBLIC = """
     EltwiseForward EltwiseBackward Binary Reorder
     logsumexp logsumexp_backward cross_entropy cross_entropy_backward
     LogsumexpForward LogsumexpBackward CrossEntropyForward CrossEntropyBackward
+    log_probs log_probs_backward entropy entropy_backward kl_divergence kl_divergence_backward
+    LogProbsForward LogProbsBackward EntropyForward EntropyBackward KlDivergenceForward KlDivergenceBackward
+    SoftCrossEntropyForward SoftCrossEntropyBackward
     Error InvalidArgumentError UnimplementedError EngineError
     GatedBackward GatedForward LayerNormBackward LayerNormForward Reduction gated gated_backward layer_norm
     layer_norm_backward reduce rms_norm rms_norm_backward

@@ -148,6 +148,52 @@ def last_class(x, axis):
     return np.full(x.shape[1 - axis], x.shape[axis] - 1), np.full(x.shape[axis], 2, np.float32)
 
 
+def log_probs(run, x, other, axis):
+    (labels, _), log_q = last_class(x, axis), special.log_softmax(exactly(x), axis)
+    expected = {"out": log_q.take(-1, axis), "entropy_out": -(np.exp(log_q) * log_q).sum(axis)}
+    run.with_outputs(expected, pl.log_probs, x, labels, axis, mask=np.ones(x.shape, bool))
+
+
+def log_probs_backward(run, x, other, axis):
+    """Two labels a row, which point at its ends."""
+    classes, d_result = np.indices(x.shape)[axis], other.take([0, 0], axis)
+    pulls = 1.0 * (classes == 0) + (classes == x.shape[axis] - 1)
+    expected = exactly(other.take([0], axis)) * (pulls - 2 * special.softmax(exactly(x), axis))
+    run(expected, pl.log_probs_backward, x, classes.take([0, -1], axis), d_result, axis)
+
+
+def entropy(run, x, other, axis):
+    run(special.entr(special.softmax(exactly(x), axis)).sum(axis), pl.entropy, x, axis)
+
+
+def entropy_backward(run, x, other, axis):
+    terms, d_result = special.entr(q := special.softmax(exactly(x), axis)), other.take([0], axis)
+    expected = exactly(d_result) * (terms - q * terms.sum(axis, keepdims=True))
+    run(expected, pl.entropy_backward, x, d_result.squeeze(axis), axis)
+
+
+def kl_divergence(run, x, other, axis):
+    p, q = (special.softmax(exactly(each), axis) for each in (x, other))
+    run(special.rel_entr(p, q).sum(axis), pl.kl_divergence, x, other, axis)
+
+
+def kl_divergence_backward(run, x, other, axis):
+    p, q = (special.softmax(exactly(each), axis) for each in (x, other))
+    expected = {"out": q - p, "diff_p": special.rel_entr(p, q) - p * special.rel_entr(p, q).sum(axis, keepdims=True)}
+    run.with_outputs(expected, pl.kl_divergence_backward, x, other, 1.0, axis)
+
+
+def soft_cross_entropy(run, x, other, axis):
+    expected = -2 * (exactly(abs(other)) * special.log_softmax(exactly(x), axis)).sum(axis)
+    run(expected, pl.cross_entropy, x, abs(other), axis, weight=last_class(x, axis)[1], reduction="none")
+
+
+def soft_cross_entropy_backward(run, x, other, axis):
+    log_q = special.log_softmax(exactly(x), axis)
+    expected = {"out": np.exp(log_q) * exactly(other).sum(axis, keepdims=True) - exactly(other), "diff_labels": -log_q}
+    run.with_outputs(expected, pl.cross_entropy_backward, x, other, 1.0, axis, reduction="sum")
+
+
 def reduction(run, x, other, axis):
     addend = other.take(0, axis)
     expected = exactly(x).max(axis) + exactly(addend)
@@ -283,6 +329,14 @@ OPERATIONS = {  # the types, the implementations on the cpu and those on a GPU e
     logsumexp_backward_of_shard: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
     cross_entropy: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
     cross_entropy_backward: (GRADIENT_TYPES, _STRIPS, _GPU_ROWS),
+    log_probs: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
+    log_probs_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
+    entropy: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
+    entropy_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
+    kl_divergence: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
+    kl_divergence_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
+    soft_cross_entropy: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
+    soft_cross_entropy_backward: (GRADIENT_TYPES, _ELEMENTS, _ELEMENTS),
     reduction: ((*TYPES, "int32"), ("reduce",), _GPU_ROWS),
     reduction_to_a_norm: (GRADIENT_TYPES, ("reduce",), _GPU_ROWS),
     sample: (GRADIENT_TYPES, ("sampler",), ("sampler",)),

@@ -4,6 +4,7 @@ import numpy as np
 
 import primlet as pl
 from tests.support import oracle, row_oracle
+from tests.support.distribution_oracle import DistributionOracle
 from tests.support.guarded import NAN_BYTE, OTHER_BYTE, Guarded
 from tests.support.number_types import numpy_type
 from tests.support.runner import require_types, with_successors
@@ -11,7 +12,7 @@ from tests.support.samples import FORWARD, noise
 from tests.support.schedules import site_of
 
 PRE_OPS = ("scale", "temperature", "softcap", "bias", "mask", "causal")
-FURTHER_OUTPUTS = ("diff_weight", "diff_bias", "residual_out")
+FURTHER_OUTPUTS = ("diff_weight", "diff_bias", "residual_out", "entropy_out", "diff_p", "diff_labels")
 ATTENTION = ("scale", "mask", "causal")
 
 
@@ -32,7 +33,7 @@ def check_call(engine, impl, function, *arguments, dtype=None, out=None, in_plac
     layouts = {name: options[name] for name in FURTHER_OUTPUTS if name in options}
     types = {"out": dtype} | {name: each.dtype for name, each in layouts.items()}
     require_types(engine, arguments[0].dtype, *types.values())
-    intervals = row_oracle.expected(function, *arguments, types=types, **options)
+    intervals = row_oracle.expected(function, *arguments, types=types, oracle_type=DistributionOracle, **options)
     if out is None:
         shape = intervals["out"].low.shape
         out = np.zeros_like(arguments[0], dtype) if shape == arguments[0].shape else np.zeros(shape, dtype)

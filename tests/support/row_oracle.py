@@ -151,9 +151,9 @@ def _zero_unless(is_seen, interval):
     return Interval(*(np.where(is_seen, each, each.dtype.type(0)) for each in interval))
 
 
-def expected(function, *arguments, types, **options):
+def expected(function, *arguments, types, oracle_type=RowOracle, **options):
     """By name, the intervals for the outputs of `function(*arguments, **options)`, which have these `types`."""
-    oracle = RowOracle("f64" if np.float64 in (arguments[0].dtype, *types.values()) else "f32")
+    oracle = oracle_type("f64" if np.float64 in (arguments[0].dtype, *types.values()) else "f32")
     with np.errstate(all="ignore"):
         intervals = getattr(oracle, function.__name__)(*arguments, **options)
         return {

@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 import primlet.torch as pt
 from tests.support.torch_oracle import leaves, with_gradients
+from tests.torch_ops import distribution_cases
 
 SPLIT = "x", "bias", "mask"
 
@@ -39,6 +40,17 @@ def linear_loss(group, shards, arguments, device):
     own |= {key: own[key][shard.start : shard.stop] for key in ("linear_weight", "linear_bias")}
     function = partial(pt.linear_cross_entropy, chunk_rows=2, group=group, shard_start=shard.start)
     return {key: value.detach().cpu() for key, value in with_gradients(function, leaves(own)).items()}
+
+
+def distribution_results(group, name, shards, arguments, device, transform=None):
+    """For a case of distribution_cases.py. The gradients by what is split come back as this rank's shards."""
+    shard, function = shards[group.rank()], distribution_cases.CASES[name].function
+    own = {key: value.to(device) if torch.is_tensor(value) else value for key, value in arguments.items()}
+    own |= {key: own[key][..., shard.start : shard.stop] for key in distribution_cases.split_among(arguments)}
+    options = {"shard_start": shard.start} if "labels" in own else {}
+    function = partial(function, group=group, **options)
+    found = with_gradients(transform(function) if transform else function, leaves(own))
+    return {key: value.detach().cpu() for key, value in found.items()}
 
 
 def compiled(function):

@@ -70,7 +70,7 @@ REFUSALS = {
     "temperature is 'hot'": lambda x, labels: pt.softmax(x, temperature="hot"),
     "must be positive": lambda x, labels: pt.softmax(x, temperature=0.0),
     "dtype is torch.int32": lambda x, labels: pt.softmax(x, dtype=torch.int32),
-    "for class probabilities": lambda x, labels: pt.cross_entropy(x, x),
+    "for class probabilities": lambda x, labels: pt.cross_entropy(x, labels.float()),
     "the labels have shape (3,)": lambda x, labels: pt.cross_entropy(x, labels[0]),
     "along one axis": lambda x, labels: pt.cross_entropy(x, labels, (1, 2)),
     "reduction is 'max'": lambda x, labels: pt.cross_entropy(x, labels, reduction="max"),

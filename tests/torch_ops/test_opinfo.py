@@ -5,7 +5,6 @@ from functools import partial
 import pytest
 import torch
 
-import primlet as pl
 import primlet.torch as pt
 from tests.support.optional import import_peer
 from tests.support.torch_oracle import assert_near, leaves, with_gradients
@@ -87,9 +86,5 @@ def test_values_and_gradients(operations, device, name, dtype):
     ]
     assert samples
     for theirs, sample in samples:
-        if name.endswith("cross_entropy") and sample.args[0].is_floating_point():
-            with pytest.raises(pl.InvalidArgumentError, match="for class probabilities"):
-                OURS[name](sample.input, *sample.args)
-        else:
-            for given in (sample, sample.noncontiguous()):
-                assert_sample_matches(OURS[name], EXACT.get(name, theirs), given)
+        for given in (sample, sample.noncontiguous()):
+            assert_sample_matches(OURS[name], EXACT.get(name, theirs), given)

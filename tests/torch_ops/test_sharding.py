@@ -9,7 +9,7 @@ import primlet as pl
 import primlet.torch as pt
 from tests.support import torch_oracle as oracle
 from tests.support.torch_oracle import assert_matches, assert_near, assert_opcheck_passes, leaves, noise, with_gradients
-from tests.torch_ops import on_each_rank
+from tests.torch_ops import distribution_cases, on_each_rank
 from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, linear_loss_options, loss_options, pre_ops, whole_linear_loss
 from tests.torch_ops.hard_inputs import CLASSES, INPUTS, exactly, hard_arguments
 from tests.torch_ops.ranks import Ranks
@@ -90,6 +90,36 @@ def test_a_linear_layer_is_split_by_its_classes(ranks, device, shards, reduction
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_uneven_shards_give_the_unsharded_values_and_gradients(ranks, device, name, shards):
     assert_near(*sharded_and_exact(ranks, device, name, shards, every_option(name, sum(map(len, shards)))))
+
+
+def assert_distribution_matches(ranks, device, name, shards, arguments, transform=None):
+    answers = ranks.run(len(shards), on_each_rank.distribution_results, name, shards, arguments, device, transform)
+    exact = with_gradients(distribution_cases.CASES[name].oracle, leaves(arguments, torch.float64))
+    split = distribution_cases.split_among(arguments)
+    whole = {key: torch.cat([each[key] for each in answers], -1) for key in split & exact.keys()}
+    for answer in answers:
+        assert_near(answer | whole, exact)
+        assert torch.equal(answer["result"], answers[0]["result"])
+
+
+@pytest.mark.parametrize("change", [dict, distribution_cases.with_infinities])
+@pytest.mark.parametrize("name", distribution_cases.CASES)
+def test_the_losses_over_whole_distributions(ranks, device, name, change):
+    """Where the two first classes of q are -inf, so is a whole shard."""
+    assert_distribution_matches(ranks, device, name, ONE_EMPTY, change(distribution_cases.CASES[name].arguments("cpu")))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", distribution_cases.CASES)
+def test_those_losses_compiled(ranks, device, name):
+    arguments = distribution_cases.CASES[name].arguments("cpu")
+    assert_distribution_matches(ranks, device, name, TWO, arguments, on_each_rank.compiled)
+
+
+def test_a_sharded_kl_divergence_keeps_its_digits_as_q_approaches_p(ranks, device):
+    x = noise(3, 600, dtype=torch.float32)
+    arguments = {"x": x, "q": x + 1e-4 * noise(3, 600, seed=1, dtype=torch.float32)}
+    assert_distribution_matches(ranks, device, "kl_divergence", (range(300), range(300, 600)), arguments)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -5,6 +5,7 @@ from enum import StrEnum
 PRIMITIVE_KINDS = (
     *("softmax", "logsumexp", "cross_entropy", "layer_normalization", "reduction"),
     *("sample", "sampling_probabilities"),
+    *("log_probs", "entropy", "kl_divergence", "soft_cross_entropy"),
     *("eltwise", "gated", "binary", "reorder"),
 )
 """Each has a file of its name in pd/kinds/."""

@@ -33,13 +33,13 @@ class RowProblem(Problem):
     def _check_rows(self) -> None:
         for name, desc in self.given:
             if self.table[name].extents is Extents.PER_ROW:
-                self._check_per_row(name, desc)
+                self.check_per_row(name, desc)
             elif self.table[name].extents is Extents.PER_POSITION:
                 shapes = without_axes(self.dims, self._batch_axes) or (1,), with_unit_axes(self.dims, self._batch_axes)
                 detail = f"{name} has shape {desc.dims} but must have the extents of the axes: {shapes[0]}"
                 require(self.kind, desc.dims in shapes, Reason.DESCRIPTORS.format("src", name), detail)
 
-    def _check_per_row(self, name: str, desc: MemoryDesc) -> None:
+    def check_per_row(self, name: str, desc: MemoryDesc) -> None:
         shapes = without_axes(self.dims, self.axes) or (1,), with_unit_axes(self.dims, self.axes)
         detail = f"{name} has shape {desc.dims} but must have one element for each row: {shapes[0]} or {shapes[1]}"
         require(self.kind, desc.dims in shapes, Reason.DESCRIPTORS.format("src", name), detail)

@@ -7,6 +7,7 @@ from primlet.core.memory_desc import MemoryDesc
 from primlet.pd.checks import Axis, check_descriptors
 from primlet.pd.kinds.cross_entropy import CrossEntropyProblem, Loss
 from primlet.pd.kinds.logsumexp import LogsumexpProblem
+from primlet.pd.kinds.soft_cross_entropy import SoftCrossEntropyProblem
 from primlet.pd.primitive_desc import PrimitiveDesc
 from primlet.primitives.primitive import Primitive
 from primlet.primitives.signatures import runs_primitive
@@ -172,6 +173,96 @@ class CrossEntropyBackward(Primitive):
         temperature: Any = None,
         softcap: float | None = None,
         src_scale: float | None = None,
+        stream: Any = None,
+    ) -> None:
+        """Run as (logits, labels, d_loss, d_logits). `diff_src` may be `src`."""
+
+
+class SoftCrossEntropyForward(Primitive):
+    """dst = the loss of the logits src for labels of their shape, which are a probability for each class."""
+
+    _kind = "soft_cross_entropy"
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        src: MemoryDesc,
+        labels: MemoryDesc,
+        dst: MemoryDesc,
+        axis: int = -1,
+        *,
+        weight: MemoryDesc | None = None,
+        label_smoothing: float = 0.0,
+        z_loss: float = 0.0,
+        reduction: str = "mean",
+        prop_kind: str = "forward_training",
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation. Without a reduction, `dst` has an element for each row."""
+        loss = Loss(label_smoothing=label_smoothing, z_loss=z_loss, reduction=reduction)
+        tensors = {"src": src, "labels": labels, "weight": weight, "dst": dst}
+        problem = SoftCrossEntropyProblem.forward(tensors, attr, prop_kind, axes=axis, loss=loss)
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    @runs_primitive
+    def __call__(
+        self,
+        src: Any,
+        labels: Any,
+        dst: Any,
+        *,
+        weight: Any = None,
+        scale: float | None = None,
+        temperature: Any = None,
+        softcap: float | None = None,
+        stream: Any = None,
+    ) -> None:
+        """Run on arrays laid out as the descriptors say."""
+
+
+class SoftCrossEntropyBackward(Primitive):
+    """diff_src = the gradient by the logits, and if it is asked for, diff_labels = that by the probabilities."""
+
+    _kind, _is_forward = "soft_cross_entropy", False
+
+    @staticmethod
+    def pd(
+        engine: Any,
+        diff_src: MemoryDesc,
+        diff_dst: MemoryDesc,
+        src: MemoryDesc,
+        labels: MemoryDesc,
+        axis: int = -1,
+        *,
+        diff_labels: MemoryDesc | None = None,
+        weight: MemoryDesc | None = None,
+        label_smoothing: float = 0.0,
+        z_loss: float = 0.0,
+        reduction: str = "mean",
+        attr: Attr | None = None,
+        impl: str | None = None,
+    ) -> PrimitiveDesc:
+        """Check a problem and find its implementation. `diff_dst` has the shape of the loss."""
+        loss = Loss(label_smoothing=label_smoothing, z_loss=z_loss, reduction=reduction)
+        tensors = {"src": src, "labels": labels, "diff_dst": diff_dst, "weight": weight}
+        outputs = {"diff_labels": diff_labels, "diff_src": diff_src}
+        problem = SoftCrossEntropyProblem.backward(tensors | outputs, attr, axes=axis, loss=loss)
+        return PrimitiveDesc._first(engine, problem, impl)
+
+    @runs_primitive
+    def __call__(
+        self,
+        src: Any,
+        labels: Any,
+        diff_dst: Any,
+        diff_src: Any,
+        *,
+        diff_labels: Any = None,
+        weight: Any = None,
+        scale: float | None = None,
+        temperature: Any = None,
+        softcap: float | None = None,
         stream: Any = None,
     ) -> None:
         """Run as (logits, labels, d_loss, d_logits). `diff_src` may be `src`."""

@@ -20,6 +20,7 @@ from primlet.torch.functions import (
     threshold,
 )
 from primlet.torch.linear_loss.function import linear_cross_entropy
+from primlet.torch.losses import entropy, kl_divergence, log_probs
 from primlet.torch.modules import CrossEntropyLoss, LayerNorm, LogSoftmax, RMSNorm, Softmax
 from primlet.torch.patching.models import patch, unpatch
 from primlet.torch.patching.report import PatchEntry, PatchReport
@@ -34,9 +35,12 @@ __all__ = [
     "Softmax",
     "cross_entropy",
     "eltwise",
+    "entropy",
     "gated",
+    "kl_divergence",
     "layer_norm",
     "linear_cross_entropy",
+    "log_probs",
     "log_softmax",
     "logsumexp",
     "patch",

@@ -203,10 +203,7 @@ def class_axis(logits: Tensor, labels: Tensor, axis: int | None, *, is_sharded: 
     check_tensor("logits", logits)
     check_tensor("labels", labels)
     if labels.is_floating_point():
-        raise InvalidArgumentError(
-            f"the labels are {labels.dtype} but must be integers, the index of each row's class; for class "
-            "probabilities, take -(probabilities * primlet.torch.log_softmax(logits)).sum(-1)"
-        )
+        raise InvalidArgumentError(f"the labels are {labels.dtype} but must be integers, the index of each row's class")
     shape, rows = list(logits.shape), list(labels.shape)
     # A shard's shape differs between ranks, which must all choose alike.
     if axis is None and len(shape) > 2 and not is_sharded and rows == shape[:1] + shape[2:]:
@@ -216,9 +213,7 @@ def class_axis(logits: Tensor, labels: Tensor, axis: int | None, *, is_sharded: 
                 "pass dim=1 or dim=-1"
             )
         axis = 1
-    chosen, *others = axes_of(logits, axis)
-    if others or not shape:
-        raise InvalidArgumentError(f"the classes must lie along one axis, not {axis} of the shape {tuple(shape)}")
+    chosen = one_axis(logits, axis)
     before, after = shape[:chosen], shape[len(shape) + chosen + 1 :]
     if rows != before + after and rows != [*before, 1, *after]:
         raise InvalidArgumentError(
@@ -226,6 +221,39 @@ def class_axis(logits: Tensor, labels: Tensor, axis: int | None, *, is_sharded: 
             f"logits {tuple(shape)} along axis {chosen}; dim= names another axis"
         )
     return chosen
+
+
+def one_axis(logits: Tensor, axis: Dims) -> int:
+    chosen, *others = axes_of(logits, axis)
+    if others or not logits.ndim:
+        raise InvalidArgumentError(
+            f"the classes must lie along one axis, not {axis} of the shape {tuple(logits.shape)}"
+        )
+    return chosen
+
+
+def soft_class_axis(logits: Tensor, probabilities: Tensor, axis: int | None) -> int:
+    """Counted from the end. It checks the probabilities on the way."""
+    check_floats("logits", logits)
+    check_tensor("labels", probabilities)
+    if probabilities.shape != logits.shape:
+        raise InvalidArgumentError(
+            f"the labels are {probabilities.dtype} with shape {tuple(probabilities.shape)} but must be integers, the "
+            f"index of each row's class, or for class probabilities have the logits' shape, {tuple(logits.shape)}"
+        )
+    if axis is None and logits.ndim > 2:
+        raise InvalidArgumentError(
+            f"in probabilities of shape {tuple(logits.shape)} the classes could lie on axis 1, as in torch, or on the "
+            "last; pass dim=1 or dim=-1"
+        )
+    return one_axis(logits, axis)
+
+
+def check_shard(group: Any, shard_start: Any) -> None:
+    if (group is None) != (shard_start is None):
+        raise InvalidArgumentError(
+            "group= and shard_start=, this rank's first class, go together; pass both or neither"
+        )
 
 
 def loss_of(weight: Tensor | None, ignore_index: Any, label_smoothing: Any, z_loss: Any, reduction: str) -> Loss:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from primlet.core.errors import InvalidArgumentError
-from primlet.torch import arguments
+from primlet.torch import arguments, losses
 from primlet.torch.arguments import Dims, axes_of, either, number, optional_number, pre_ops_of, result_type
 from primlet.torch.ops import cross_entropy as cross_entropy_ops
 from primlet.torch.ops import eltwise as eltwise_ops
@@ -136,29 +136,38 @@ def cross_entropy(
     group: ProcessGroup | None = None,
     shard_start: int | None = None,
 ) -> OperatorCall:
-    """`primlet.cross_entropy`, differentiable by `logits` and a tensor `temperature`. The labels are class indices.
+    """`primlet.cross_entropy`, differentiable by `logits` and a tensor `temperature`.
+
+    Integer labels are class indices. Floating ones are a probability for each class, and get a gradient too.
 
     Without `axis` or `dim`, the classes lie on the last axis, or as in torch on axis 1 if the labels' shape says so.
-    A shape that fits both is an error.
+    A shape that fits both is an error, and so are probabilities with more than two axes.
 
     `inplace_backward` lets the backward pass overwrite the logits with their gradient, so do not read them after it.
     It spares them if autograd has recorded another operation since they were made.
 
     With `group`, `logits` holds the classes from `shard_start` on, by default along the last axis. The labels, `weight`
-    and the loss cover all classes and are the same on every rank, as the loss's gradient must be.
+    and the loss cover all classes and are the same on every rank, as the loss's gradient must be. Probabilities are
+    split as the logits are.
     """
-    axis = arguments.class_axis(logits, labels, either(axis, dim), is_sharded=group is not None)
+    is_soft, axis = isinstance(labels, Tensor) and labels.is_floating_point(), either(axis, dim)
+    if is_soft:
+        axis = arguments.soft_class_axis(logits, labels, axis)
+    else:
+        axis = arguments.class_axis(logits, labels, axis, is_sharded=group is not None)
     loss = arguments.loss_of(weight, ignore_index, label_smoothing, z_loss, reduction)
-    pre_ops, dtype = pre_ops_of(scale, temperature, softcap), result_type(logits, dtype, is_loss=True)
+    pre_ops = pre_ops_of(scale, temperature, softcap)
     inplace = bool(inplace_backward) and may_give_up(logits)
-    if group is None and shard_start is None:
+    arguments.check_shard(group, shard_start)
+    if is_soft:
+        return losses.with_soft_targets(
+            logits, labels, axis, reduction, dtype, inplace, group, shard_start, loss, pre_ops
+        )
+    dtype = result_type(logits, dtype, is_loss=True)
+    if group is None:
         given = logits, labels, axis, reduction, dtype, inplace, *loss, *pre_ops
         return OperatorCall(cross_entropy_ops.FORWARD, given)
 
-    if group is None or shard_start is None:
-        raise InvalidArgumentError(
-            "group= and shard_start=, this rank's first class, go together; pass both or neither"
-        )
     options = axis, real_type(logits.dtype, dtype), inplace, name_of(group, pre_ops), shard_start, *loss, *pre_ops
     check_memory("labels", labels)
     return OperatorCall(

@@ -131,7 +131,7 @@ class CrossEntropyLoss(_WithOptions):
         super().__init__({"dim": either(axis, dim), **loss, "reduction": reduction, **pre_ops, **running})
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The loss of `logits` against the integer `labels`."""
+        """The loss of `logits` against `labels`, which are class indices or probabilities."""
         return functions.cross_entropy(logits, labels, **self._options())
 
 

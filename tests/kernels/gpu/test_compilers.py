@@ -66,6 +66,26 @@ def cross_entropy(call, x):
     return call(pl.cross_entropy, (), x, labels), -special.log_softmax(exactly(x), -1)[labels, labels].mean()
 
 
+def kl_divergence(call, x):
+    p, q = special.softmax(exactly(x), -1), special.softmax(exactly(x[::-1]) / 2, -1)
+    return call(pl.kl_divergence, x.shape[:1], x, x[::-1] / 2), special.rel_entr(p, q).sum(-1)
+
+
+def log_probs_gradient(call, x):
+    """Its labels' values are scattered. The smallest logit's is far from 0."""
+    labels = x.argmin(-1)
+    expected = (np.arange(x.shape[1]) == labels[:, None]) - special.softmax(exactly(x), -1)
+    return call(pl.log_probs_backward, x.shape, x, labels, 1.0), expected
+
+
+def entropy(call, x):
+    return call(pl.entropy, x.shape[:1], x), special.entr(special.softmax(exactly(x), -1)).sum(-1)
+
+
+def soft_targets(call, x):
+    return call(pl.cross_entropy, (), x, abs(x)), -(abs(x) * special.log_softmax(exactly(x), -1)).sum(-1).mean()
+
+
 def eltwise(call, x):
     return call(pl.eltwise, x.shape, x, "logistic"), special.expit(exactly(x))
 
@@ -114,6 +134,8 @@ def gated(call, x):
     [
         *(mask_and_dropout, logsumexp, split_logsumexp, cross_entropy, eltwise, transposition, layer_norm, reduce),
         *(pytest.param(each, marks=pytest.mark.full) for each in (split_layer_norm, weight_gradient, gated, sampler)),
+        *(pytest.param(each, marks=pytest.mark.full) for each in (log_probs_gradient, entropy, soft_targets)),
+        kl_divergence,
     ],
 )
 def test_the_other_kernels(engine, device, operation):

@@ -27,6 +27,11 @@ class VectorSite:
         stored = [ops.load(self.call[name] + each * dtype.size, dtype, 1) for each in ops.split(offsets)]
         return widen(ops, [ops.join(stored)], dtype)[0]
 
+    def scatter(self, name: str, offsets: Value, values: Value) -> None:
+        ops, dtype = self.ops, self.operands[name].dtype
+        for offset, stored in zip(ops.split(offsets), ops.split(*narrow(ops, [values], dtype)), strict=True):
+            ops.store(self.call[name] + offset * dtype.size, stored)
+
     def thinned(self, values: Sequence[Value], step: int) -> list[Value]:
         return [self.ops.shuffle([each], range(0, self.ops.lanes(each), step)) for each in values]
 

@@ -24,6 +24,11 @@ _EXP_TAIL = {
     DataType.F32: (0.0013882526, 0.00836654101, 0.0416672006, 0.166665435, 0.49999997),
     DataType.F64: tuple(1 / factorial(degree) for degree in range(13, 1, -1)),
 }
+# The same for |x| <= 1, and in f32 good to one unit.
+_WIDE_EXP_TAIL = {
+    DataType.F32: (2.48915585e-05, 0.000203243777, 0.00138923631, 0.00833094399, 0.0416664779, 0.166666955, 0.5),
+    DataType.F64: tuple(1 / factorial(degree) for degree in range(18, 1, -1)),
+}
 # (2 atanh(s) - 2s) / s^3 in s^2, for |s| <= 0.172 and for |s| <= 1/3.
 _NEAR_ATANH_TAIL = {
     DataType.F32: (0.298711181, 0.399775684, 0.666667759),
@@ -112,6 +117,11 @@ def expm1(math: Math, x: Value) -> Value:
     rest = _reduced(math, x, exponent)
     excess = math.fma(polynomial(math, rest, _EXP_TAIL[math.real]), rest * rest, rest)
     return math.fma(power_of_two, excess, power_of_two - 1.0)
+
+
+def exp_tail(math: Math, x: Value) -> Value:
+    """(e^x - 1 - x) / x, for x in [-1, 1]."""
+    return x * polynomial(math, x, _WIDE_EXP_TAIL[math.real])
 
 
 def log(math: Math, x: Value, x_less_one: Value = None) -> Value:

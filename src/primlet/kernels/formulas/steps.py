@@ -55,6 +55,9 @@ class Site(Protocol):
     def gather(self, name: str, offsets: Value) -> Value:
         """Widened elements from anywhere in an operand."""
 
+    def scatter(self, name: str, offsets: Value, values: Value) -> None:
+        """The opposite. Values that share an offset must be equal, since any of them may be the one that stays."""
+
     def write(self, name: str, values: Sequence[Value]) -> None: ...
 
     # With these, neighbouring elements can share work.
@@ -86,6 +89,10 @@ class Element:
 
     def write(self, name: str, value: Value) -> None:
         self.written.setdefault(name, []).append(value)
+
+    def leave(self, name: str, value: Value) -> None:
+        """For the later steps, which read it as if it were an operand."""
+        self.known[name] = [*self.known.get(name, ())[: self.index], value]
 
     def shared(self, key: object, fetch: Callable[[], Sequence[Value]]) -> Value:
         """This value's entry of a list that is fetched once."""

@@ -106,6 +106,10 @@ class PackSite(NamedTuple):
         dtype = self.addresses[name].operand.dtype
         return widen(self.math, self.call[name].advanced(offsets, dtype).load(dtype, 1, self.present), dtype)[0]
 
+    def scatter(self, name: str, offsets: Value, values: Value) -> None:
+        operand = self.addresses[name].operand._replace(access=Access.PACKED)
+        PackAddress(operand, advanced(self.call[name], offsets, operand), 1, 1).write(self.math, [values], self.present)
+
     def write(self, name: str, values: Sequence[Value]) -> None:
         if name in self.adders:
             self.adders[name](values)

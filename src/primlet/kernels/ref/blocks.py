@@ -88,6 +88,11 @@ class Block:
         memory, indices = self.operands[name].reaching(offsets, dtype)
         return np.asarray(widen(self.math, [memory[indices]], dtype)[0])
 
+    def scatter(self, name: str, offsets: HostArray, values: HostArray) -> None:
+        dtype = self.operands[name].desc.dtype
+        memory, indices = self.operands[name].reaching(offsets, dtype)
+        (memory[indices],) = narrow(self.math, [values], dtype)
+
     def write(self, name: str, values: Sequence[HostArray]) -> None:
         self.store(name, *narrow(self.math, values, self.operands[name].desc.dtype))
 

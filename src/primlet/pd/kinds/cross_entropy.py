@@ -84,6 +84,23 @@ class Loss:
             require(_KIND, holds, Reason.PARAMETER.format(name), f"it is {getattr(self, name)!r} but must be {rule}")
         vars(self).update(ignore_index=int(self.ignore_index), label_smoothing=smoothing, z_loss=z_loss)
 
+    @property
+    def notable_options(self) -> dict[str, object]:
+        return {name: each for name, each in vars(self).items() if each != getattr(Loss, name)}
+
+    def check_operands(self, problem: RowProblem) -> None:
+        """The shapes of the class weights, and of the loss or its gradient."""
+        classes = (problem.dims[problem.axes[0]],)
+        for name, desc in problem.given:
+            if name == "weight":
+                detail = f"it has shape {desc.dims} but must have one element for each class: {classes}"
+                require(problem.kind, desc.dims == classes, Reason.DESCRIPTORS.format("src", name), detail)
+            elif name.endswith("dst") and self.reduction == "none":
+                problem.check_per_row(name, desc)
+            elif name.endswith("dst"):
+                detail = f"{name} has shape {desc.dims} but the {self.reduction} of the losses is one number"
+                require(problem.kind, desc.element_count == 1, Reason.DESCRIPTORS.format("src", name), detail)
+
 
 @dataclass(frozen=True)
 class CrossEntropyProblem(RowProblem):
@@ -106,24 +123,16 @@ class CrossEntropyProblem(RowProblem):
     loss: Loss
 
     def _check_rows(self) -> None:
-        given, axes, reduction = dict(self.given), self.axes, self.loss.reduction
+        given, axes = dict(self.given), self.axes
         require(_KIND, len(axes) == 1, Reason.AXIS, f"it is {axes} but the classes must lie along one axis")
         classes, labels = self._classes, given["labels"].dtype
         require(_KIND, classes, Reason.DIMENSION.format("src", axes[0]), f"the logits {self.dims} have no classes")
         detail = f"there are {classes} classes, and the limit is {_MOST_CLASSES}"
         require(_KIND, classes <= _MOST_CLASSES, Reason.OUT_OF_RANGE.format("src"), detail, UnimplementedError)
-        detail = f"they are {labels} but must be integers, the index of each row's class"
+        detail = f"they are {labels} but must be integers, the index of each row's class, or have the logits' shape"
         require(_KIND, labels.is_integer, Reason.PARAMETER.format("labels"), detail)
         super()._check_rows()
-        for name, desc in given.items():
-            if name == "weight":
-                detail = f"it has shape {desc.dims} but must have one element for each class: {(classes,)}"
-                require(_KIND, desc.dims == (classes,), Reason.DESCRIPTORS.format("src", name), detail)
-            elif name.endswith("dst") and reduction == "none":
-                self._check_per_row(name, desc)
-            elif name.endswith("dst"):
-                detail = f"{name} has shape {desc.dims} but the {reduction} of the losses is one number"
-                require(_KIND, desc.element_count == 1, Reason.DESCRIPTORS.format("src", name), detail)
+        self.loss.check_operands(self)
 
     @property
     def options(self) -> dict[str, object]:
@@ -131,7 +140,7 @@ class CrossEntropyProblem(RowProblem):
 
     @property
     def notable_options(self) -> dict[str, object]:
-        return super().options | {name: each for name, each in vars(self.loss).items() if each != getattr(Loss, name)}
+        return super().options | self.loss.notable_options
 
     @property
     def index_range(self) -> IndexRange:

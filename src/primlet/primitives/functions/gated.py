@@ -9,17 +9,15 @@ from primlet.core.memory_desc import MemoryDesc
 from primlet.core.post_ops import EltwiseOp, PostOp
 from primlet.pd.kinds.gated import GatedProblem
 from primlet.primitives.functions.operation import Descs, FunctionOperation
+from primlet.primitives.functions.promotion import common_float
 from primlet.primitives.request import Arguments
 from primlet.primitives.signatures import runs
 
 
 class _Gated(FunctionOperation):
     def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
-        """The wider of the two, or f32 for two that are equally narrow. The gate's gradient has the gate's type."""
-        gate, up = inputs[0].dtype, inputs[1].dtype
-        if gate is up or not self.is_forward:
-            return gate
-        return DataType.F32 if gate.size == up.size else max(gate, up, key=lambda dtype: dtype.size)
+        """The gate's gradient has the gate's type."""
+        return common_float(inputs[0].dtype, inputs[1].dtype) if self.is_forward else inputs[0].dtype
 
     def problem_options(self, options: Arguments, descs: Descs, infos: Mapping[str, ArrayInfo]) -> Arguments:
         return {"function": EltwiseOp(**options)}

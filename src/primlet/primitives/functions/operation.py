@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, TypeAlias
 
 from primlet.core.arguments import checked_flag
@@ -179,3 +180,12 @@ class FunctionOperation(Operation):
 def with_rank(desc: MemoryDesc, rank: int) -> MemoryDesc:
     """With leading extents of 1, as in NumPy's broadcasting."""
     return desc.broadcast_to((1,) * (rank - desc.rank) + desc.dims) or desc
+
+
+def broadcast_to_rows(desc: MemoryDesc, dims: Shape, axes: Any) -> MemoryDesc:
+    """To one element for each row of a tensor of `dims`, if it can be. The problem's checks refuse what cannot."""
+    given = axes if isinstance(axes, tuple) else (axes,)
+    if not all(isinstance(axis, Integral) for axis in given):
+        return desc
+    rows = with_unit_axes if desc.rank == len(dims) else without_axes
+    return desc.broadcast_to(rows(dims, tuple(axis % len(dims) for axis in given))) or desc

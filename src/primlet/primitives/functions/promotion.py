@@ -18,6 +18,13 @@ def float_for(dtype: DataType) -> DataType:
     return dtype if dtype.is_float else DataType.F64 if dtype.size >= 4 else DataType.F32
 
 
+def common_float(first: DataType, second: DataType) -> DataType:
+    """The wider of the two, or f32 for two that are equally narrow."""
+    if first is second:
+        return first
+    return DataType.F32 if first.size == second.size else max(first, second, key=lambda dtype: dtype.size)
+
+
 def after_chain(integer: DataType, chain: Sequence[PostOp], has_dropout: bool) -> DataType:
     """As in NumPy, a step that can make a fraction gives a float."""
     if any(isinstance(op, BinaryOp) and op.alg == "div" for op in chain):

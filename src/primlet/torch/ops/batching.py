@@ -32,6 +32,12 @@ def _broadcasting(name: str, value: Any, dim: int | None, rank: int) -> Any:
     return batch[(slice(None), *[None] * (rank + 1 - batch.ndim))]
 
 
+def over_rows_of_two(operator: Callable[..., Any], size: int, dims: Sequence[Any], *arguments: Any) -> Any:
+    """The rule of an operator whose first two arguments have one rank, which its results keep."""
+    first, second = (batch_first(tensor, dim, size) for tensor, dim in zip(arguments[:2], dims))
+    return operator(first, second, *with_batched_pre_ops(arguments[2:], dims, first.ndim - 1))
+
+
 def over_rows(operator: Callable[..., Any], size: int, dims: Sequence[Any], x: Tensor, *options: Any) -> Any:
     """The rule of an operator whose results keep the rank of x."""
     x = batch_first(x, dims[0], size)

@@ -46,12 +46,17 @@ def operator_function(
 def operator_function(
     *, takes_residual: bool
 ) -> Callable[[Callable[_Parameters, OperatorCall]], Callable[_Parameters, Any]]: ...
+@overload
+def operator_function(
+    *, is_direct: bool, may_return_pair: bool
+) -> Callable[[Callable[_Parameters, OperatorCall]], Callable[_Parameters, Any]]: ...
 def operator_function(
     gradient: InputGradient | None = None,
     *,
     is_direct: bool = True,
     inputs: Sequence[str] = ("src",),
     takes_residual: bool = False,
+    may_return_pair: bool = False,
 ) -> Callable[[Callable[_Parameters, OperatorCall]], Callable[_Parameters, Any]]:
     """Makes a function that runs the operator call which its body returns, and that `explain` takes.
 
@@ -75,7 +80,7 @@ def operator_function(
             operator, given, finish = body(*arguments, **keywords)
             return operator(*given) if finish is None else finish(operator(*given))
 
-        returns = "Tensor | tuple[Tensor, Tensor]" if takes_residual else "Tensor"
+        returns = "Tensor | tuple[Tensor, Tensor]" if takes_residual or may_return_pair else "Tensor"
         function.__code__ = function.__code__.replace(co_name=body.__name__)  # Dynamo counts recompiles for each code
         vars(functools.update_wrapper(function, body)).update(
             __signature__=inspect.signature(body).replace(return_annotation=returns),
@@ -116,8 +121,10 @@ class _Translation(Operation):
         is_special = has_subclass or any(map(_is_tracked, given)) or not is_ordinary(*given)
         if is_special or arguments.get("group") is not None:
             return None
+        if (call := self._translate(*given)).finish:  # torch's own operations make the result
+            return None
         # The operator has the values in another order, and has converted the numbers.
-        return _request_of(self._translate(*given))._replace(values=self.split(arguments)[1])
+        return _request_of(call)._replace(values=self.split(arguments)[1])
 
 
 class _DirectCall:

@@ -15,7 +15,7 @@ from primlet.primitives.request import Arguments, Operation, Request
 
 _OPERAND_NAMES = {"x": "src", "temperatures": "temperature", "axis": "axes", "y": "dst", "result": "dst"}
 _OPERAND_NAMES |= dict.fromkeys(("dy", "d_result", "d_loss"), "diff_dst") | {"d_sum": "diff_residual"}
-_NOT_FOR_KERNELS = "inplace", "bias_shape", "weight_type", "bias_type"
+_NOT_FOR_KERNELS = "inplace", "bias_shape", "weight_type", "bias_type", "with_entropy"
 KERNELS: dict[str, Kernel] = {}
 """By the name of the operator."""
 

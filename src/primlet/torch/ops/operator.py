@@ -171,7 +171,7 @@ class Operator(Generic[Result]):
 class OperatorCall(NamedTuple):
     operator: Operator[Any]
     arguments: tuple[Any, ...]
-    finish: Callable[[Any], Tensor] | None = None
+    finish: Callable[[Any], Any] | None = None
     """What makes the function's result of the operator's."""
 
 

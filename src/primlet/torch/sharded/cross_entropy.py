@@ -1,13 +1,12 @@
 """Sharded cross-entropy, as a loss for each row. Labels have extent 1 on the axis here."""
 
-import numbers
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from primlet.core.errors import InvalidArgumentError, shown
+from primlet.core.errors import InvalidArgumentError
 from primlet.core.post_ops import BinaryOp, EltwiseOp, PostOp, SumOp
 from primlet.pd.kinds import cross_entropy as problems
 from primlet.primitives.functions import losses as plain
@@ -18,31 +17,9 @@ from primlet.torch.ops.logsumexp import shard_backward_into
 from primlet.torch.ops.loss import LOSS_SCHEMA, Loss, along, split_options
 from primlet.torch.ops.operator import Gradients, Needs, Operator, check_devices, check_memory
 from primlet.torch.ops.pre_ops import SCHEMA, PreOps, widened
-from primlet.torch.sharded.groups import gathered
 from primlet.torch.sharded.parts import Parts
 from primlet.torch.sharded.rows import temperature_gradient
-
-
-class _Shard(NamedTuple):
-    """What a rank says of itself, ahead of its rows' numbers."""
-
-    start: int
-    classes: int
-    weight_count: int
-    """-1 without weights."""
-
-    def weights(self, loss: Loss) -> Tensor | None:
-        return None if loss.weight is None else loss.weight[self.start : self.start + self.classes]
-
-    def places(self, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """An index into the shard for each row, and whether it is the label's."""
-        index = labels.long() - self.start
-        nearest = index.clamp(0, self.classes - 1)
-        return nearest, nearest == index
-
-
-def _shard_of(x: Tensor, axis: int, start: int, loss: Loss) -> _Shard:
-    return _Shard(start, x.shape[axis], -1 if loss.weight is None else loss.weight.numel())
+from primlet.torch.sharded.shards import Shard, checked_class_count, wrong_labels
 
 
 def _results(x: Tensor, labels: Tensor, axis: int, real: torch.dtype, *_: Any) -> tuple[Tensor, ...]:
@@ -54,15 +31,13 @@ def _forward(
     x: Tensor, labels: Tensor, axis: int, real: torch.dtype, inplace: bool, group: str, start: int, *options: Any
 ) -> tuple[Tensor, ...]:
     loss, pre_ops = split_options(options)
-    _check_options(x, labels, start, loss)
-    shard = _shard_of(x, axis, start, loss)
+    check_options(x, labels, loss)
+    shard = Shard.of(x, axis, start, loss.weight)
     own = _row_numbers(x, labels, axis, real, shard, loss, pre_ops)
-    header = torch.tensor(shard, dtype=torch.int64, device=x.device).view(real)  # its bits travel unchanged
-    headers, everyone = gathered(torch.cat([header, own.flatten()]), group).tensor_split([len(header)], 1)
-    shards = [_Shard(*each) for each in headers.cpu().flatten().clone().view(torch.int64).view(-1, len(shard)).tolist()]
-    classes = _checked_class_count(shards)
+    shards, everyone = shard.exchanged(own, group)
+    classes = checked_class_count(shards)
 
-    peaks, log_totals, label_logits, *surprises = torch.unflatten(everyone, 1, own.shape).unbind(1)
+    peaks, log_totals, label_logits, *surprises = everyone.unbind(1)
     parts, counts = Parts(peaks, log_totals), loss.counts(labels)
     whole = parts.joined()
     surprise = (whole.peak - label_logits.sum(0)) + whole.log_total
@@ -71,30 +46,21 @@ def _forward(
         losses += _total_surprise(surprises[0], parts.log_share(whole), shards, loss) * (loss.label_smoothing / classes)
     if loss.z_loss:
         losses += loss.z_loss * whole.logsumexp().square()
-    is_wrong = counts & ((labels < 0) | (labels.long() >= classes))
-    if x.is_cpu and is_wrong.any():
-        raise InvalidArgumentError(
-            f"a label is {labels[is_wrong][0]} but must be from 0 to {classes - 1}, over all shards, or the "
-            f"ignore_index, {loss.ignore_index}"
-        )
+    is_wrong = wrong_labels(labels, classes, loss.ignore_index)
     losses = losses.where(counts, 0.0).masked_fill(is_wrong, torch.nan)
     log_total = whole.log_total.masked_fill(is_wrong, torch.nan)
     return losses.contiguous(), whole.peak.contiguous(), log_total.contiguous(), losses.new_full((), classes)
 
 
-def _check_options(x: Tensor, labels: Tensor, start: Any, loss: Loss) -> None:
+def check_options(x: Tensor, labels: Tensor, loss: Loss) -> None:
     problems.Loss(*loss[1:], "none")
-    if not isinstance(start, numbers.Integral) or not -(2**62) < int(start) < 2**62:
-        raise InvalidArgumentError(f"shard_start is {shown(start)} but must be an integer, this rank's first class")
-    if loss.weight is not None and loss.weight.ndim != 1:
-        raise InvalidArgumentError(f"weight has shape {tuple(loss.weight.shape)} but must have one axis, the classes")
     check_devices({"logits": x, "labels": labels, "weight": loss.weight})
     check_memory("labels", labels)
     check_memory("weight", loss.weight)
 
 
 def _row_numbers(
-    x: Tensor, labels: Tensor, axis: int, real: torch.dtype, shard: _Shard, loss: Loss, pre_ops: PreOps
+    x: Tensor, labels: Tensor, axis: int, real: torch.dtype, shard: Shard, loss: Loss, pre_ops: PreOps
 ) -> Tensor:
     """The shard's logsumexp in parts; the label's logit, or 0; and for smoothing, the sum of w * (logsumexp - z)."""
     own = x.new_zeros((4 if loss.label_smoothing else 3, *labels.shape), dtype=real)
@@ -111,26 +77,7 @@ def _row_numbers(
     return own
 
 
-def _checked_class_count(shards: Sequence[_Shard]) -> int:
-    """The ranks may hold the shards in any order, and an empty one may start anywhere."""
-    classes = sum(shard.classes for shard in shards)
-    filled = sorted(shard for shard in shards if shard.classes)
-    if [0, *(shard.start + shard.classes for shard in filled)] != [*(shard.start for shard in filled), classes]:
-        held = ", ".join(f"rank {rank} has {each.classes} from {each.start}" for rank, each in enumerate(shards))
-        raise InvalidArgumentError(
-            f"the shards must tile the classes from 0, with no gap or overlap, but {held}; check each shard_start"
-        )
-    if not classes:
-        raise InvalidArgumentError("every rank's shard is empty, but the logits must have a class")
-    if (counts := {shard.weight_count for shard in shards}) not in ({-1}, {classes}):
-        raise InvalidArgumentError(
-            f"weight has {' or '.join(str(max(count, 0)) for count in sorted(counts))} elements but on every rank "
-            f"must have {classes}, one for each class of all shards"
-        )
-    return classes
-
-
-def _total_surprise(surprises: Tensor, log_shares: Tensor, shards: Sequence[_Shard], loss: Loss) -> Tensor:
+def _total_surprise(surprises: Tensor, log_shares: Tensor, shards: Sequence[Shard], loss: Loss) -> Tensor:
     """The sum of w * (logsumexp - z) over all classes, from each shard's against its own logsumexp."""
     result = surprises.sum(0)
     for shard, log_share in zip(shards, log_shares):
@@ -147,7 +94,7 @@ def _backward_result(x: Tensor, labels: Tensor, d_losses: Tensor, *_: Any) -> Te
 def _backward(x: Tensor, labels: Tensor, d_losses: Tensor, *arguments: Any, out: Tensor | None = None) -> Tensor:
     peak, log_total, classes, axis, start, *options = arguments
     loss, pre_ops = split_options(options)
-    shard, counts = _shard_of(x, axis, start, loss), loss.counts(labels)
+    shard, counts = Shard.of(x, axis, start, loss.weight), loss.counts(labels)
     dx = _backward_result(x, labels, d_losses) if out is None else out
     if not shard.classes:
         return dx
