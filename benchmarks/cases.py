@@ -10,6 +10,7 @@ from dataclasses import replace
 from benchmarks.operations.attention import Attention
 from benchmarks.operations.binary import Binary
 from benchmarks.operations.cross_entropy import CrossEntropy
+from benchmarks.operations.distributions import KlDivergence, LogProbs, SoftTargets
 from benchmarks.operations.eltwise import Eltwise
 from benchmarks.operations.gated import Gated
 from benchmarks.operations.norms import Norm
@@ -137,6 +138,11 @@ def _gated(elements: int) -> list[Benchmark]:
     return [Gated(alg, (elements // 8192, 8192), dtype, backward) for alg, dtype, backward in variants]
 
 
+def _losses(dtype: str, *shapes: tuple[int, int]) -> list[Benchmark]:
+    cases = [case(shape, dtype) for shape in shapes for case in (LogProbs, KlDivergence, SoftTargets)]
+    return [*cases, LogProbs(shapes[0], dtype, temperature=0.7)]
+
+
 def _corners(elements: int, dtype: str) -> list[Benchmark]:
     """Layouts and options that a kernel for plain rows would not serve well."""
 
@@ -209,6 +215,8 @@ SUITES: dict[str, Sequence[Benchmark]] = {
         *(Attention((8, 32, 1024, 1024), "bf16", each) for each in _MASKS),
         CrossEntropy((4096, 128256), "bf16"),
     ],
+    "cpu-losses": _losses("f32", (128, 151936), (512, 50257), (16384, 1000)),
+    "gpu-losses": _losses("bf16", (4096, 151936), (8192, 50257), (262144, 1000)),
     "cpu-norms": _norms(1 << 21),
     "cpu-norms-backward": _norms(1 << 21, backward=True),
     "gpu-norms": _norms(_PAST_GPU_CACHES),

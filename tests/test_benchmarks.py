@@ -11,6 +11,7 @@ import primlet as pl
 from benchmarks import fronts, overheads, survey
 from benchmarks.cases import SUITES
 from benchmarks.operations.binary import Binary
+from benchmarks.operations.distributions import KlDivergence, LogProbs, SoftTargets
 from benchmarks.operations.gated import Gated
 from benchmarks.operations.norms import Norm
 from benchmarks.operations.reduction import Reduction
@@ -26,6 +27,7 @@ ELTWISE = [case for case in (*SUITES["cpu-eltwise"], *SUITES["cpu-eltwise-backwa
 CASES = [
     *(replace(case, shape=(3, 200)) for case in ELTWISE),
     *(variant((3, 200)) for variant in (Portable, HalfMasked, Denormal)),
+    *(loss((37, 77), "f32") for loss in (LogProbs, KlDivergence, SoftTargets)),
     Rows("softmax", (3, 5, 40), (0, 2), "f32", option="mask"),
     Rows("softmax", (3, 200), (1,), "bf16", option="dropout", gap=3),
     Rows("log_softmax", (9, 20), (1,), "f32", backward=True, order=(1, 0)),
@@ -43,12 +45,13 @@ CASES = [
     Quantised((3, 200)),
     Softmax((3, 20, 10), axis=1, backward=True),
 ]
+SLOW_TO_COMPILE = Rows, Norm, Reduction, Gated, LogProbs, KlDivergence, SoftTargets
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_a_case_is_timed(case):
     import_peer("torch")
-    without = ["torch.compile"] * isinstance(case, Rows | Norm | Reduction | Gated)  # each would compile for seconds
+    without = ["torch.compile"] * isinstance(case, SLOW_TO_COMPILE)
     timing = host_clock.measure(case, pl.Engine("cpu"), rounds=1, pace=1000, without=without)
     assert timing.impl_name.startswith("jit")
     assert timing.bandwidth(OURS) > 0

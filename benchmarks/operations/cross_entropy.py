@@ -56,10 +56,10 @@ class CrossEntropy(Benchmark):
         return run, str(pl.explain(pl.cross_entropy_backward, *operands[:2], 1.0).impl_name)
 
     def in_torch(self) -> Run:
-        return _gradient_of(_torch_loss)
+        return gradient_of(_torch_loss)
 
     def in_compiled_torch(self) -> Run:
-        return _gradient_of(compiled_in_torch(_torch_loss))
+        return gradient_of(compiled_in_torch(_torch_loss))
 
 
 def _torch_loss(logits: Any, labels: Any) -> Any:
@@ -68,7 +68,7 @@ def _torch_loss(logits: Any, labels: Any) -> Any:
     return torch.nn.functional.cross_entropy(logits, labels)
 
 
-def _gradient_of(loss: Callable[[Any, Any], Any]) -> Run:
+def gradient_of(loss: Callable[[Any, Any], Any]) -> Run:
     import torch
 
     def run(logits: Any, labels: Any, _: Any) -> Any:
