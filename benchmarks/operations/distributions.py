@@ -97,7 +97,9 @@ class _Distillation(Benchmark):
         if engine.device.engine == "sycl":
             return self._plain_run, impl_name
         run = gradient_of(self._our_loss)
-        return (lambda *given: run(*as_tensors(self, list(given)))) if engine.name == "cpu" else run, impl_name
+        if engine.device.engine == "cuda":
+            return run, impl_name
+        return lambda *given: run(*as_tensors(self, list(given))).float().numpy(), impl_name
 
     def in_torch(self) -> Run:
         return gradient_of(self._torch_loss)

@@ -95,6 +95,17 @@ def test_results_of_16_bit_logits_are_f32_and_only_the_logits_are_saved_at_their
         assert_near(*({"y": y, "dx": torch.autograd.grad(y.sum(), x, retain_graph=True)[0]} for y, x in pairs))
 
 
+@pytest.mark.engines("cuda")
+@pytest.mark.parametrize("name", ["log_probs", "kl_divergence", "soft_targets"])
+def test_the_gradient_is_the_only_new_tensor_of_the_logits_size(device, name):
+    x, other = (noise(64, 50257, seed=seed, dtype=torch.bfloat16, device=device) for seed in (0, 1))
+    second = other.argmax(-1, keepdim=True) if name == "log_probs" else other
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    CASES[name].function(x.requires_grad_(), second).sum().backward()
+    assert torch.cuda.max_memory_allocated() - before < 1.1 * x.nbytes
+
+
 @pytest.mark.parametrize("tracked", ["x", "q"])
 def test_kl_divergence_by_one_side_alone(device, tracked):
     case, arguments = CASES["kl_divergence"], CASES["kl_divergence"].arguments(device)
