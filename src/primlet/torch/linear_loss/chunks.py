@@ -113,8 +113,11 @@ class _Head:
         weight_type = call.linear_weight.dtype if rows <= step else call.real
         types = {"hidden": call.hidden.dtype, "linear_weight": weight_type}
         self.gradients = {
-            name: self._weight.new_zeros(call.inputs[name].shape, dtype=types.get(name, call.real)) for name in needs
+            name: self._weight.new_empty(call.inputs[name].shape, dtype=types.get(name, call.real)) for name in needs
         }
+        for name in self.gradients.keys() - {"linear_weight"}:  # the first chunk overwrites that, which is large
+            self.gradients[name].zero_()
+        self._is_first = True
 
     def take(self, rows: slice | Tensor, losses: Tensor, d_losses: Tensor) -> None:
         call = self._call
@@ -139,13 +142,14 @@ class _Head:
         assert found["x"] is not None
         d_logits = found["x"].to(call.logit_type)
         if "hidden" in totals:
-            d_hidden = hidden.new_zeros(hidden.shape, dtype=call.real if call.group else call.logit_type)
-            _add_product(d_hidden, d_logits, self._weight)
+            d_hidden = hidden.new_empty(hidden.shape, dtype=call.real if call.group else call.logit_type)
+            _product_into(d_hidden, d_logits, self._weight, adds=False)
             if call.group:
                 add_over_ranks(d_hidden, call.group)
             totals["hidden"][rows] = d_hidden.to(call.hidden.dtype)
         if "linear_weight" in totals:
-            _add_product(totals["linear_weight"], d_logits.T, hidden)
+            _product_into(totals["linear_weight"], d_logits.T, hidden, adds=not self._is_first)
+            self._is_first = False
         if "linear_bias" in totals:
             totals["linear_bias"] += d_logits.sum(0, dtype=call.real)
         if (d_temperatures := found.get("temperatures")) is not None:
@@ -163,14 +167,13 @@ def loss_call(call: Call, logits: Tensor, rows: slice | Tensor) -> tuple[Any, tu
     return sharded_cross_entropy.FORWARD, (logits, labels[:, None], -1, *options)
 
 
-def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
-    """total += left @ right. The product is not rounded to the factors' type if the total's is wider."""
-    if total.dtype == left.dtype:
-        total.addmm_(left, right)
-    elif total.dtype == torch.float32 and _has_widening_product(total.device.type):
-        torch.addmm(total, left, right, out_dtype=total.dtype, out=total)
+def _product_into(total: Tensor, left: Tensor, right: Tensor, *, adds: bool) -> None:
+    """total += left @ right, or =. The product is not rounded to the factors' type if the total's is wider."""
+    is_widening = total.dtype == torch.float32 and left.itemsize == 2 and left.numel() > 0
+    if is_widening and _has_widening_product(total.device.type):
+        torch.addmm(total, left, right, beta=int(adds), out_dtype=total.dtype, out=total)
     else:
-        total.addmm_(left.to(total.dtype), right.to(total.dtype))
+        total.addmm_(left.to(total.dtype), right.to(total.dtype), beta=int(adds))
 
 
 @functools.cache

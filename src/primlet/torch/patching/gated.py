@@ -63,18 +63,18 @@ class Gated(Override):
         self._formula, self._settings = _formula_of(module, set(activations)), Settings(module)
         self.description = f"gated, {self._formula.alg}"
 
-    def run(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+    def run(self, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) != 1 or keywords or not is_plain(arguments[0]) or not self._is_as_probed(module):
             return self.own(module, *arguments, **keywords)
-        formula = self._formula
-        factors = _factors([getattr(module, name)(arguments[0]) for name in formula.projections])
+        formula, children = self._formula, module._modules
+        factors = _factors([children[name](arguments[0]) for name in formula.projections])
         gate, up = factors[formula.gate], factors[1 - formula.gate]
-        if is_plain(gate) and is_plain(up) and gate.shape == up.shape and gate.is_floating_point():
+        if type(gate) is type(up) is Tensor and gate.shape == up.shape and gate.is_floating_point():
             y = functions.gated(gate, up, formula.alg)
         else:
             y = ACTIVATIONS[formula.alg](gate) * up
         for name in formula.followers:
-            follower = getattr(module, name)
+            follower = children[name]
             if name == formula.converted and torch.is_tensor(follower.weight) and follower.weight.is_floating_point():
                 y = y.to(follower.weight.dtype)
             y = follower(y)

@@ -9,9 +9,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from primlet.core.errors import InvalidArgumentError
 from primlet.torch import functions
 from primlet.torch.patching import probes
-from primlet.torch.patching.overrides import Override, Settings, autocast_type, is_plain
+from primlet.torch.patching.overrides import (
+    PLAIN_TYPES,
+    Override,
+    Settings,
+    autocast_type,
+    is_transformed,
+    why_not_served,
+)
 from primlet.torch.patching.probes import Declined, noise
 
 _OPERATIONS = {"var", "var_mean", "std", "linalg_vector_norm", "native_layer_norm", "_fused_rms_norm"}
@@ -72,33 +80,41 @@ class Norm(Override):
         self._result_types: dict[tuple[Any, ...], torch.dtype | None] = {}
 
     def run(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) == 1 and not keywords and (y := self._ours(module, arguments[0])) is not None:
-            return y
+        if len(arguments) == 1 and not keywords and not is_transformed() and self._settings.hold_for(module):
+            try:
+                if (y := self._ours(module, arguments[0])) is not None:
+                    return y
+            except (
+                InvalidArgumentError
+            ):  # such as a shape that only broadcasts; catching is quicker than checking
+                pass
         return self.own(module, *arguments, **keywords)
 
     def _ours(self, module: nn.Module, x: Tensor) -> Any:
         """None for a call that the probes have not covered."""
         is_centred, shape, weight_name, bias_name, offset, eps = self._formula
-        weight = getattr(module, weight_name) if weight_name else None
-        bias = getattr(module, bias_name) if bias_name else None
-        if not (is_plain(x) and x.ndim and x.numel() and self._settings.hold_for(module)):
+        weight = bias = weight_type = bias_type = order = None
+        if weight_name:
+            if type(weight := _parameter(module, weight_name)) not in PLAIN_TYPES:
+                return None
+            weight_type = weight.dtype
+        if bias_name:
+            if type(bias := _parameter(module, bias_name)) not in PLAIN_TYPES:
+                return None
+            bias_type = bias.dtype
+        if type(x) not in PLAIN_TYPES or x.is_nested:
             return None
-        if shape and x.shape[-len(shape) :] != shape:
-            return None
-        if weight_name and not (_fits(weight, x, shape) and (not bias_name or _fits(bias, x, shape))):
-            return None
-        device = x.device
-        key = x.dtype, getattr(weight, "dtype", None), getattr(bias, "dtype", None), device, autocast_type(device)
-        if key not in self._result_types:
-            self._result_types[key] = _result_type(module, self._formula, Types(*key))
-        if (dtype := self._result_types[key]) is None:
+        key = x.dtype, weight_type, bias_type, (device := x.device), autocast_type(device)
+        if (dtype := self._result_types.get(key, ...)) is ...:
+            dtype = self._result_types[key] = _result_type(module, self._formula, Types(*key))
+        if dtype is None:
             return None
 
-        shape, order = shape or (x.shape[-1],), None
+        shape = shape or tuple(x.shape[-1:])
         if self._keeps_layout and not x.is_contiguous():  # the model may count on the strides, as a view does
-            order = sorted(range(x.ndim), key=lambda axis: -x.stride()[axis] if axis < x.ndim - len(shape) else 0)
             if x.stride(-1) != 1:
                 return None
+            order = sorted(range(x.ndim), key=lambda axis: -x.stride()[axis] if axis < x.ndim - len(shape) else 0)
             x = x.permute(order)
         if is_centred:
             y = functions.layer_norm(x, shape, weight, bias, eps, weight_offset=offset, dtype=dtype)
@@ -107,9 +123,9 @@ class Norm(Override):
         return y if order is None else y.permute([order.index(axis) for axis in range(x.ndim)])
 
 
-def _fits(parameter: Any, x: Tensor, shape: tuple[int, ...]) -> bool:
-    is_tensor = type(parameter) is nn.Parameter or type(parameter) is Tensor
-    return is_tensor and parameter.shape == shape and parameter.device == x.device
+def _parameter(module: nn.Module, name: str) -> Any:
+    """Several times as quick as `getattr`, which finds it also where FSDP or a parametrisation has put it."""
+    return module._parameters[name] if name in module._parameters else getattr(module, name)
 
 
 def _formula_of(module: nn.Module) -> Formula:
@@ -192,7 +208,7 @@ def _keeps_layout(module: nn.Module, formula: Formula) -> bool:
 
 def _result_type(module: nn.Module, formula: Formula, types: Types) -> torch.dtype | None:
     """A model can be converted or moved after `patch`, so each new mix of types has a probe of its own."""
-    if not {types.x, types.weight, types.bias} <= {*probes.FLOAT_TYPES, None}:
+    if why_not_served(types.device) or not {types.x, types.weight, types.bias} <= {*probes.FLOAT_TYPES, None}:
         return None
     try:
         with probes.isolated(grad=False):

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 import weakref
 from collections.abc import Callable
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
 from torch import _C, Tensor, nn
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 from torch.nn.modules import module as all_modules
 
 from primlet.core.errors import Error, InvalidArgumentError
@@ -20,6 +21,9 @@ from primlet.engines.engine import Engine
 _INSTALLED = "_primlet_overrides"
 _ENGINES = {"cpu": "cpu", "cuda": "cuda", "xpu": "sycl:gpu"}
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_own_hooks, _global_hooks = itemgetter(*_HOOKS), attrgetter(*(f"_global{name}" for name in _HOOKS))
+PLAIN_TYPES = Tensor, nn.Parameter
+"""A subclass, such as a DTensor or a tracer's proxy, keeps the model's own code."""
 
 
 class Override:
@@ -43,11 +47,10 @@ class Override:
         return getattr(type(module), self.name)(module, *arguments, **keywords)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._step()(self.__self__, *arguments, **keywords)
-
-    def _step(self) -> Callable[..., Any]:
-        """A compiler fuses the module's own operations with their neighbours, and could fuse nothing into ours."""
-        return self.run if self._is_active and not torch.compiler.is_compiling() else self.own
+        # A compiler fuses the module's own operations with their neighbours, and could fuse nothing into ours.
+        if is_compiling() or not self._is_active:
+            return self.own(self.__self__, *arguments, **keywords)
+        return self.run(self.__self__, *arguments, **keywords)
 
     def install(self) -> None:
         module = self.__self__
@@ -60,6 +63,14 @@ class Override:
         self._is_active = False
         if vars(self.__self__).get(self.name) is self:
             del vars(self.__self__)[self.name]
+
+    def _bound_to(self, module: nn.Module) -> Override:
+        """For a copy of the module that shares this override with it."""
+        if module is self._module():
+            return self
+        rebound = object.__new__(type(self))
+        vars(rebound).update(vars(self), _module=weakref.ref(module))
+        return rebound
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_module": self.__self__}
@@ -78,7 +89,7 @@ class Override:
     @property
     def __func__(self) -> Callable[..., Any]:
         def method(module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
-            return self._step()(module, *arguments, **keywords)
+            return self._bound_to(module)(*arguments, **keywords)
 
         method.__signature__ = inspect.signature(getattr(type(self.__self__), self.name))  # type: ignore[attr-defined]
         method.__name__ = self.name
@@ -103,8 +114,7 @@ class _Replicate(Override):
         replica = self.own(module)
         for override in overrides_of(module).values():
             if vars(module).get(override.name) is override:
-                vars(replica)[override.name] = rebound = copy.copy(override)
-                rebound._module = weakref.ref(replica)
+                vars(replica)[override.name] = override._bound_to(replica)
         return replica
 
 
@@ -124,8 +134,7 @@ def has_foreign(module: nn.Module, name: str = "forward") -> bool:
 
 def is_watched(module: nn.Module) -> bool:
     """Whether other code sees this module's calls, which therefore must happen as they always did."""
-    state, everywhere = vars(module), vars(all_modules)
-    return any(state[name] or everywhere[f"_global{name}"] for name in _HOOKS) or has_foreign(module)
+    return any(_own_hooks(vars(module))) or any(_global_hooks(all_modules)) or has_foreign(module)
 
 
 class Settings:
@@ -159,18 +168,18 @@ def why_not_served(device: torch.device) -> str | None:
     return None
 
 
+def is_transformed() -> bool:
+    """Under `torch.jit.trace`, `torch.func` and forward-mode derivatives, the model's own code runs."""
+    return _C._is_tracing() or _C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def is_plain(tensor: Any) -> bool:
-    """Whether our kernels can take this tensor here. Subclasses, tracers and transforms keep the model's own code."""
-    return (
-        (type(tensor) is Tensor or type(tensor) is nn.Parameter)
-        and (tensor.is_cpu or why_not_served(tensor.device) is None)
-        and tensor.layout is torch.strided
-        and not tensor.is_nested
-        and not _C._is_tracing()
-        and not _C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
-    )
+    """Whether our kernels can take this tensor here."""
+    if type(tensor) not in PLAIN_TYPES or tensor.layout is not torch.strided or tensor.is_nested or is_transformed():
+        return False
+    return tensor.is_cpu or why_not_served(tensor.device) is None
 
 
 def autocast_type(device: torch.device) -> torch.dtype | None:
-    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else None
+    is_on = _C._is_any_autocast_enabled() and device.type in _ENGINES and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if is_on else None
