@@ -6,56 +6,40 @@ import pytest
 import torch
 
 import primlet.torch as pt
+from primlet.torch import functional
 from tests.support.optional import import_peer
-from tests.support.torch_oracle import assert_near, leaves, with_gradients
+from tests.support.torch_oracle import assert_near, leaves, noise, with_gradients
 
-pytestmark = [pytest.mark.full, pytest.mark.engines("cpu", "cuda")]
-
-
-def softmax_like(function):
-    return lambda x, dim, dtype=None: function(x, dim, dtype=dtype)
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.engines("cpu", "cuda"),
+    pytest.mark.filterwarnings("ignore:.*options.. ignored"),
+]
 
 
 def eltwise(alg, alpha=None, beta=None):
-    return lambda x, inplace=False: pt.eltwise(x, alg, alpha=alpha, beta=beta)
+    return partial(pt.eltwise, alg=alg, alpha=alpha, beta=beta)
 
 
-def cross_entropy(x, labels, **options):
-    return pt.cross_entropy(x, labels, dim=min(1, x.ndim - 1), **options)
-
-
-def gelu(x, approximate="none"):
-    return pt.eltwise(x, "gelu_erf" if approximate == "none" else "gelu_tanh")
+def softmax_like(function):
+    """These samples are for torch.softmax, whose third parameter is the type."""
+    return lambda x, dim, dtype=None: function(x, dim, dtype=dtype)
 
 
 OURS = {
-    "softmax": softmax_like(pt.softmax),
-    "log_softmax": softmax_like(pt.log_softmax),
+    **{f"nn.functional.{name}": getattr(functional, name) for name in functional.__all__},
     "logsumexp": lambda x, dim, keepdim=False: pt.logsumexp(x, dim, keepdim=keepdim),
-    "nn.functional.cross_entropy": cross_entropy,
-    "nn.functional.threshold": lambda x, threshold, value: pt.threshold(x, threshold, value),
-    "nn.functional.gelu": gelu,
-    "nn.functional.leaky_relu": lambda x, negative_slope=0.01: pt.eltwise(x, "relu", alpha=negative_slope),
-    "nn.functional.elu": lambda x, alpha=1.0: pt.eltwise(x, "elu", alpha=alpha),
-    "nn.functional.softplus": lambda x, beta=1.0, threshold=None: pt.eltwise(x, "soft_relu", alpha=beta),
-    "nn.functional.hardtanh": lambda x, min_val=-1, max_val=1: pt.eltwise(x, "clip_v2", alpha=min_val, beta=max_val),
-    "nn.functional.relu6": eltwise("clip_v2", 0, 6),
-    "nn.functional.logsigmoid": eltwise("soft_relu", -1),
-    "nn.functional.silu": eltwise("swish", 1),
-    "nn.functional.hardsigmoid": eltwise("hardsigmoid", 1 / 6, 0.5),
-    "nn.functional.hardswish": eltwise("hardswish", 1 / 6, 0.5),
-    "sigmoid": eltwise("logistic"),
     "square": partial(pt.powi, n=2),
     "reciprocal": partial(pt.powi, n=-1),
     "rsqrt": eltwise("pow", 1, -0.5),
-    **{f"nn.functional.{name}": eltwise(name) for name in ("relu", "mish")},
-    **{name: eltwise(name) for name in ("tanh", "exp", "log", "sqrt", "abs")},
+    **{name: eltwise(name) for name in ("exp", "log", "sqrt", "abs")},
 }
-EXACT = {
-    "nn.functional.softplus": lambda x, beta=1.0, threshold=None: torch.logaddexp(beta * x, x.new_zeros(())) / beta,
-    "nn.functional.hardsigmoid": lambda x: torch.nn.functional.relu6(x + 3) / 6,
-}
-"""Where torch's own float64 is not: its softplus is x beyond a threshold, and its hardsigmoid's slope is an f32."""
+OURS |= {name: softmax_like(OURS.pop(f"nn.functional.{name}")) for name in ("softmax", "log_softmax")}
+OURS |= {name: OURS.pop(f"nn.functional.{name}") for name in ("sigmoid", "tanh")}
+if not hasattr(torch.nn.functional, "linear_cross_entropy"):  # before torch 2.13
+    del OURS["nn.functional.linear_cross_entropy"]
+EXACT = {"nn.functional.hardsigmoid": lambda x: torch.nn.functional.relu6(x + 3) / 6}
+"""Where torch's own float64 is not: its hardsigmoid's slope is an f32."""
 
 
 @pytest.fixture(scope="module")
@@ -70,11 +54,30 @@ def in_float64(value):
     return value.double() if torch.is_tensor(value) and value.is_floating_point() else value
 
 
-def assert_sample_matches(ours, theirs, sample):
-    arguments, options = map(in_float64, sample.args), {key: in_float64(each) for key, each in sample.kwargs.items()}
-    actual = with_gradients(lambda x: ours(x, *sample.args, **sample.kwargs), leaves({"x": sample.input}))
+def norm_terms(centres, dy, y, x, shape, weight=None, bias=None, eps=0.0):
+    axes = list(range(-len(shape), 0))
+    spread = (x - centres * x.mean(axes, keepdim=True)).square().mean(axes, keepdim=True)
+    return dy * (1 if weight is None else weight) * (spread + eps).rsqrt()
+
+
+TERMS = {
+    "nn.functional.layer_norm": partial(norm_terms, True, eps=1e-5),
+    "nn.functional.rms_norm": partial(norm_terms, False),
+    "nn.functional.softmin": lambda dy, y, *_, **__: dy * y,
+}
+"""In these samples' short rows a gradient's terms cancel, in the reference too, so its bound follows their size."""
+
+
+def assert_sample_matches(name, theirs, sample):
+    arguments = [in_float64(each) for each in sample.args]
+    options = {key: in_float64(each) for key, each in sample.kwargs.items()}
+    actual = with_gradients(lambda x: OURS[name](x, *sample.args, **sample.kwargs), leaves({"x": sample.input}))
     exact = with_gradients(lambda x: theirs(x, *arguments, **options), leaves({"x": sample.input}, torch.float64))
     assert actual["result"].dtype == sample.kwargs.get("dtype", sample.input.dtype)
+    if name in TERMS:
+        dy = noise(*sample.input.shape, seed=99, dtype=torch.bfloat16, device=sample.input.device)
+        terms = TERMS[name](dy, exact["result"], sample.input.double(), *arguments, **options).to(actual["x"])
+        actual["x"], exact["x"] = torch.stack([actual["x"], terms]), torch.stack([exact["x"], terms])
     assert_near(actual, {key: each.to(actual[key].dtype) for key, each in exact.items()})  # some underflow in f16
 
 
@@ -87,4 +90,4 @@ def test_values_and_gradients(operations, device, name, dtype):
     assert samples
     for theirs, sample in samples:
         for given in (sample, sample.noncontiguous()):
-            assert_sample_matches(OURS[name], EXACT.get(name, theirs), given)
+            assert_sample_matches(name, EXACT.get(name, theirs), given)

@@ -7,6 +7,7 @@ if importlib.util.find_spec("torch") is None:
         "primlet.torch needs torch; in primlet's source folder, run: pip install '.[torch]'", name="torch"
     )
 
+from primlet.torch import functional as functional
 from primlet.torch.functions import (
     cross_entropy,
     eltwise,
