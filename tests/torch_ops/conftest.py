@@ -32,3 +32,21 @@ def alone(device, monkeypatch):
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", store=dist.HashStore(), rank=0, world_size=1)
     yield dist.group.WORLD
     dist.destroy_process_group()
+
+
+@pytest.fixture(scope="session")
+def started():
+    every = []
+    yield every
+    for ranks in every:
+        ranks.stop()
+
+
+@pytest.fixture
+def ranks(started, tmp_path):
+    """Four processes, which a 2x2 mesh needs. They are slow to start, so they serve until one dies."""
+    from tests.torch_ops.ranks import Ranks  # only once torch is known to be there
+
+    if not (started and all(process.is_alive() for process in started[-1].processes)):
+        started.append(Ranks(4, tmp_path))
+    return started[-1]

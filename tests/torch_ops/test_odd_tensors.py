@@ -75,12 +75,13 @@ def test_an_operand_on_another_device_is_refused(request, device, name, is_shard
 
 
 @each_function
-def test_a_dtensor_is_refused(request, device, alone, name, is_sharded):
+def test_a_dtensor_is_refused_with_a_group_or_after_a_plain_tensor(request, device, alone, name, is_sharded):
     mesh = DeviceMesh.from_group(alone, device.type)
     spread = partial(DTensor.from_local, device_mesh=mesh, placements=[Shard(0)])
-    for _, attempt in calls_with_one_changed(request, name, is_sharded, spread):
-        with pytest.raises(pl.InvalidArgumentError, match=r"is a DTensor.*to_local"):
-            attempt()
+    for key, attempt in calls_with_one_changed(request, name, is_sharded, spread):
+        if is_sharded or key != "x":
+            with pytest.raises(pl.InvalidArgumentError, match="leave group= out" if key == "x" else "is a DTensor"):
+                attempt()
 
 
 class Wrapper(torch.Tensor):

@@ -25,21 +25,6 @@ THREE_OUT_OF_ORDER = range(3, 6), range(6, 8), range(3)
 ONE_EMPTY = range(2), range(0), range(2, 5)
 
 
-@pytest.fixture(scope="module")
-def started():
-    every = []
-    yield every
-    for ranks in every:
-        ranks.stop()
-
-
-@pytest.fixture
-def ranks(started, tmp_path):
-    if not (started and all(process.is_alive() for process in started[-1].processes)):
-        started.append(Ranks(3, tmp_path))
-    return started[-1]
-
-
 def every_option(name, classes=5, dtype=torch.float64):
     arguments = (loss_options if name == "cross_entropy" else pre_ops)("cpu", dtype)
     arguments.pop("causal", None)

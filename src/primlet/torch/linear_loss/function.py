@@ -10,6 +10,7 @@ from torch import Tensor
 from primlet.core.errors import InvalidArgumentError
 from primlet.torch import arguments
 from primlet.torch.linear_loss.operators import operators_for
+from primlet.torch.ops.direct import takes_dtensors
 from primlet.torch.ops.operator import AUTOCAST_DEVICES, check_memory
 from primlet.torch.ops.pre_ops import real_type
 from primlet.torch.sharded.groups import name_of
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _LOGIT_TYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
 
+@takes_dtensors
 def linear_cross_entropy(
     hidden: Tensor,
     linear_weight: Tensor,
@@ -51,7 +53,7 @@ def linear_cross_entropy(
         return torch.overrides.handle_torch_function(linear_cross_entropy, [hidden], **locals())
     loss = arguments.loss_of(weight, ignore_index, label_smoothing, z_loss, reduction)
     pre_ops = arguments.pre_ops_of(scale, temperature, softcap)
-    _check_shapes(hidden, linear_weight, linear_bias, labels)
+    check_shapes(hidden, linear_weight, linear_bias, labels)
     if (group is None) != (shard_start is None):
         raise InvalidArgumentError(
             "group= and shard_start=, this rank's first class, go together; pass both or neither"
@@ -79,7 +81,7 @@ def linear_cross_entropy(
     return (result.reshape(labels.shape) if reduction == "none" else result).to(dtype)
 
 
-def _check_shapes(hidden: Tensor, linear_weight: Tensor, linear_bias: Tensor | None, labels: Tensor) -> None:
+def check_shapes(hidden: Tensor, linear_weight: Tensor, linear_bias: Tensor | None, labels: Tensor) -> None:
     arguments.check_floats("hidden", hidden)
     arguments.check_floats("linear_weight", linear_weight)
     arguments.check_tensor("labels", labels)

@@ -65,6 +65,8 @@ def operator_function(
     """
 
     def decorate(body: Callable[_Parameters, OperatorCall]) -> Callable[_Parameters, Any]:
+        first_name = next(iter(inspect.signature(body).parameters))
+
         @functools.cache
         def run_for(count: int, *keywords: str) -> Callable[..., Any]:
             kind = _DirectCallWithResidual if takes_residual and "residual" in keywords else _DirectCall
@@ -77,6 +79,8 @@ def operator_function(
                     return result
             if arguments and isinstance(arguments[0], torch.fx.Proxy):  # it has no shape yet, so the call is one node
                 return torch.overrides.handle_torch_function(function, arguments[:1], *arguments, **keywords)
+            if _is_dtensor(arguments[0] if arguments else keywords.get(first_name)):
+                return _run_on_shards(function, arguments, keywords)
             operator, given, finish = body(*arguments, **keywords)
             return operator(*given) if finish is None else finish(operator(*given))
 
@@ -89,6 +93,30 @@ def operator_function(
         return function
 
     return decorate
+
+
+def takes_dtensors(body: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
+    """For a public function that is no `operator_function`."""
+    first_name = next(iter(inspect.signature(body).parameters))
+
+    @functools.wraps(body)
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        if _is_dtensor(arguments[0] if arguments else keywords.get(first_name)):
+            return _run_on_shards(function, arguments, keywords)
+        return body(*arguments, **keywords)
+
+    return function
+
+
+def _is_dtensor(x: Any) -> bool:
+    """Importing the class takes most of a second, which a program without DTensors should not pay."""
+    return type(x) is not Tensor and isinstance(x, Tensor) and hasattr(x, "device_mesh")
+
+
+def _run_on_shards(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    from primlet.torch.dtensors.rules import run
+
+    return run(function, arguments, keywords)
 
 
 def _request_of(call: OperatorCall) -> Request:

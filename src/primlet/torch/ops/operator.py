@@ -108,7 +108,7 @@ class Operator(Generic[Result]):
             name, wrapper = wrappers[0]
             raise InvalidArgumentError(
                 f"{name} is a {type(wrapper).__name__}, which could not run primlet's {self.name}; pass a plain "
-                "tensor, such as a DTensor's full_tensor(), or its to_local() with group= if the axis is split"
+                "tensor, or if it is a DTensor, call the function of primlet.torch with a DTensor as its first operand"
             ) from error
 
     def _tensors(self, arguments: Sequence[Any]) -> list[tuple[str, Tensor]]:
