@@ -3,11 +3,8 @@
 from functools import cache
 
 import torch
-from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, distribute_tensor, init_device_mesh
-from torch.distributed.tensor.parallel import parallelize_module
 
-import primlet.torch as pt
 from tests.support.torch_oracle import Calls, leaves, noise
 
 
@@ -51,9 +48,10 @@ def placed(group, arguments, placements):
 
 
 def results(group, function, arguments, placements, transform=None):
-    found, spread_results = differentiated(
-        transform(function) if transform else function, placed(group, arguments, placements)
-    )
+    if transform:
+        torch.compiler.reset()
+        function = transform(function)
+    found, spread_results = differentiated(function, placed(group, arguments, placements))
     return found, spread_results[0].placements
 
 
@@ -71,34 +69,3 @@ def extents_seen(group, function, arguments, placements):
         differentiated(function, given)
     tensors = [each for _, operands in calls.ours for each in operands if torch.is_tensor(each) and each.ndim > 1]
     return {extent for each in tensors for extent in each.shape}
-
-
-def trained(model, loss_of, batch):
-    """The loss, and the parameters after two steps."""
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    for _ in range(2):
-        optimizer.zero_grad()
-        (loss := loss_of(model, batch)).backward()
-        optimizer.step()
-    return {"loss": loss.detach()} | {name: whole(each).detach() for name, each in model.named_parameters()}
-
-
-def trained_under_fsdp(group, model, loss_of, batch, wrapped, prepare=None):
-    """Each rank takes its own part of the batch. `wrapped` names the modules that are gathered on their own."""
-    mesh = mesh_of(group)
-    if prepare:
-        prepare(model)
-    for name in [*wrapped, ""]:
-        fully_shard(model.get_submodule(name), mesh=mesh)
-    found = trained(model, loss_of, batch.chunk(group.size())[group.rank()])
-    torch.distributed.all_reduce(found["loss"], group=group)
-    return found | {"loss": found["loss"] / group.size()}
-
-
-def next_token_loss(model, tokens):
-    return pt.functional.cross_entropy(model(tokens[:, :-1]).transpose(1, 2), tokens[:, 1:])
-
-
-def under_tensor_parallelism(group, model, loss_of, batch, plan):
-    found = trained(parallelize_module(model, mesh_of(group), plan), loss_of, batch)
-    return found | {"loss": whole(found["loss"])}

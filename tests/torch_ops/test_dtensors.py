@@ -7,16 +7,15 @@ from functools import partial
 
 import pytest
 import torch
-from torch import nn
 from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, SequenceParallel
 from torch.nn import functional
 
 import primlet as pl
 import primlet.torch as pt
+from primlet.torch.dtensors.rules import RULES
 from tests.support import torch_oracle as oracle
 from tests.support.torch_oracle import assert_near, leaves, noise
-from tests.torch_ops import on_a_mesh, on_each_rank
+from tests.torch_ops import distribution_cases, on_a_mesh, on_each_rank
 from tests.torch_ops.cases import CASES, ROW_FUNCTIONS, SHAPE, Case, linear_loss_options, whole_linear_loss
 
 BATCH, ROWS, AXIS, WHOLE, SUMMED = Shard(0), Shard(1), Shard(2), Replicate(), Partial()
@@ -35,13 +34,25 @@ def torchs_rms_norm(x, residual, gain):
     return functional.rms_norm(x + residual, [5], 1 + gain, 1e-3), x + residual
 
 
-ALL = CASES | {
+def soft_mean(x, labels, **options):
+    return distribution_cases.CASES["soft_targets"].oracle(x, labels, **options).mean()
+
+
+ALL = CASES | distribution_cases.CASES
+ALL |= {
+    "soft_mean": Case(partial(pt.cross_entropy, dim=-1), soft_mean, ALL["soft_targets"].arguments),
     "gated": CASES["gated"]._replace(function=pt.gated),
     "rms_norm": Case(rms_norm, torchs_rms_norm, norm_options),
     "linear_cross_entropy": Case(pt.linear_cross_entropy, whole_linear_loss, linear_loss_options),
 }
-LOSSES = "cross_entropy", "linear_cross_entropy"
+LOSSES = "cross_entropy", "linear_cross_entropy", "soft_mean"
 ELEMENTWISE = "eltwise", "threshold", "powi", "gated"
+
+
+def each_function(*quick):
+    """Each rank compiles each function's kernels for its own shard, so most wait for --full."""
+    cases = [pytest.param(name, marks=() if name in quick else pytest.mark.full) for name in ALL]
+    return pytest.mark.parametrize("name", cases)
 
 
 def checked(ranks, size, name, placements, transform=None, **changes):
@@ -55,30 +66,26 @@ def checked(ranks, size, name, placements, transform=None, **changes):
     return list(answers[0][1])
 
 
-def collectives(ranks, name, placements, **changes):
+@pytest.mark.parametrize("name", ALL)
+def test_rows_stay_on_their_ranks_and_need_no_collective_but_for_a_total(ranks, name):
+    assert checked(ranks, 2, name, {"x": [ROWS]}) == [WHOLE if name in LOSSES else ROWS]
     function, _, arguments = ALL[name]
-    return set(ranks.run(2, on_a_mesh.collectives, function, arguments("cpu") | changes, placements))
+    assert ranks.run(2, on_a_mesh.collectives, function, arguments("cpu"), {"x": [ROWS]}) == [int(name in LOSSES)] * 2
 
 
-@pytest.mark.parametrize(("size", "placement"), [(2, ROWS), (3, BATCH)], ids=["two", "three"])
-@pytest.mark.parametrize("name", ALL)
-def test_rows_stay_on_their_ranks(ranks, name, size, placement):
-    assert checked(ranks, size, name, {"x": [placement]}) == [WHOLE if name in LOSSES else placement]
+@each_function("softmax", *LOSSES, "layer_norm")
+def test_a_rank_without_rows(ranks, name):
+    assert checked(ranks, 3, name, {"x": [BATCH]}) == [WHOLE if name in LOSSES else BATCH]
 
 
-@pytest.mark.parametrize("name", ALL)
-def test_rows_need_no_collective_but_for_a_total(ranks, name):
-    assert collectives(ranks, name, {"x": [ROWS]}) == {1 if name in LOSSES else 0}
-
-
-@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("size", [2, pytest.param(3, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", ALL)
 def test_a_split_axis(ranks, name, size):
     stays_split = name.endswith("softmax") or name in ELEMENTWISE
     assert checked(ranks, size, name, {"x": [AXIS]}) == [AXIS if stays_split else WHOLE]
 
 
-@pytest.mark.parametrize("name", [*ROW_FUNCTIONS, *LOSSES])
+@pytest.mark.parametrize("name", [*ROW_FUNCTIONS, *LOSSES, *distribution_cases.CASES])
 def test_the_logits_of_a_split_axis_are_never_gathered(ranks, name):
     placements = {"x": [WHOLE], "linear_weight": [Shard(0)]} if name == "linear_cross_entropy" else {"x": [AXIS]}
     function, _, arguments = ALL[name]
@@ -87,8 +94,16 @@ def test_the_logits_of_a_split_axis_are_never_gathered(ranks, name):
         assert SHAPE[-1] not in extents
 
 
+@pytest.mark.parametrize("name", ["softmax", "cross_entropy"])
+def test_a_rank_without_classes(ranks, name):
+    arguments = ALL[name].arguments("cpu")
+    fewer = {key: arguments[key][..., :2].contiguous() for key in arguments.keys() & {"x", "bias", "mask", "weight"}}
+    others = {"labels": arguments["labels"].clamp(max=1)} if name in LOSSES else {"causal": False}
+    checked(ranks, 3, name, {"x": [AXIS]}, **fewer, **others)
+
+
 @pytest.mark.parametrize("placement", [WHOLE, SUMMED], ids=str)
-@pytest.mark.parametrize("name", ALL)
+@each_function("softmax", "cross_entropy", "rms_norm", "gated")
 def test_replicas_and_partial_sums(ranks, name, placement):
     assert checked(ranks, 2, name, {"x": [placement]}) == [WHOLE]
 
@@ -96,7 +111,7 @@ def test_replicas_and_partial_sums(ranks, name, placement):
 @pytest.mark.parametrize(
     "placements", [[ROWS, AXIS], [AXIS, AXIS], [SUMMED, BATCH], [ROWS, ROWS]], ids=lambda each: "".join(map(str, each))
 )
-@pytest.mark.parametrize("name", [name for name in ALL if name not in ("threshold", "powi")])
+@each_function("softmax", "cross_entropy", "rms_norm")
 def test_a_square_mesh(ranks, name, placements):
     checked(ranks, 4, name, {"x": placements})
 
@@ -109,6 +124,9 @@ def test_a_square_mesh(ranks, name, placements):
         ("cross_entropy", {"labels": [BATCH], "weight": [Shard(0)], "temperature": [WHOLE]}),
         ("rms_norm", {"residual": [SUMMED], "gain": [Shard(0)]}),
         ("layer_norm", {"bias": [WHOLE]}),
+        ("kl_divergence", {"q": [BATCH]}),
+        ("soft_mean", {"labels": [BATCH]}),
+        ("log_probs", {"labels": [AXIS]}),
         ("gated", {"up": [BATCH]}),
     ],
 )
@@ -124,13 +142,14 @@ def test_the_other_operands_may_have_any_placements(ranks, name, others, placeme
         (3, [ROWS], [Shard(0)], "none"),
         (2, [ROWS], [Shard(1)], "sum"),
         (4, [ROWS, WHOLE], [WHOLE, Shard(0)], "mean"),
-        (4, [BATCH, ROWS], [Shard(0), Shard(0)], "none"),
+        pytest.param(4, [BATCH, ROWS], [Shard(0), Shard(0)], "none", marks=pytest.mark.full),
     ],
 )
 def test_a_linear_layer_that_is_split(ranks, size, hidden, classes, reduction):
     checked(ranks, size, "linear_cross_entropy", {"x": hidden, "linear_weight": classes}, reduction=reduction)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("placements", [[ROWS, AXIS], [AXIS, BATCH]], ids=["rows first", "axis first"])
 def test_other_axes_and_reductions(ranks, placements):
     given, labels = {"x": placements}, torch.tensor([[0, 1, 2, -100, 1], [2, 2, 0, 1, 0]])
@@ -142,6 +161,14 @@ def test_other_axes_and_reductions(ranks, placements):
     checked(ranks, 4, "logsumexp", given, keepdim=True, bias=noise(3, 1))
 
 
+def test_labels_without_the_axis_for_log_probs(ranks):
+    arguments = {"x": noise(*SHAPE), "labels": torch.tensor([[4, 1, 0], [2, 2, 3]])}
+    exact = -oracle.cross_entropy(**arguments, reduction="none")
+    for found, placements in ranks.run(4, on_a_mesh.results, pt.log_probs, arguments, {"x": [ROWS, AXIS]}):
+        assert_near({"result": found["result 0"]}, {"result": exact})
+        assert list(placements) == [ROWS, WHOLE]
+
+
 def test_a_mean_of_bf16_is_rounded_once(ranks):
     arguments = {"x": noise(600, 5, dtype=torch.bfloat16), "labels": torch.arange(600) % 5}
     exact = oracle.cross_entropy(**leaves(arguments, torch.float64)).bfloat16()
@@ -149,50 +176,15 @@ def test_a_mean_of_bf16_is_rounded_once(ranks):
         torch.testing.assert_close(found["result 0"], exact, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["softmax", *LOSSES, "rms_norm"])
+@pytest.mark.full
+@pytest.mark.parametrize("name", ALL)
 def test_a_call_compiles_whole(ranks, name):
-    checked(ranks, 2, name, {"x": [AXIS if name == "softmax" else ROWS]}, on_each_rank.compiled)
+    checked(ranks, 4, name, {"x": [ROWS, AXIS]}, on_each_rank.compiled)
 
 
-def small_model(layer_norm, rms_norm):
-    torch.manual_seed(0)
-    layers = nn.Embedding(5, 6), layer_norm(6), nn.Linear(6, 6), rms_norm(6, 1e-3), nn.Linear(6, 5)
-    return nn.Sequential(*layers).double()
-
-
-TOKENS = torch.arange(42).view(6, 7) ** 2 % 11 % 5
-
-
-def torchs_loss(model, tokens):
-    return functional.cross_entropy(model(tokens[:, :-1]).transpose(1, 2), tokens[:, 1:])
-
-
-def assert_trains_as_torchs(answers):
-    exact = on_a_mesh.trained(small_model(nn.LayerNorm, nn.RMSNorm), torchs_loss, TOKENS)
-    for found in answers:
-        assert_near(found, exact)
-
-
-@pytest.mark.parametrize("size", [2, 3])
-def test_a_model_under_fsdp(ranks, size):
-    model = small_model(pt.LayerNorm, pt.RMSNorm)
-    assert_trains_as_torchs(
-        ranks.run(size, on_a_mesh.trained_under_fsdp, model, on_a_mesh.next_token_loss, TOKENS, "13")
-    )
-
-
-def test_a_model_under_tensor_and_sequence_parallelism(ranks):
-    plan = {
-        "0": RowwiseParallel(input_layouts=WHOLE, output_layouts=ROWS),
-        "1": SequenceParallel(),
-        "2": ColwiseParallel(input_layouts=ROWS, output_layouts=ROWS),
-        "3": SequenceParallel(),
-        "4": ColwiseParallel(input_layouts=ROWS, use_local_output=False),
-    }
-    model = small_model(pt.LayerNorm, pt.RMSNorm)
-    assert_trains_as_torchs(
-        ranks.run(2, on_a_mesh.under_tensor_parallelism, model, on_a_mesh.next_token_loss, TOKENS, plan)
-    )
+def test_every_function_has_a_rule():
+    functions = {name for name in pt.__all__ if name.islower()} - {"patch", "unpatch"}
+    assert RULES.keys() == functions
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def log_probs(
     """
     check_floats("logits", logits)
     axis, pre_ops = arguments.one_axis(logits, dim), pre_ops_of(None, temperature, softcap, mask=mask)
-    _check_labels(logits, labels, axis)
+    check_labels(logits, labels, axis)
     arguments.check_shard(group, shard_start)
     given = logits, with_axis(labels, logits, axis), axis, real_type(logits.dtype), bool(return_entropy)
 
@@ -61,7 +61,7 @@ def log_probs(
     return OperatorCall(sharded.LOG_PROBS, (*given, name_of(group, pre_ops), shard_start, *pre_ops), finish)
 
 
-def _check_labels(logits: Tensor, labels: Tensor, axis: int) -> None:
+def check_labels(logits: Tensor, labels: Tensor, axis: int) -> None:
     arguments.check_tensor("labels", labels)
     if labels.is_floating_point() or labels.is_complex() or labels.dtype == torch.bool:
         raise InvalidArgumentError(f"the labels are {labels.dtype} but must be integers, the indices of classes")

@@ -3,7 +3,9 @@
 It checks the whole shapes first, so that every rank refuses alike and none is left waiting in a collective.
 """
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -15,6 +17,7 @@ from primlet.torch import arguments
 from primlet.torch.arguments import Dims, axes_of, either, result_type
 from primlet.torch.dtensors.split import Split, sharded_dims
 from primlet.torch.linear_loss.function import check_shapes
+from primlet.torch.losses import check_labels
 from primlet.torch.ops.pre_ops import real_type
 
 Function: TypeAlias = Callable[..., Any]
@@ -22,9 +25,6 @@ Options: TypeAlias = dict[str, Any]
 
 
 def run(function: Function, given: tuple[Any, ...], options: Options) -> Any:
-    if function.__name__ not in RULES:
-        raise InvalidArgumentError(f"{function.__name__} takes no DTensor; pass its full_tensor()")
-    options = dict(options)
     for name in "group", "shard_start":
         if options.pop(name, None) is not None:
             raise InvalidArgumentError(f"a DTensor's placements say how it is split, so leave {name}= out")
@@ -58,6 +58,32 @@ def _with_pre_ops(split: Split, x: Tensor, options: Options) -> Options:
     return options
 
 
+def _log_probs(function: Function, logits: DTensor, labels: Tensor, dim: int = -1, **options: Any) -> Any:
+    axis = arguments.one_axis(logits, dim)
+    check_labels(logits, labels, axis)
+    split = Split(logits, [axis], has_group=True)
+    label_dims = split.row_dims(keeps_axes=labels.ndim == logits.ndim)
+    given = split.shard("logits", logits), split.shard("labels", labels, label_dims), axis
+    result = function(*given, **_with_pre_ops(split, logits, options), **split.group_options)
+    if not options.get("return_entropy"):
+        return split.joined(result, label_dims)
+    return split.joined(result[0], label_dims), split.joined(result[1], split.row_dims(keeps_axes=False))
+
+
+def _entropy(function: Function, logits: DTensor, dim: Dims = -1, **options: Any) -> Tensor:
+    split = Split(logits, axes_of(logits, dim), has_group=True)
+    result = function(split.shard("logits", logits), dim, group=split.group, **_with_pre_ops(split, logits, options))
+    return split.joined(result, split.row_dims(keeps_axes=False))
+
+
+def _kl_divergence(function: Function, p_logits: DTensor, q_logits: Tensor, dim: Dims = -1, **options: Any) -> Tensor:
+    arguments.check_floats("q_logits", q_logits, p_logits.shape, "that of p_logits,")
+    split = Split(p_logits, axes_of(p_logits, dim), has_group=True)
+    given = split.shard("p_logits", p_logits), split.shard("q_logits", q_logits), dim
+    result = function(*given, group=split.group, **_with_pre_ops(split, p_logits, options))
+    return split.joined(result, split.row_dims(keeps_axes=False))
+
+
 def _cross_entropy(
     function: Function,
     logits: DTensor,
@@ -65,19 +91,21 @@ def _cross_entropy(
     axis: int | None = None,
     *,
     dim: int | None = None,
-    inplace_backward: bool = False,  # autograd would not see that a DTensor's shard was overwritten
+    dtype: torch.dtype | None = None,
+    inplace_backward: bool = False,  # dropped, as autograd would not see that a DTensor's shard was overwritten
     **options: Any,
 ) -> Tensor:
-    axis = arguments.class_axis(logits, labels, either(axis, dim), is_sharded=False)
-    split, dtype = Split(logits, [axis], has_group=True), result_type(logits, options.pop("dtype", None), is_loss=True)
-    label_dims = split.row_dims(keeps_axes=labels.ndim == logits.ndim)
-    own_logits, own_labels = split.shard("logits", logits), split.shard("labels", labels, label_dims)
-    options = _with_pre_ops(split, logits, options) | split.group_options
-
-    def loss(**given: Any) -> Any:
-        return function(own_logits, own_labels, axis, **given)
-
-    return _reduced(split, loss, own_labels, label_dims, real_type(logits.dtype, dtype), dtype, **options)
+    result = result_type(logits, dtype, is_loss=True)
+    if is_soft := isinstance(labels, Tensor) and labels.is_floating_point():
+        axis = arguments.soft_class_axis(logits, labels, either(axis, dim))
+        result = dtype or arguments.common_type(result, labels.dtype)
+    else:
+        axis = arguments.class_axis(logits, labels, either(axis, dim), is_sharded=False)
+    split = Split(logits, [axis], has_group=True)
+    row_dims = split.row_dims(keeps_axes=labels.ndim == logits.ndim and not is_soft)
+    own_labels = split.shard("labels", labels, None if is_soft else row_dims)
+    loss = partial(function, split.shard("logits", logits), own_labels, axis, **_with_pre_ops(split, logits, options))
+    return _reduced(split, loss, own_labels, row_dims, real_type(logits.dtype, result), result)
 
 
 def _linear_cross_entropy(
@@ -87,52 +115,43 @@ def _linear_cross_entropy(
     labels: Tensor,
     *,
     linear_bias: Tensor | None = None,
+    dtype: torch.dtype | None = None,
     **options: Any,
 ) -> Tensor:
-    """The call's shape is that of the logits. Where both the rows and the classes are split, the rows are gathered."""
+    """The call has the logits' shape. Where the same ranks split the rows and the classes, the rows are gathered."""
     check_shapes(hidden, linear_weight, linear_bias, labels)
     dims = [None if dim == -1 else dim for dim in sharded_dims(hidden)]
     if isinstance(linear_weight, DTensor) and linear_weight.device_mesh == hidden.device_mesh:
         dims = [-1 if classes == -2 else rows for rows, classes in zip(dims, sharded_dims(linear_weight))]
     split = Split(hidden, [-1], has_group=True, shape=[*labels.shape, len(linear_weight)], dims=dims)
-    label_dims, real = split.row_dims(keeps_axes=False), real_type(hidden.dtype)
+    row_dims = split.row_dims(keeps_axes=False)
     own_hidden = split.shard("hidden", hidden, split.row_dims(keeps_axes=True))
     own_weight = split.shard("linear_weight", linear_weight, [-1, None])
-    own_bias, own_labels = split.shard("linear_bias", linear_bias), split.shard("labels", labels, label_dims)
-    dtype = result_type(hidden, options.pop("dtype", None) or real)
-    options = _with_pre_ops(split, hidden, options) | split.group_options
-
-    def loss(**given: Any) -> Any:
-        return function(own_hidden, own_weight, own_labels, linear_bias=own_bias, **given)
-
-    return _reduced(split, loss, own_labels, label_dims, real, dtype, **options)
+    own_labels = split.shard("labels", labels, row_dims)
+    options = _with_pre_ops(split, hidden, options) | {"linear_bias": split.shard("linear_bias", linear_bias)}
+    loss, real = partial(function, own_hidden, own_weight, own_labels, **options), real_type(hidden.dtype)
+    return _reduced(split, loss, own_labels, row_dims, real, result_type(hidden, dtype or real))
 
 
 def _reduced(
-    split: Split,
-    loss: Function,
-    labels: Tensor,
-    label_dims: Any,
-    real: torch.dtype,
-    dtype: torch.dtype,
-    *,
-    weight: Tensor | None = None,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    **options: Any,
+    split: Split, loss: partial[Tensor], labels: Tensor, row_dims: Any, real: torch.dtype, dtype: torch.dtype
 ) -> Tensor:
     """Ranks count different numbers of labels, so a mean is the total of their sums over the total of their counts."""
-    counted = arguments.loss_of(weight, ignore_index, 0.0, 0.0, reduction)
-    weight = split.shard("weight", weight, [None])
-    options |= {"weight": weight, "ignore_index": ignore_index}
+    given = loss.keywords
+    reduction, weight = given.get("reduction", "mean"), split.shard("weight", given.get("weight"), [None])
+    counting = arguments.loss_of(weight, given.get("ignore_index", -100), 0.0, 0.0, reduction)
+    options = {"weight": weight, **split.group_options}
     if reduction == "none" or not split.splits_rows:
-        return split.joined(
-            loss(reduction=reduction, dtype=dtype, **options), label_dims if reduction == "none" else []
-        )
+        return split.joined(loss(dtype=dtype, **options), row_dims if reduction == "none" else [])
     own_sum = loss(reduction="sum", dtype=real, **options)
-    own_count = counted._replace(weight=weight).label_weights(labels, real).sum()
-    total, count = split.summed(torch.stack([own_sum, own_count])).unbind()
-    return split.joined((total if reduction == "sum" else total / count).to(dtype), [])
+    if reduction == "sum":
+        result = split.summed(own_sum)
+    elif labels.is_floating_point():  # with probabilities every row counts once
+        result = split.summed(own_sum) / math.prod([split.shape[dim] for dim in row_dims])
+    else:
+        total, count = split.summed(torch.stack([own_sum, counting.label_weights(labels, real).sum()])).unbind()
+        result = total / count
+    return split.joined(result.to(dtype), [])
 
 
 def _norm(
@@ -163,6 +182,9 @@ RULES: dict[str, Function] = {
     "softmax": _softmax,
     "log_softmax": _softmax,
     "logsumexp": _logsumexp,
+    "log_probs": _log_probs,
+    "entropy": _entropy,
+    "kl_divergence": _kl_divergence,
     "cross_entropy": _cross_entropy,
     "linear_cross_entropy": _linear_cross_entropy,
     "layer_norm": _norm,
