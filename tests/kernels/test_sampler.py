@@ -299,6 +299,10 @@ def test_with_its_own_seed_a_token_does_not_depend_on_the_batch(engine, length):
 
 @pytest.mark.full
 def test_the_longest_row(engine):
-    logits = noise((1, 1 << 24), spread=1)
-    logits[0, -1] = 40
-    assert_both(engine, np.vstack([logits, logits, -logits]), temperature=[0, 1, 1], top_k=[0, 50, (1 << 24) - 1])
+    """Its last index, and a count of all its tokens but one, are still exact in f32."""
+    row = np.zeros(1 << 24, np.float32)
+    row[-1], row[5] = 1, -1
+    assert list(tokens(engine, repeated(row, 3), temperature=[0, 0.01, 1], top_k=[0, 0, 1])) == [len(row) - 1] * 3
+    (found,) = probabilities(engine, row[None], top_k=len(row) - 1)
+    assert list(np.flatnonzero(found == 0)) == [5]
+    assert found[-1] == pytest.approx(np.e / (len(row) - 2 + np.e), rel=1e-6)

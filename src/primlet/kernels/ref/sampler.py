@@ -9,7 +9,7 @@ from primlet.core.arrays.host import HostArray
 from primlet.core.ops import Call, Math
 from primlet.kernels.formulas.sampling import NO_TOKEN, RandomStream, Settings, arrival, uniform, weigher
 from primlet.kernels.program import Sampler
-from primlet.kernels.ref.blocks import Layouts, blocks_by_rows
+from primlet.kernels.ref.blocks import BLOCK_ELEMENTS, Layouts, blocks_by_rows
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,24 @@ def sorting_sampler(math: Math, constants: SortingSampler) -> Callable[[Call], N
     program, arrays = constants.program, [name for name, _ in constants.layouts.descs]
     source, output = arrays[0], arrays[-1]
 
+    def by_block(rows: HostArray) -> list[HostArray]:
+        return np.hsplit(rows, range(BLOCK_ELEMENTS, rows.shape[1], BLOCK_ELEMENTS))
+
     def kernel(call: Call) -> None:
         for blocks in blocks_by_rows(math, constants.layouts, call):
             first = replace(blocks[0], positions=range(1))
             logits = np.hstack([block.after(program.steps, *block.read(source)) for block in blocks])
             weights = _weights(math, logits, Settings.of_row(math, program.options, call, first, arrays))
             if program.reduces:
-                words = RandomStream.of_row(call, first, arrays).word(math, np.arange(logits.shape[1]))
-                winners = arrival(math, uniform(math, words), weights).argmin(axis=1, keepdims=True)
+                stream = RandomStream.of_row(call, first, arrays)
+                words = (stream.word(math, np.asarray(block.positions)) for block in blocks)
+                times = [arrival(math, uniform(math, each), own) for each, own in zip(words, by_block(weights))]
+                winners = np.hstack(times).argmin(axis=1, keepdims=True)
                 first.store(output, np.where(np.isnan(weights[:, :1]), NO_TOKEN, winners))
                 continue
             shares = (weights / weights.sum(axis=1, keepdims=True, dtype=np.float64)).astype(weights.dtype)
-            for block in blocks:
-                block.write(output, [shares[:, block.positions]])
+            for block, own in zip(blocks, by_block(shares)):
+                block.write(output, [own])
 
     return kernel
 
