@@ -1,56 +1,71 @@
-"""Continues one prompt with distilgpt2 at several temperatures at once: each row of the batch has its own.
+"""Continues one prompt with distilgpt2 for several requests at once. Each has its own settings and its own seed.
 
 Usage: python examples/sample.py [device] [--prompt TEXT] [--tokens N]
 It needs the `examples` extra, and downloads the model (350 MB) on its first run.
 """
 
 import argparse
+from typing import NamedTuple
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
 import primlet as pl
-import primlet.torch as pt
 
 MODEL = "distilbert/distilgpt2"
-TEMPERATURES = 0.1, 0.7, 1.0, 1.5
-TOLERANCE = 1e-3
-"""For the probability that is misplaced in a row. At 0.1 the logits reach -1000, where f32 has steps of 6e-5."""
+
+
+class Request(NamedTuple):
+    seed: int = 0
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+
+
+REQUESTS = {
+    "greedy": Request(temperature=0.0),
+    "top-k 40": Request(seed=1, temperature=0.7, top_k=40),
+    "top-p 0.9": Request(seed=2, top_p=0.9),
+    "min-p 0.05": Request(seed=3, temperature=1.3, min_p=0.05),
+}
 
 
 @torch.inference_mode()
-def main(device: str, prompt: str, token_count: int) -> bool:
+def generate(model: PreTrainedModel, prompt: torch.Tensor, requests: list[Request], count: int) -> list[list[int]]:
+    options = {name: torch.tensor(values, device=model.device) for name, values in zip(Request._fields, zip(*requests))}
+    tokens, cache = [prompt.expand(len(requests), -1)], None
+    for step in range(count):
+        output = model(tokens[-1], past_key_values=cache, logits_to_keep=1)
+        tokens.append(pl.sample(output.logits[:, -1], offset=step, **options)[:, None])
+        cache = output.past_key_values
+    return torch.cat(tokens, 1).tolist()
+
+
+def main(device: str, text: str, count: int) -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL).to(device).eval()
-    temperatures = torch.tensor(TEMPERATURES, device=device)[:, None]
-    generator = torch.Generator(device).manual_seed(0)
-    start = tokenizer(prompt or tokenizer.bos_token, return_tensors="pt").input_ids.to(device)
-    if start.shape[1] + token_count > model.config.n_positions:
+    prompt = tokenizer(text or tokenizer.bos_token, return_tensors="pt").input_ids.to(device)
+    if prompt.shape[1] + count > model.config.n_positions:
         raise SystemExit(f"The prompt and its continuation must fit in {model.config.n_positions} tokens.")
 
-    tokens, misplaced = start.expand(len(TEMPERATURES), -1), torch.zeros(())
-    for _ in range(token_count):
-        logits = model(tokens, logits_to_keep=1).logits[:, -1]
-        probabilities = pt.softmax(logits, temperature=temperatures)
-        tokens = torch.cat([tokens, torch.multinomial(probabilities, 1, generator=generator)], 1)
+    together = generate(model, prompt, list(REQUESTS.values()), count)
+    for name, tokens in zip(REQUESTS, together):
+        print(f"{name}: {tokenizer.decode(tokens)!r}")
 
-        exact = (logits.cpu().double() / temperatures.cpu()).softmax(-1)
-        misplaced = misplaced.maximum((probabilities.cpu() - exact).abs().sum(-1).max())
-
-    for temperature, text in zip(TEMPERATURES, tokenizer.batch_decode(tokens), strict=True):
-        print(f"temperature {temperature}: {text!r}")
-    print(f"A row's probabilities differ from float64's by at most {misplaced:.1e} in all.")
-    return bool(misplaced <= TOLERANCE)
+    # The sampler does not depend on the batch. The model's last bits do, so on rare occasions a text may differ.
+    alone = [generate(model, prompt, [request], count)[0] for request in REQUESTS.values()]
+    same = sum(one == other for one, other in zip(together, alone))
+    print(f"{same} of {len(REQUESTS)} requests get the same text when they run alone.")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description="Sampling with a temperature for each row.")
+    parser = argparse.ArgumentParser(description="Sampling for a batch of different requests.")
     parser.add_argument("device", nargs="?", default="cpu", help="a torch device, such as cpu or cuda")
     parser.add_argument("--prompt", default="The lighthouse keeper")
     parser.add_argument("--tokens", type=int, default=20)
-    options = parser.parse_args()
+    arguments = parser.parse_args()
     try:
-        is_accurate = main(options.device, options.prompt, options.tokens)
+        main(arguments.device, arguments.prompt, arguments.tokens)
     except pl.Error as error:
         raise SystemExit(str(error)) from None
-    raise SystemExit(0 if is_accurate else "The probabilities are wrong.")

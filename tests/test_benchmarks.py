@@ -112,6 +112,16 @@ def test_the_survey_draws_every_variant_of_the_norms_and_reductions_and_gated():
     assert {each.backward for each in gated} == {False, True}
 
 
+def test_the_sampler_is_timed_and_a_forbidden_token_stops_that():
+    torch = import_peer("torch")
+    from benchmarks import sampler
+
+    case = sampler.Case(rows=2, vocabulary=100, top_k=5, top_p=0.9)
+    assert all(0 < seconds < 1 for seconds in sampler.measure(case, torch.device("cpu"), rounds=1))
+    with pytest.raises(SystemExit, match="filters forbid"):
+        sampler.check("torch", case, torch.arange(100.0)[None], torch.tensor([96]))
+
+
 def test_dropout_may_give_zeros_but_not_only_zeros():
     case, x = Rows("softmax", (1, 2), (1,), "f32", option="dropout"), np.zeros((1, 2))
     check(case, "torch", [x], np.array([[0.5 / 0.9, 0]]))

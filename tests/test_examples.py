@@ -84,11 +84,11 @@ def test_finetuning_gives_torchs_losses_and_gradients(engine, monkeypatch):
 
 @pytest.mark.full
 @pytest.mark.engines("cpu", "cuda")
-def test_sampling_gives_each_row_its_own_temperature(engine):
+def test_sampling_gives_each_request_its_own_text_in_any_batch(engine):
     pytest.importorskip("torch")
     pytest.importorskip("transformers")
     done = run_example("sample.py", engine.name)
     assert done.returncode == 0, done.stdout + done.stderr
-    texts = re.findall(r"temperature \S+: .The lighthouse keeper(.+)", done.stdout)
+    texts = re.findall(r": .The lighthouse keeper(.+)", done.stdout)
     assert len(set(texts)) == 4
-    assert float(re.search(r"by at most (\S+)", done.stdout)[1]) < 1e-3
+    assert "4 of 4 requests" in done.stdout

@@ -84,9 +84,7 @@ class Norm(Override):
             try:
                 if (y := self._ours(module, arguments[0])) is not None:
                     return y
-            except (
-                InvalidArgumentError
-            ):  # such as a shape that only broadcasts; catching is quicker than checking
+            except InvalidArgumentError:  # such as a shape that only broadcasts; catching is quicker than checking
                 pass
         return self.own(module, *arguments, **keywords)
 
