@@ -44,7 +44,8 @@ def soft_targets(engine, dims, every_option=False):
 
 EVERY = log_probs, log_probs_backward, kl_divergence, soft_targets
 CASES = [
-    *(case(each, VOCABULARY, builders="streaming elementwise", full=each is soft_targets) for each in EVERY[1:]),
+    *(case(each, (4096, 50257), builders="streaming elementwise", full=each is soft_targets) for each in EVERY[1:]),
+    *(case(each, VOCABULARY, builders="streaming elementwise", full=True) for each in EVERY),
     *(case(each, VOCABULARY, True, builders="streaming elementwise", full=True) for each in EVERY),
     *(case(each, (2, 1 << 20), builders="split_scan split_emit", full=True) for each in EVERY),
     *(case(each, dims, builders="elementwise", full=True) for each in EVERY for dims in ((4096, 1000), SEGMENTATION)),

@@ -153,7 +153,8 @@ def test_soft_targets_on_hard_rows(engine, schedule):
 
 
 @pytest.mark.parametrize("length", [77, pytest.param(5001, marks=pytest.mark.full)])
-def test_the_gradients_on_hard_rows(engine, length):
+def test_the_gradients_on_hard_rows(engine, tuned, length):
+    engine = tuned if length > 77 else engine
     (x,) = hard_rows(noise((37, length)))
     d_row, labels = noise(37, seed=8), some_labels(x, 3)
     impl = EVERY if engine.device.engine == "cpu" else ":elementwise"

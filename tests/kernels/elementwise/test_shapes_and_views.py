@@ -94,6 +94,21 @@ def test_wide_packs_leave_a_tail_of_any_length(gpu):
         check_map(gpu, LINEAR, noise(length, "bf16"), impl=TUNED, in_place=0 if length % 3 else None)
 
 
+def test_odd_lines_keep_wide_packs_beside_a_broadcast_operand(gpu):
+    """Their starts take every place within a pack. In place, an element that was met twice would show."""
+    for shape in [(19, 129), (300, 135), (9, 130), (11, 4099)]:
+        x, per_row = noise(shape, "bf16"), noise((shape[0], 1), "bf16", 1)
+        assert patches_of(gpu, Binary("sub"), x, per_row, x).width == 8
+        check_map(gpu, Binary("sub"), x, per_row, impl=TUNED, in_place=0)
+
+
+@pytest.mark.full
+def test_odd_lines_of_three_dimensions_with_gaps_and_an_operand_along_them(gpu):
+    x, out = (noise((3, 6, 141), seed=seed)[:, :5, :133] for seed in (0, 1))
+    assert patches_of(gpu, Binary("sub"), x, x[:1, :1], out).is_ragged
+    check_map(gpu, Binary("sub"), x, noise((1, 1, 133), seed=2), impl=TUNED, out=out, post_ops=[pl.SumOp()])
+
+
 def test_wide_packs_are_transposed_in_registers(gpu):
     for shape in [(2, 64, 128), (3, 72, 40), (2, 200, 264)][:: 1 if gpu.device.engine == "cuda" else 2]:
         x = noise(shape)

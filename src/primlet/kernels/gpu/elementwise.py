@@ -2,6 +2,9 @@
 
 An item takes a few *patches*. A patch is `height` packs of the output. In a *crossed* input, whose neighbours lie in
 the other direction, the same elements are `width` packs of `height`, so a transposition needs only registers.
+
+A *ragged* line starts anywhere within a pack. Its patches begin at its first aligned element, and its *edges*, the
+elements before and after them, go singly.
 """
 
 from __future__ import annotations
@@ -9,12 +12,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from primlet.core.data_types import DataType
 from primlet.core.ops import Call, DeviceMath, GpuOps, Value
 from primlet.kernels.formulas.conversions import widen
 from primlet.kernels.formulas.steps import apply_steps
 from primlet.kernels.gpu.operands import Operands
 from primlet.kernels.gpu.packs import PackAddress, PackSite, advanced
-from primlet.kernels.operands import Access, Operand
+from primlet.kernels.operands import Access, Operand, extent_name
 from primlet.kernels.program import Map
 
 
@@ -31,6 +35,17 @@ class Patches:
     crossed: tuple[str, ...] = ()
     has_tail: bool = False
     """Whether `length` single elements follow the last patch."""
+    is_ragged: bool = False
+    """Then the last dimension of the batch counts a line's patches, and `length` its edges."""
+
+    @property
+    def items_per_line(self) -> int:
+        """Those that take a ragged line's edges."""
+        return 2 * self.width
+
+    def first_edges(self, math: DeviceMath, call: Call, number: Value) -> Value:
+        """How many come before the patches, in the line of this patch."""
+        return (0 - self.operands.offset(math, call, self.operands.output, "batch", number)) & (self.width - 1)
 
 
 def elementwise(ops: GpuOps, patches: Patches) -> Callable[[Call, int, int], None]:
@@ -38,13 +53,24 @@ def elementwise(ops: GpuOps, patches: Patches) -> Callable[[Call, int, int], Non
         first = math.convert(group, patches.operands.row_index) * (patches.group_size * patches.per_item)
         first += math.convert(item, patches.operands.row_index)
         numbers = [first + index * patches.group_size for index in range(patches.per_item)]
-        loaded = [_Patch(math, call, patches, number) for number in numbers]
+        shifts = [patches.first_edges(math, call, number) if patches.is_ragged else None for number in numbers]
+        loaded = [_Patch(math, call, patches, each, each < call["rows"], shift) for each, shift in zip(numbers, shifts)]
         math.issue_loads(len(loaded))  # all are under way before the first is waited for
         for patch in loaded:
             patch.finish()
         if patches.has_tail:
             with math.when(group == 0):
-                _Patch(math, call, patches, call["rows"], tail_index=item).finish()
+                _Patch(math, call, patches, call["rows"], item < call["length"], item, is_single=True).finish()
+        if patches.is_ragged:
+            finish_edge(math, call, group * patches.group_size + item)
+
+    def finish_edge(math: DeviceMath, call: Call, index: Value) -> None:
+        per_line = math.convert(call[extent_name(patches.operands.batch_rank - 1)], DataType.S64)
+        number, edge = index // patches.items_per_line * per_line, index % patches.items_per_line
+        rows, edges = (math.convert(call[name], DataType.S64) for name in ("rows", "length"))
+        with math.when((index - index % patches.group_size) // patches.items_per_line * per_line < rows):
+            shift = math.where(edge < patches.first_edges(math, call, number), edge, edge + per_line * patches.width)
+            _Patch(math, call, patches, number, (number < rows) & (edge < edges), shift, is_single=True).finish()
 
     run = ops.traced(trace)
 
@@ -55,19 +81,26 @@ def elementwise(ops: GpuOps, patches: Patches) -> Callable[[Call, int, int], Non
 
 
 class _Patch:
-    """Making one starts to load its inputs."""
+    """Making one starts to load its inputs. It lies `shift` elements after the patch of this `number`."""
 
     def __init__(
-        self, math: DeviceMath, call: Call, patches: Patches, number: Value, *, tail_index: Value = None
+        self,
+        math: DeviceMath,
+        call: Call,
+        patches: Patches,
+        number: Value,
+        present: Value,
+        shift: Value = None,
+        *,
+        is_single: bool = False,
     ) -> None:
-        self.math, self.call, self.patches = math, call, patches
-        self.present = number < call["rows"] if tail_index is None else tail_index < call["length"]
-        self.width, operands = patches.width if tail_index is None else 1, patches.operands
+        self.math, self.call, self.patches, self.present = math, call, patches, present
+        self.width, operands = 1 if is_single else patches.width, patches.operands
         self.starts = {}
         for operand in operands:
             offset = operands.offset(math, call, operand, "batch", number)
-            if tail_index is not None:
-                offset += tail_index * operands.stride(call, operand, "axis")
+            if shift is not None:
+                offset += shift * operands.stride(call, operand, "axis")
             self.starts[operand.name] = advanced(call[operand.name], offset, operand)
         self.requests = {operand: self._request(operand) for operand in operands.inputs}
 
