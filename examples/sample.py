@@ -34,12 +34,11 @@ REQUESTS = {
 @torch.inference_mode()
 def generate(model: PreTrainedModel, prompt: torch.Tensor, requests: list[Request], count: int) -> list[list[int]]:
     options = {name: torch.tensor(values, device=model.device) for name, values in zip(Request._fields, zip(*requests))}
-    tokens, cache = [prompt.expand(len(requests), -1)], None
+    tokens = prompt.expand(len(requests), -1)
     for step in range(count):
-        output = model(tokens[-1], past_key_values=cache, logits_to_keep=1)
-        tokens.append(pl.sample(output.logits[:, -1], offset=step, **options)[:, None])
-        cache = output.past_key_values
-    return torch.cat(tokens, 1).tolist()
+        logits = model(tokens, logits_to_keep=1).logits[:, -1]
+        tokens = torch.cat([tokens, pl.sample(logits, offset=step, **options)[:, None]], 1)
+    return tokens.tolist()
 
 
 def main(device: str, text: str, count: int) -> None:
