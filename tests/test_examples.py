@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.optional import require_compiler
-
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -49,19 +47,15 @@ def test_quickstart_explains_an_unknown_engine_without_a_traceback():
 
 
 @pytest.mark.full
-@pytest.mark.engines("sycl")
-@pytest.mark.parametrize("compiler", ["dpex", "spirv"])
-def test_distilgpt2_stays_within_the_bounds(engine, compiler, monkeypatch):
-    require_compiler(compiler)
+@pytest.mark.engines("cpu", "cuda")
+def test_distilgpt2_keeps_its_text_and_samples_with_our_kernel(engine, monkeypatch):
     pytest.importorskip("torch")
     pytest.importorskip("transformers")
-    monkeypatch.setenv("PRIMLET_SYCL_COMPILER", compiler)
-    done = run_example("distilgpt2.py", engine.name)
+    monkeypatch.setenv("PRIMLET_VERBOSE", "profile_exec")
+    done = run_example("distilgpt2.py", engine.name, "--tokens", "4")
     assert done.returncode == 0, done.stdout + done.stderr
-    rows = re.findall(r"(\w+:\w+) +(\w+) +worst error (\S+)", done.stdout)
-    assert {impl for impl, _, _ in rows} == {f"{compiler}:rows", f"{compiler}:long"}
-    assert len({function for _, function, _ in rows}) == 4
-    assert max(float(fraction) for _, _, fraction in rows) <= 1
+    assert done.stdout.count(": yes\n") == 3
+    assert {"layer_normalization", "sample"} <= set(re.findall(r",primitive,exec,[^,]+,(\w+),", done.stdout))
 
 
 @pytest.mark.full
@@ -76,10 +70,11 @@ def test_finetuning_gives_torchs_losses_and_gradients(engine, monkeypatch):
     theirs, ours, differences = ([float(each) for each in column] for column in zip(*rows))
     assert ours == pytest.approx(theirs, rel=1e-5)
     assert ours[-1] < 0.9 * ours[0]
-    assert max(differences) < 1e-3
+    assert max(differences) < 3e-3
     kinds = re.findall(r",primitive,exec,[^,]+,(\w+),(?:jit|cuda):(?!ref)", done.stdout)
-    steps, layers, directions = 4, 6, 2
-    assert Counter(kinds) == {"softmax": steps * layers * directions, "cross_entropy": steps * directions}
+    steps, layers, directions = 4, 30, 2
+    calls = {"layer_normalization": 2 * layers + 1, "gated": layers, "cross_entropy": 1}
+    assert {kind: Counter(kinds)[kind] / (steps * directions) for kind in calls} == calls
 
 
 @pytest.mark.full

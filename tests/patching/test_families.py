@@ -97,21 +97,22 @@ def test_without_labels_the_logits_are_an_ordinary_tensor(device):
     assert type(twins(tiny("llama", device))[0](**prompt(device)).logits) is torch.Tensor
 
 
-class Doubled(torch.autograd.Function):
-    forward = staticmethod(lambda context, x: 2 * x)
-    backward = staticmethod(lambda context, gradient: 2 * gradient)
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda context, x, how: how(x))
+    backward = staticmethod(lambda context, gradient: (-gradient, None))
 
 
 @pytest.mark.parametrize(
     "read",
     [
         lambda logits: logits.square().mean(),
-        lambda logits: Doubled.apply(logits).square().mean(),
+        lambda logits: Reversed.apply(logits, torch.sin).square().mean(),
+        lambda logits: Reversed.apply(logits, torch.clone).square().mean(),
         lambda logits: pt.logsumexp(logits).mean(),
         lambda logits: (logits * 2)[:, 1:].sum() * logits.mul_(3).mean(),
         lambda logits: torch.utils.checkpoint.checkpoint(torch.var, logits, use_reentrant=False),
     ],
-    ids=["torch", "a Function", "primlet", "in place", "in a checkpoint"],
+    ids=["torch", "a Function", "a Function that copies", "primlet", "in place", "in a checkpoint"],
 )
 def test_skipped_logits_can_be_read_and_differentiated(device, read):
     def objective(output):

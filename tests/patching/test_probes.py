@@ -219,6 +219,13 @@ def test_an_output_layer_with_another_formula_is_left():
     assert pt.patch(model).left == (pt.PatchEntry("head", "Cosine", "its values are not those of a linear layer"),)
 
 
+def test_other_norms_are_left_untouched():
+    model = nn.Sequential(nn.BatchNorm1d(8), nn.GroupNorm(2, 8), nn.LazyInstanceNorm1d(), pt.RMSNorm(8), nn.PReLU(8))
+    report = pt.patch(model)
+    assert (report.replaced, [entry.name for entry in report.left]) == ((), list("01234"))
+    assert model[0].num_batches_tracked == 0
+
+
 @pytest.mark.parametrize("function", [pt.patch, pt.unpatch])
 def test_only_a_module_is_taken(function):
     with pytest.raises(pl.InvalidArgumentError, match=r"must be a torch\.nn\.Module"):

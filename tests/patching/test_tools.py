@@ -171,6 +171,10 @@ def test_distributed_data_parallel(models, device, finds_unused):
     wrapped = DistributedDataParallel(models[0], find_unused_parameters=finds_unused)
     for _ in range(2):
         assert_same(step(wrapped, batch(device)), step(models[1], batch(device)))
+    with Operators() as ran:
+        step(wrapped, batch(device))
+    assert not ran.made_logits
+    assert_same(*(step(each, batch(device), lambda out: out.loss + out.logits.var()) for each in (wrapped, models[1])))
 
 
 @pytest.mark.usefixtures("alone")
@@ -183,6 +187,20 @@ def test_fully_sharded(device, shards_head):
     loss, gradients = step(ours, batch(device))
     assert_same([loss, gradients.full_tensor()], step(theirs, batch(device)))
     assert ("cross_entropy" if shards_head else "linear_cross_entropy") in operators_of(ours, device)
+
+
+def test_compiled_layers_keep_our_loss(models, device, compiled):  # noqa: F811
+    mlp = models[0].model.layers[0].mlp
+    mlp.forward = compiled(mlp.forward, backend="eager")
+    assert_same(*(step(model, batch(device)) for model in models))
+    assert models[0](**batch(device)).logits._value is None
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("path", ["model.layers.0.mlp.up_proj", "model.norm", "lm_head"])
+def test_it_compiles_with_a_break_in_the_graph(models, device, compiled, path):  # noqa: F811
+    models[0].get_submodule(path).register_forward_hook(lambda *_: torch._dynamo.graph_break())
+    assert_same(step(compiled(models[0], fullgraph=False), batch(device)), step(models[1], batch(device)))
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.full)])

@@ -117,6 +117,10 @@ class _Source:
                     values[steps] = steps[-1](values[steps[:-1]])
         for member in members:
             member._value = values[member._steps]
+            if member._is_copy:
+                with self.as_at_first():
+                    member._value = _Reveal.apply(member, [member._value.detach()])  # type: ignore[no-untyped-call]
+                continue
             for hook in (member._backward_hooks or {}).values():
                 member._value.register_hook(hook)  # type: ignore[no-untyped-call]
 
@@ -146,6 +150,18 @@ class _Defer(torch.autograd.Function):
         return tuple(next(found) if is_needed else None for is_needed in needs)
 
 
+class _Reveal(torch.autograd.Function):
+    """Gives a deferred tensor's value the place that the deferred one has in the graph."""
+
+    @staticmethod
+    def forward(context: Any, deferred: Tensor, value: list[Tensor]) -> Tensor:
+        return value[0]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Any:
+        return gradient, None
+
+
 class DeferredLogits(Tensor):
     """A tensor whose elements are computed when they are first needed."""
 
@@ -153,6 +169,8 @@ class DeferredLogits(Tensor):
     _steps: tuple[Step, ...]
     _formula: Formula
     _value: Tensor | None
+    _is_copy = False
+    """Whether it was cloned without gradients, as in an autograd Function, which then gives it its history."""
 
     @staticmethod
     def of(formula: Formula, dtype: torch.dtype) -> DeferredLogits:
@@ -193,7 +211,11 @@ class DeferredLogits(Tensor):
                 "the patched model took its loss without these logits, so they get no gradient from it; call the model "
                 "without labels, and take the loss from its logits"
             )
-        if torch.is_grad_enabled() != self._source.has_grad:
+        if name == "clone" and not (keywords or torch.is_grad_enabled()):  # as DDP does to find unused parameters
+            copy = self._after(lambda tensor: tensor.clone(), torch.empty_like(self._like()))
+            copy._is_copy = True
+            return copy
+        if self._is_copy or torch.is_grad_enabled() != self._source.has_grad:
             return None
         if function is functional.cross_entropy:
             return _loss(self, *others, **keywords)

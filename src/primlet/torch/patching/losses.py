@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 from contextvars import ContextVar
 from typing import Any
 
@@ -37,7 +38,12 @@ def head_of(module: nn.Module) -> str | None:
     if not module._modules or _labels_parameter(module) is None:
         return None
     if hasattr(type(module), "get_output_embeddings"):
-        head = module.get_output_embeddings()  # type: ignore[operator]
+        try:
+            head = module.get_output_embeddings()  # type: ignore[operator]
+        except (AttributeError, NotImplementedError):
+            return None
+    elif any(hasattr(type(each), "get_output_embeddings") for each in module.modules()):
+        return None  # a wrapper, such as peft's
     else:
         sizes = {each.num_embeddings for each in module.modules() if isinstance(each, nn.Embedding)}
         head = [None, *(each for each in module.modules() if getattr(each, "out_features", None) in sizes)][-1]
@@ -127,7 +133,13 @@ class LossFunction(Override):
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)
-        self._was_set, self._function = self.name in vars(module), module.loss_function
+        self._was_set = self.name in vars(module)
+        logger = logging.getLogger(type(module).loss_function.fget.__module__)
+        was_disabled, logger.disabled = logger.disabled, True  # it warns that GPT-2 has the default loss
+        try:
+            self._function = module.loss_function
+        finally:
+            logger.disabled = was_disabled
         if isinstance(self._function, nn.Module):
             raise Declined("it is a module of its own")
 

@@ -58,6 +58,10 @@ def unpatch(model: nn.Module) -> None:
 
 
 def _candidates(module: nn.Module) -> Iterator[_Candidate]:
+    if isinstance(module, torch.jit.ScriptModule):
+        if not any(module.children()):
+            yield _Candidate("", module, partial(_decline, "it is compiled by TorchScript"))
+        return
     if losses.is_loss_module(module):
         yield _Candidate("", module, lambda: [losses.LossModule(_checked(module))])
     elif norms.is_candidate(module):
@@ -67,7 +71,7 @@ def _candidates(module: nn.Module) -> Iterator[_Candidate]:
             yield _Candidate("", module, partial(_decline, "torch's fused attention is quicker than a stored softmax"))
     elif gated.is_candidate(module):
         yield _Candidate("", module, lambda: [gated.Gated(_checked(module))])
-    elif any(each.ndim == 3 for each in module.parameters(recurse=False)) and "expert" in type(module).__name__.lower():
+    elif type(module).__name__.endswith("Experts") and module._parameters:
         yield _Candidate("", module, partial(_decline, "it applies its experts' stacked weights itself"))
 
     if path := losses.head_of(module):

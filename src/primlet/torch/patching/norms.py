@@ -66,7 +66,7 @@ def is_candidate(module: nn.Module) -> bool:
     """A name can only put a module forward. The probe decides."""
     if any(module.children()) or type(module).forward is nn.Module.forward:
         return False
-    shapes = {each.shape for each in module.parameters()}
+    shapes = {each.shape for each in module.parameters() if not nn.parameter.is_lazy(each)}
     has_epsilon = any(type(each) is float and 0 < each < 0.01 for each in vars(module).values())
     return "norm" in type(module).__name__.lower() or (len(shapes) == 1 and len(min(shapes)) == 1) or has_epsilon
 
