@@ -184,6 +184,8 @@ def test_fully_sharded(device, shards_head):
     mesh = torch.distributed.init_device_mesh(device.type, (1,))
     for module in *ours.model.layers, *[ours.lm_head] * shards_head, ours:
         fully_shard(module, mesh=mesh)
+    if shards_head:  # again, now that the parameters are DTensors
+        assert len(pt.patch(ours).left) == 1
     loss, gradients = step(ours, batch(device))
     assert_same([loss, gradients.full_tensor()], step(theirs, batch(device)))
     assert ("cross_entropy" if shards_head else "linear_cross_entropy") in operators_of(ours, device)
