@@ -5,6 +5,7 @@ from functools import cache
 import torch
 from torch.distributed.tensor import DeviceMesh, DTensor, Replicate, distribute_tensor, init_device_mesh
 
+import primlet.torch as pt
 from tests.support.torch_oracle import Calls, leaves, noise
 
 
@@ -53,6 +54,15 @@ def results(group, function, arguments, placements, transform=None):
         function = transform(function)
     found, spread_results = differentiated(function, placed(group, arguments, placements))
     return found, spread_results[0].placements
+
+
+def softmax_on_the_first_two(group):
+    return pt.softmax(distribute_tensor(noise(4, 5), DeviceMesh("cpu", [0, 1]), src_data_rank=None)).to_local()
+
+
+def flattened(function, x):
+    """Merging a whole axis with a split one gives a strided shard."""
+    return function(x.flatten(0, 1))
 
 
 def collectives(group, function, arguments, placements):

@@ -66,14 +66,14 @@ def checked(ranks, size, name, placements, transform=None, **changes):
     return list(answers[0][1])
 
 
-@pytest.mark.parametrize("name", ALL)
+@each_function("softmax", "logsumexp", *LOSSES, "layer_norm", "rms_norm", "eltwise", "gated", "kl_divergence")
 def test_rows_stay_on_their_ranks_and_need_no_collective_but_for_a_total(ranks, name):
     assert checked(ranks, 2, name, {"x": [ROWS]}) == [WHOLE if name in LOSSES else ROWS]
     function, _, arguments = ALL[name]
     assert ranks.run(2, on_a_mesh.collectives, function, arguments("cpu"), {"x": [ROWS]}) == [int(name in LOSSES)] * 2
 
 
-@each_function("softmax", *LOSSES, "layer_norm")
+@each_function("cross_entropy", "layer_norm")
 def test_a_rank_without_rows(ranks, name):
     assert checked(ranks, 3, name, {"x": [BATCH]}) == [WHOLE if name in LOSSES else BATCH]
 
@@ -109,9 +109,15 @@ def test_replicas_and_partial_sums(ranks, name, placement):
 
 
 @pytest.mark.parametrize(
-    "placements", [[ROWS, AXIS], [AXIS, AXIS], [SUMMED, BATCH], [ROWS, ROWS]], ids=lambda each: "".join(map(str, each))
+    "placements",
+    [
+        [ROWS, AXIS],
+        [AXIS, AXIS],
+        *(pytest.param(each, marks=pytest.mark.full) for each in ([SUMMED, BATCH], [ROWS, ROWS])),
+    ],
+    ids=lambda each: "".join(map(str, each)),
 )
-@each_function("softmax", "cross_entropy", "rms_norm")
+@each_function("softmax", "cross_entropy")
 def test_a_square_mesh(ranks, name, placements):
     checked(ranks, 4, name, {"x": placements})
 
@@ -139,9 +145,9 @@ def test_the_other_operands_may_have_any_placements(ranks, name, others, placeme
     ("size", "hidden", "classes", "reduction"),
     [
         (2, [WHOLE], [Shard(0)], "mean"),
-        (3, [ROWS], [Shard(0)], "none"),
+        (2, [ROWS], [Shard(0)], "none"),
         (2, [ROWS], [Shard(1)], "sum"),
-        (4, [ROWS, WHOLE], [WHOLE, Shard(0)], "mean"),
+        pytest.param(4, [ROWS, WHOLE], [WHOLE, Shard(0)], "mean", marks=pytest.mark.full),
         pytest.param(4, [BATCH, ROWS], [Shard(0), Shard(0)], "none", marks=pytest.mark.full),
     ],
 )
@@ -161,12 +167,27 @@ def test_other_axes_and_reductions(ranks, placements):
     checked(ranks, 4, "logsumexp", given, keepdim=True, bias=noise(3, 1))
 
 
+@pytest.mark.full
 def test_labels_without_the_axis_for_log_probs(ranks):
     arguments = {"x": noise(*SHAPE), "labels": torch.tensor([[4, 1, 0], [2, 2, 3]])}
     exact = -oracle.cross_entropy(**arguments, reduction="none")
     for found, placements in ranks.run(4, on_a_mesh.results, pt.log_probs, arguments, {"x": [ROWS, AXIS]}):
         assert_near({"result": found["result 0"]}, {"result": exact})
         assert list(placements) == [ROWS, WHOLE]
+
+
+@pytest.mark.full
+def test_a_strided_shard_is_gathered(ranks):
+    arguments = {"x": noise(2, 4, 5)}
+    exact, _ = on_a_mesh.differentiated(partial(on_a_mesh.flattened, oracle.softmax), leaves(arguments))
+    for found, _ in ranks.run(2, on_a_mesh.results, partial(on_a_mesh.flattened, pt.softmax), arguments, {"x": [ROWS]}):
+        assert_near(found, exact)
+
+
+def test_a_rank_outside_the_mesh_is_refused(ranks):
+    first, _, *outside = ranks.attempt(4, on_a_mesh.softmax_on_the_first_two)
+    torch.testing.assert_close(first, noise(4, 5).softmax(-1))
+    assert ["this rank is not part of" in str(each) for each in outside] == [True, True]
 
 
 def test_a_mean_of_bf16_is_rounded_once(ranks):

@@ -71,7 +71,7 @@ def test_our_operators_give_torchs_values_and_gradients(device, name):
     assert calls.ours
 
 
-@pytest.mark.parametrize("tracer", ["compile", "fx"])
+@pytest.mark.parametrize("tracer", ["fx", pytest.param("compile", marks=pytest.mark.full)])
 def test_every_function_is_traced_whole(device, compiled, tracer):
     calls = [call_of(ours, name, device) for name in ours.__all__]
 

@@ -68,6 +68,15 @@ TERMS = {
 """In these samples' short rows a gradient's terms cancel, in the reference too, so its bound follows their size."""
 
 
+def loss_of_rounded_logits(dtype, x, linear_weight, target, linear_bias=None, ignore_index=None, options=None, **loss):
+    """torch's `linear` rounds the logits to its inputs' type, and so does ours."""
+    logits = torch.tensordot(x, linear_weight, ([-1], [-1])) + (0 if linear_bias is None else linear_bias)
+    logits = logits + (logits.to(dtype) - logits).detach()
+    return torch.nn.functional.cross_entropy(
+        logits, target, ignore_index=-100 if ignore_index is None else ignore_index, **loss
+    )
+
+
 def assert_sample_matches(name, theirs, sample):
     arguments = [in_float64(each) for each in sample.args]
     options = {key: in_float64(each) for key, each in sample.kwargs.items()}
@@ -89,5 +98,7 @@ def test_values_and_gradients(operations, device, name, dtype):
     ]
     assert samples
     for theirs, sample in samples:
+        if name.endswith("linear_cross_entropy") and dtype.itemsize == 2:
+            theirs = partial(loss_of_rounded_logits, dtype)
         for given in (sample, sample.noncontiguous()):
             assert_sample_matches(name, EXACT.get(name, theirs), given)

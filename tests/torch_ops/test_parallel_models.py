@@ -95,12 +95,13 @@ def assert_trains_alike(answers, unchanged, operators):
         assert ran >= operators
 
 
-@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("size", [2, pytest.param(3, marks=pytest.mark.full)])
 def test_our_modules_under_fsdp(ranks, size):
     answers = ranks.run(size, under_fsdp, Model(pt), ["first", "last"])
     assert_trains_alike(answers, Model(nn), {"layer_norm", "rms_norm", "cross_entropy"})
 
 
+@pytest.mark.full
 def test_our_modules_under_tensor_and_sequence_parallelism(ranks):
     answers = ranks.run(2, under_tensor_parallelism, Model(pt))
     assert_trains_alike(answers, Model(nn), {"layer_norm", "rms_norm", "sharded_cross_entropy"})

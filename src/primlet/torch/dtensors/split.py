@@ -40,6 +40,8 @@ class Split:
         dims: Dims | None = None,
     ) -> None:
         self._mesh, self._device, self._axes = x.device_mesh, x.device.type, axes
+        if self._mesh.get_coordinate() is None:
+            raise InvalidArgumentError(f"this rank is not part of {self._mesh}; call the function only on its ranks")
         self.shape = list(x.shape if shape is None else shape)
         self._dims = list(sharded_dims(x) if dims is None else dims)
         across = [place for place, dim in enumerate(self._dims) if dim is not None and dim in axes]
