@@ -45,13 +45,13 @@ def contenders(name: str | None, device: torch.device) -> Models:
     return models
 
 
-def with_liger(model: Any) -> Callable[..., Any]:
+def with_liger(model: Any, *, rope: bool) -> Callable[..., Any]:
     """Its default patch also replaces a global of transformers, the rotary embedding, so that is set for each call."""
     from liger_kernel.transformers import apply_liger_kernel_to_llama
     from transformers.models.llama import modeling_llama
 
     model, theirs = copy.deepcopy(model), dict(vars(modeling_llama))
-    apply_liger_kernel_to_llama(model=model)
+    apply_liger_kernel_to_llama(model=model, rope=rope)
     ligers = dict(vars(modeling_llama))
     vars(modeling_llama).update(theirs)
     model.register_forward_pre_hook(lambda *_: vars(modeling_llama).update(ligers))
@@ -63,7 +63,8 @@ def train(name: str | None, shape: tuple[int, int], device: torch.device, rounds
     """Forward and backward, without an optimizer. The memory counts the parameters and their gradients."""
     models = contenders(name, device)
     if device.type == "cuda" and importlib.util.find_spec("liger_kernel"):
-        models["Liger"] = with_liger(models[UNCHANGED])
+        models["Liger"] = with_liger(models[UNCHANGED], rope=True)
+        models["Liger, torch's rotary"] = with_liger(models[UNCHANGED], rope=False)
     tokens = torch.randint(models[OURS].config.vocab_size, shape, device=device)
 
     def step(model: Any) -> tuple[torch.Tensor, torch.Tensor]:
@@ -104,7 +105,7 @@ def generate(
 
 
 def _speed(key: str, seconds: dict[str, float]) -> str:
-    return f"  {key:10} {1e3 * seconds[key]:9.1f} ms {seconds[UNCHANGED] / seconds[key]:5.2f}x"
+    return f"  {key:22} {1e3 * seconds[key]:9.1f} ms {seconds[UNCHANGED] / seconds[key]:5.2f}x"
 
 
 SAMPLING = {"do_sample": True, "top_k": 50, "top_p": 0.9}

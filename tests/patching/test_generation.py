@@ -69,6 +69,14 @@ def test_a_streamer_and_the_callers_settings_are_kept(models):
     assert settings.to_dict() == transformers.GenerationConfig(do_sample=True, top_k=500, max_new_tokens=3).to_dict()
 
 
+@pytest.mark.full
+@pytest.mark.engines("cuda")
+@pytest.mark.usefixtures("without_torchs_draw")
+def test_a_gpu_compiles_the_steps_of_a_static_cache(models):
+    greedy = sampled(models[1], do_sample=False)
+    assert torch.equal(sampled(models[0], cache_implementation="static", top_k=1), greedy)
+
+
 def own_loop(model, input_ids, logits_processor, **_):
     return torch.multinomial(logits_processor(input_ids, model(input_ids).logits[:, -1]).softmax(-1), 2)
 

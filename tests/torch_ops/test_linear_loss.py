@@ -148,6 +148,19 @@ def test_opcheck(device, reduction):
     assert_opcheck_passes(chunked, plain(device) | {"reduction": reduction})
 
 
+@pytest.mark.engines("cuda")
+def test_it_waits_for_nothing_so_a_cuda_graph_can_hold_it(device):
+    arguments, d_loss = leaves(plain(device, torch.bfloat16)), torch.ones((), device=device)
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        stream.wait_stream(torch.cuda.default_stream())
+        with_gradients(chunked, arguments, d_loss)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
+        found = with_gradients(chunked, arguments, d_loss)
+    arguments["labels"].copy_(arguments["labels"].flip(0))
+    graph.replay()
+    torch.testing.assert_close(found, with_gradients(chunked, leaves(arguments), d_loss))
+
+
 def test_a_group_of_one(device, alone):
     assert_matches(partial(chunked, group=alone, shard_start=0), whole_linear_loss, **linear_loss_options(device))
 
