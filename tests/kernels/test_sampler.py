@@ -194,6 +194,28 @@ def test_a_search_among_denormals_ends(engine):
     np.testing.assert_allclose(found.sum(-1, dtype=np.float64), 1, rtol=1e-6)
 
 
+@pytest.mark.engines("sycl")
+@pytest.mark.parametrize("options", [{}, {"top_k": 50}, {"temperature": 0.0}], ids=["row", "pool", "greedy"])
+def test_logits_that_change_between_sweeps_give_some_token_or_none(engine, options):
+    """A GPU reads the row again for each sweep. By then it may have no candidate, or too many for the pool."""
+    from dpctl.memory import MemoryUSMShared
+
+    if engine.device.kind != "cpu":
+        pytest.skip("the host may not write to shared memory while a GPU reads it")
+    rows, shared = 600, MemoryUSMShared(4 * LONG)
+    row, versions = np.frombuffer(shared, np.float32), (noise(LONG), 99, noise(LONG), -np.inf)
+    logits = pl.Memory(pl.MemoryDesc((rows, LONG), "f32", strides=(0, 1)), engine, buffer=shared)
+    per_row = {name: np.full(rows, value, np.float32) for name, value in (NO_FILTERS | options).items()}
+    per_row |= {"top_k": per_row["top_k"].astype(np.int64), "seed": np.arange(rows)}
+    placed = {name: Guarded(value, engine).memory for name, value in per_row.items()}
+    for _ in range(5):
+        row[:] = versions[0]
+        drawn = pl.sample(logits, **placed, impl="sampler")
+        for values in versions * 400:
+            row[:] = values
+        assert np.isin(drawn.numpy(), range(-1, LONG)).all()
+
+
 def test_greedy_takes_the_lowest_index(engine):
     logits = noise((3, LONG))
     logits[0, [8999, 4100, 4099]], logits[1], logits[2, [8999, 8998]] = 99, 2, 99

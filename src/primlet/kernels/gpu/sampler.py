@@ -177,23 +177,25 @@ class _Pool:
         with team.sweep() as pack, math.when(self._reaches(pack, floor)):
             own_count.value += sum(math.where(logit >= floor, 1.0, 0.0) for logit in pack.logits)
         before, total = self._group.prefix_and_total(own_count.value)
-        index = math.variable(math.convert(before, _TOKEN))
         math.barrier()
         with math.when(total <= POOL_SIZE):
-            self._append(floor, index)
+            self._fill(floor, math.convert(before, _TOKEN), math.convert(before + own_count.value, _TOKEN))
         math.barrier()
         self._count.value = total
         fullest = total if team.group is self._group else team.merged((math.maximum, total))[0]
         return fullest <= POOL_SIZE
 
-    def _append(self, floor: Value, index: Variable) -> None:
-        math = self._math
+    def _fill(self, floor: Value, start: Value, stop: Value) -> None:
+        """An item writes exactly its own entries, even if its logits have changed since it counted them."""
+        math, index = self._math, self._math.variable(start)
         with self._team.sweep() as pack, math.when(self._reaches(pack, floor)):
             for logit, token in zip(pack.logits, pack.tokens):
-                with math.when(logit >= floor):
+                with math.when((logit >= floor) & (index.value < stop)):
                     self._logit_at(index.value).store(math.real, [logit])
                     self._tokens.advanced(index.value, _TOKEN).store(_TOKEN, [token])
                     index.value += 1
+        with math.loop(index.value, stop) as unused:
+            self._logit_at(unused).store(math.real, [math.convert(-inf, math.real)])
 
     def _reaches(self, pack: Pack, floor: Value) -> Value:
         return functools.reduce(self._math.maximum, pack.logits) >= floor

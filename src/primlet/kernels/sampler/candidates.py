@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from primlet.core.ops import Value
 from primlet.kernels.formulas.floats import float_format
-from primlet.kernels.formulas.sampling import Settings, weigher
+from primlet.kernels.formulas.sampling import NO_TOKEN, Settings, weigher
 from primlet.kernels.sampler.search import threshold
 from primlet.kernels.sampler.team import PARTS, Team, Tokens
 
@@ -59,7 +59,8 @@ def first_at_peak(team: Team, peak: Value) -> Value:
     with team.row.sweep() as pack:
         for logit, token in zip(pack.logits, pack.tokens):
             first.value = math.minimum(math.where(logit == peak, math.convert(token, math.real), inf), first.value)
-    return team.merged((math.minimum, first.value))[0]
+    (token,) = team.merged((math.minimum, first.value))
+    return math.where(token < inf, token, NO_TOKEN)
 
 
 def after_top_k(team: Team, top_k: Value, weights: Weights, use: Callable[[Tokens], None]) -> None:

@@ -34,21 +34,23 @@ def draw(team: Team, settings: Settings, stream: RandomStream, tokens: Tokens, w
     math, top_p = team.math, settings.top_p
     # Top-p takes its share of what top-k left, before min-p thins that out.
     has_both = settings.min_p is not None and top_p is not None
-    sums = totals(team, tokens, weights.after_min_p, *[weights.above_floor] * has_both)
-    mass, time, rejected, token = map(math.variable, (sums[0], 0.0, -inf, NO_TOKEN))
+    sums = totals(team, tokens, weights.after_min_p, *([weights.above_floor] if has_both else []))
+    mass, mass_before_min_p = math.variable(sums[0]), sums[-1]
+    time, token, rejected_logit = math.variable(0.0), math.variable(NO_TOKEN), math.variable(-inf)
 
     def remaining_weight(logit: Value) -> Value:
         weight = weights.after_min_p(logit)
-        return weight if top_p is None else math.where(logit > rejected.value, weight, 0.0)
+        return weight if top_p is None else math.where(logit > rejected_logit.value, weight, 0.0)
 
-    with math.loop_while(lambda: token.value == NO_TOKEN):
+    # The horizon doubles until someone arrives. It overflows only if the logits changed, and no candidate is left.
+    with math.loop_while(lambda: (token.value == NO_TOKEN) & (time.value < inf)):
         winner = _race(team, tokens, stream, remaining_weight, 2.0 * time.value + _EXPECTED_ARRIVALS / mass.value)
         time.value, token.value = winner.time, math.where(winner.token < inf, winner.token, NO_TOKEN)
         if top_p is not None:
             with math.when((winner.token < inf) & (top_p < 1.0)):
-                rejected.value = winner.logit
+                rejected_logit.value = winner.logit
                 (mass.value,) = totals(team, tokens, remaining_weight)
-                is_in_nucleus = (mass.value < top_p * sums[-1]) | (mass.value == 0.0)
+                is_in_nucleus = (mass.value < top_p * mass_before_min_p) | (mass.value == 0.0)
                 token.value = math.where(is_in_nucleus, token.value, NO_TOKEN)
     return token.value
 

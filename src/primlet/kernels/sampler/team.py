@@ -2,6 +2,9 @@
 
 A team's *members* are the items of a work-group, or the lanes of a CPU's vector. A value is either each member's own,
 or *common*: the same for all. Only a common value may decide a loop or a branch that holds a sweep or a merge.
+
+A GPU reads the row again for each sweep, and another stream may write to it in between. The token is then arbitrary,
+but it must be in range or `NO_TOKEN`, every loop must end, and every access must stay in bounds.
 """
 
 from collections.abc import Callable, Sequence
