@@ -50,6 +50,27 @@ def test_a_row_with_its_own_seed_draws_as_it_would_alone():
     assert drawn[0] != drawn[1]
 
 
+@pytest.mark.parametrize("name", ["seed", "offset"])
+def test_a_list_may_hold_any_integers_of_64_bits(name):
+    """No NumPy integer type holds all of these, and half of all random seeds are 2^63 or more."""
+    keys, others = [2**64 - 1, 5, -7, np.uint64(2**63 + 1)], {"seed": [0], "offset": [0], "impl": "ref"}
+    expected = pl.sample(FLAT[:4], **others | {name: np.array([-1, 5, -7, 1 - 2**63])})
+    np.testing.assert_array_equal(pl.sample(FLAT[:4], **others | {name: keys}), expected)
+    np.testing.assert_array_equal(pl.sample(FLAT[:4], **others | {name: [(each,) for each in keys]}), expected)
+    for bad in 2**64, -(2**63) - 1, 0.5:
+        with pytest.raises(pl.InvalidArgumentError):
+            pl.sample(FLAT[:2], **others | {name: [1, bad]})
+
+
+def test_an_empty_batch_takes_empty_lists():
+    assert pl.sample(FLAT[:0], seed=[], offset=[], temperature=[], top_k=[]).shape == (0,)
+
+
+def test_a_list_is_held_as_exactly_as_the_arithmetic():
+    """That is f64 for these logits, and in f32 the two biases would be equal."""
+    assert pl.sample(np.zeros(2, np.int32), seed=0, temperature=0, bias=[1.0, 1.0 + 1e-12], impl="ref") == 1
+
+
 def test_the_positions_of_one_request_share_its_seed_and_not_its_draws():
     logits, seeds = FLAT.reshape(4, 16, 1000), np.array([[5], [6], [5], [8]])
     drawn = pl.sample(logits, seed=seeds)

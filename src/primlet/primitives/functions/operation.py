@@ -38,8 +38,6 @@ class FunctionOperation(Operation):
     crosses_engines = False
     number_operands: tuple[str, ...] = ()
     """Those that only steps read, so that a number there can be a kernel's argument."""
-    integer_operands: tuple[str, ...] = ()
-    """The optional ones that stay integers if they come as a list."""
     conditions: tuple[str, ...] = ()
     """Those that only choose, so that their type must not decide that of the arithmetic."""
 
@@ -89,6 +87,12 @@ class FunctionOperation(Operation):
         It is at least f32, since 65536.0 is infinite in f16.
         """
         return max(DataType.F32, model, key=lambda dtype: dtype.size) if model.is_float else None
+
+    def as_operand(self, name: str, value: Any, model: DataType, result: DataType) -> Any:
+        """An optional operand, which may be a list or a Python number, as an array of a known kind."""
+        keeps_type = name in FUSED_OPTIONS and FUSED_OPTIONS[name].array == "condition"
+        is_argument = name in self.number_operands or name not in self.table
+        return promotion.as_operand(value, model, result, keeps_type, is_argument)
 
     def problem_options(self, options: Arguments, descs: Descs, infos: Mapping[str, ArrayInfo]) -> Arguments:
         """The problem's own fields, from the options that not all functions have."""
@@ -164,10 +168,7 @@ class FunctionOperation(Operation):
             if name in self.conditions or name.endswith(".condition"):
                 arrays[name] = promotion.as_condition(value)
             elif name not in inputs:
-                keeps_type = name in FUSED_OPTIONS and FUSED_OPTIONS[name].array == "condition"
-                keeps_type |= name in self.integer_operands
-                is_argument = name in self.number_operands or name not in self.table
-                arrays[name] = promotion.as_operand(value, dtype, result, keeps_type, is_argument)
+                arrays[name] = self.as_operand(name, value, dtype, result)
         options = options | {"dtype": result}
         # Lists have no device of their own. They stay on the host, where their values can be checked, until the launch.
         has_list = any(not is_array(given[name]) and type(arrays[name]) is not Number for name in given)

@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from primlet.core.arrays.registry import is_array
+import numpy as np
+
+from primlet.core.arrays.registry import adopt, is_array
 from primlet.core.data_types import DataType
+from primlet.core.fused_options import ANY_INTEGER
 from primlet.core.memory_desc import MemoryDesc
 from primlet.pd.kinds.sample import SampleProblem
 from primlet.pd.kinds.sampling_probabilities import SamplingProbabilitiesProblem
@@ -15,8 +18,6 @@ from primlet.primitives.signatures import runs
 
 
 class _Sampling(FunctionOperation):
-    integer_operands = tuple(name for name, domain in OPTIONS.items() if domain.integers)
-
     def request(self, arguments: Arguments) -> Request:
         request = super().request(arguments)
         request.options["shared"] = tuple(name for name in OPTIONS if name in request.values.keys() - request.arrays)
@@ -28,10 +29,24 @@ class _Sampling(FunctionOperation):
     def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, options: Arguments) -> str | None:
         return None if self._problem_type is SampleProblem else super().result_tag(inputs, dims, options)
 
+    def as_operand(self, name: str, value: Any, model: DataType, result: DataType) -> Any:
+        if is_array(value) or name not in OPTIONS or not OPTIONS[name].integers:
+            return super().as_operand(name, value, model, arithmetic_for(model))
+        integers = adopt(_signed(value) if OPTIONS[name] is ANY_INTEGER else value)
+        return integers if integers.size else integers.astype(np.int64)  # NumPy takes an empty list for floats
+
     def _is_operand(self, name: str, value: Any) -> bool:
         if name in OPTIONS:
             return is_array(value) or isinstance(value, list | tuple)
         return super()._is_operand(name, value)
+
+
+def _signed(value: Any) -> Any:
+    """The same 64 bits in each entry. NumPy would take a list with both 1 and 2^63 for floats."""
+    if isinstance(value, list | tuple):
+        return [_signed(each) for each in value]
+    number = int(value) if isinstance(value, np.integer) else value
+    return number - 2**64 if isinstance(number, int) and 2**63 <= number < 2**64 else number
 
 
 @runs(_Sampling(SampleProblem, {"logits": "src"}))
