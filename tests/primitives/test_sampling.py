@@ -183,6 +183,13 @@ def test_the_filters_are_those_of_transformers(options):
     torch.testing.assert_close(found.double(), scores.softmax(-1), rtol=1e-5, atol=0)
 
 
+def test_logits_that_autograd_tracks_give_the_same_tokens():
+    logits = import_peer("torch").from_numpy(LOGITS)
+    for seed in range(2):
+        tracked = pl.sample(logits.clone().requires_grad_() * 1, seed=seed, impl="ref")
+        assert tracked.tolist() == pl.sample(logits, seed=seed, impl="ref").tolist()
+
+
 @pytest.mark.engines("cuda")
 def test_a_captured_draw_follows_its_offset_and_never_waits(engine):
     torch = import_peer("torch")

@@ -10,15 +10,17 @@ from primlet.kernels.sampler.team import Merge
 
 _RECORD = 3
 """The most numbers that are merged at once."""
+_COUNTER = 2
+"""The slots in which a side of a cluster's board counts the bytes that have arrived."""
 
 
 class WorkGroup:
     """Its *parts* are its sub-groups. Each leaves a record on a board in local memory, for all to merge."""
 
-    def __init__(self, math: DeviceMath, item: Value, size: int, sub_group_size: int, *, sides: int = 1) -> None:
+    def __init__(self, math: DeviceMath, item: Value, size: int, sub_group_size: int, *, more_slots: int = 0) -> None:
         self.item, self.size, self._math = item, size, math
         self._lanes, self._parts = sub_group_size, size // sub_group_size
-        self._board = math.local_memory(sides * self._parts * _RECORD * math.real.size)
+        self._board = math.local_memory((self._parts * _RECORD + more_slots) * math.real.size)
 
     def merged(self, *pairs: tuple[Merge, Value]) -> list[Value]:
         """Each pair has a way to merge two numbers, and this item's number."""
@@ -77,13 +79,14 @@ class Cluster(WorkGroup):
     _math: ClusterMath
 
     def __init__(self, math: ClusterMath, item: Value, size: int, sub_group_size: int) -> None:
-        super().__init__(math, item, size, sub_group_size, sides=3)  # the third holds a counter of 64 bits for each
-        self._counters, self._turn = 2 * self._parts * _RECORD, math.variable(math.convert(0, DataType.S32))
-        math.open_board(self._board, [self._counters, self._counters + 2])
+        side = size // sub_group_size * _RECORD
+        super().__init__(math, item, size, sub_group_size, more_slots=side + 2 * _COUNTER)
+        self._counters, self._turn = 2 * side, math.variable(math.convert(0, DataType.S32))
+        math.open_board(self._board, [self._counters, self._counters + _COUNTER])
 
     def _exchanged(self, numbers: Sequence[Value]) -> list[list[Value]]:
         math, turn = self._math, self._turn.value
-        counter, first_record = self._counters + 2 * (turn & 1), self._parts * (turn & 1)
+        counter, first_record = self._counters + _COUNTER * (turn & 1), self._parts * (turn & 1)
         own_slot = (first_record + self.item // self._lanes) * _RECORD
         math.await_boards(turn == 0)
         math.exchange(self._board, counter, turn >> 1, self._parts, own_slot, numbers)

@@ -24,10 +24,7 @@ class _Sampling(FunctionOperation):
         return request
 
     def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
-        return DataType.S64 if self._problem_type is SampleProblem else arithmetic_for(inputs[0].dtype)
-
-    def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, options: Arguments) -> str | None:
-        return None if self._problem_type is SampleProblem else super().result_tag(inputs, dims, options)
+        return arithmetic_for(inputs[0].dtype)
 
     def as_operand(self, name: str, value: Any, model: DataType, result: DataType) -> Any:
         if is_array(value) or name not in OPTIONS or not OPTIONS[name].integers:
@@ -41,6 +38,19 @@ class _Sampling(FunctionOperation):
         return super()._is_operand(name, value)
 
 
+class _Sample(_Sampling):
+    def request(self, arguments: Arguments) -> Request:
+        """Tokens have no gradient to lose, so tensors that autograd tracks are welcome."""
+        tracked = (name for name, value in arguments.items() if getattr(value, "requires_grad", False))
+        return super().request(arguments | {name: arguments[name].detach() for name in tracked})
+
+    def result_type(self, inputs: Sequence[MemoryDesc], options: Arguments) -> DataType:
+        return DataType.S64
+
+    def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, options: Arguments) -> str | None:
+        return None
+
+
 def _signed(value: Any) -> Any:
     """The same 64 bits in each entry. NumPy would take a list with both 1 and 2^63 for floats."""
     if isinstance(value, list | tuple):
@@ -49,7 +59,7 @@ def _signed(value: Any) -> Any:
     return number - 2**64 if isinstance(number, int) and 2**63 <= number < 2**64 else number
 
 
-@runs(_Sampling(SampleProblem, {"logits": "src"}))
+@runs(_Sample(SampleProblem, {"logits": "src"}))
 def sample(
     logits: Any,
     axis: int = -1,
