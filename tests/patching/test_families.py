@@ -108,11 +108,20 @@ class Reversed(torch.autograd.Function):
         lambda logits: logits.square().mean(),
         lambda logits: Reversed.apply(logits, torch.sin).square().mean(),
         lambda logits: Reversed.apply(logits, torch.clone).square().mean(),
+        lambda logits: Reversed.apply(logits, lambda x: [x.clone(), x.sum()][0]).square().mean(),
         lambda logits: pt.logsumexp(logits).mean(),
         lambda logits: (logits * 2)[:, 1:].sum() * logits.mul_(3).mean(),
         lambda logits: torch.utils.checkpoint.checkpoint(torch.var, logits, use_reentrant=False),
     ],
-    ids=["torch", "a Function", "a Function that copies", "primlet", "in place", "in a checkpoint"],
+    ids=[
+        "torch",
+        "a Function",
+        "a Function that copies",
+        "one that also reads",
+        "primlet",
+        "in place",
+        "in a checkpoint",
+    ],
 )
 def test_skipped_logits_can_be_read_and_differentiated(device, read):
     def objective(output):

@@ -92,6 +92,14 @@ def test_it_is_saved_as_the_unchanged_model(models, device, tmp_path):
     assert_same(step(loaded, batch(device)), step(models[1], batch(device)))
 
 
+def test_a_loaded_model_stays_patched_when_its_mode_changes(tmp_path):
+    """transformers then chooses its own kernels again, which resets the norms."""
+    tiny("llama").save_pretrained(tmp_path)
+    pt.patch(model := transformers.AutoModelForCausalLM.from_pretrained(tmp_path))
+    assert operators_of(model.train(), "cpu") == KERNELS
+    assert operators_of(copy.deepcopy(model).eval(), "cpu") == {"rms_norm", "gated", "cross_entropy"}
+
+
 def test_deleting_it_frees_it_without_the_collector(device):
     model = twins(tiny("llama", device))[0]
     step(model, batch(device))

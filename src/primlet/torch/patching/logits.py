@@ -28,7 +28,6 @@ Step: TypeAlias = Callable[[Tensor], Tensor]
 _METADATA = {"shape", "size", "dim", "ndim", "numel", "__len__", "stride", "is_contiguous", "layout", "element_size"}
 _METADATA |= {"dtype", "is_floating_point", "is_complex", "requires_grad", "grad_fn", "is_leaf", "_base", "_is_view"}
 _METADATA |= {"device", "is_cpu", "is_cuda", "is_xpu", "is_meta", "is_sparse", "is_nested"}
-_ADVICE = "read them before the optimizer's step, or call the model without labels or in eval mode"
 
 
 class Formula(NamedTuple):
@@ -91,7 +90,7 @@ class _Source:
         if not is_same:
             raise InvalidArgumentError(
                 "the patched model skipped these logits, and the output layer's weight or input has since been changed "
-                f"or freed; {_ADVICE}"
+                "or freed; read them before the optimizer's step, or call the model without labels or in eval mode"
             )
 
     @contextmanager
@@ -116,13 +115,12 @@ class _Source:
                 if steps not in values:
                     values[steps] = steps[-1](values[steps[:-1]])
         for member in members:
-            member._value = values[member._steps]
             if member._is_copy:
-                with self.as_at_first():
-                    member._value = _Reveal.apply(member, [member._value.detach()])  # type: ignore[no-untyped-call]
-                continue
-            for hook in (member._backward_hooks or {}).values():
-                member._value.register_hook(hook)  # type: ignore[no-untyped-call]
+                member._value = values[member._steps].detach()
+            else:
+                member._value = values[member._steps]
+                for hook in (member._backward_hooks or {}).values():
+                    member._value.register_hook(hook)  # type: ignore[no-untyped-call]
 
 
 class _Defer(torch.autograd.Function):
@@ -181,7 +179,8 @@ class DeferredLogits(Tensor):
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
-        name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+        if (name := getattr(function, "__name__", "")) == "__get__":  # a property
+            name = function.__self__.__name__
         if arguments and isinstance(logits := arguments[0], cls) and logits._value is None:
             with torch._C.DisableTorchFunctionSubclass():
                 # FSDP puts a hook on each output of a model, and must not make them all be computed.
@@ -198,10 +197,13 @@ class DeferredLogits(Tensor):
         return operator(*arguments, **keywords)
 
     def computed(self) -> Tensor:
-        if self._value is None:
-            with torch._C.DisableTorchFunctionSubclass():
+        with torch._C.DisableTorchFunctionSubclass():
+            if self._value is None:
                 self._source.compute()
-        assert self._value is not None
+            assert self._value is not None
+            if self._is_copy and self.requires_grad and not self._value.requires_grad:
+                with self._source.as_at_first():
+                    self._value = _Reveal.apply(self, [self._value])  # type: ignore[no-untyped-call]
         return self._value
 
     def _without_values(self, name: str, function: Any, others: Sequence[Any], keywords: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from torch import nn
 
 from primlet.core.errors import InvalidArgumentError, a_type
 from primlet.torch.patching import gated, losses, norms, probes, sampling
-from primlet.torch.patching.overrides import Override, has_foreign, remove_overrides, why_not_served
+from primlet.torch.patching.overrides import Override, Reinstall, has_foreign, remove_overrides, why_not_served
 from primlet.torch.patching.probes import Declined
 from primlet.torch.patching.report import PatchEntry, PatchReport
 
@@ -44,6 +44,7 @@ def patch(model: nn.Module) -> PatchReport:
                 else:
                     replaced.append(entry(found[0].description))
                     overrides += found
+    overrides += [Reinstall(module) for module in model.modules() if hasattr(type(module), Reinstall.name)]
     for override in overrides:
         override.install()
     return PatchReport(tuple(dict.fromkeys(replaced)), tuple(dict.fromkeys(left)))

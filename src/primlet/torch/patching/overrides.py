@@ -118,6 +118,19 @@ class _Replicate(Override):
         return replica
 
 
+class Reinstall(Override):
+    """At each switch between training and evaluation, transformers may reset every `forward` that has a Hub kernel."""
+
+    name = "set_use_kernels"
+
+    def run(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+        result = self.own(module, *arguments, **keywords)
+        for each in module.modules():
+            if "forward" in overrides_of(each) and not has_foreign(each):
+                vars(each)["forward"] = overrides_of(each)["forward"]
+        return result
+
+
 def overrides_of(module: nn.Module) -> dict[str, Override]:
     return vars(module).get(_INSTALLED, {})  # type: ignore[no-any-return]
 
@@ -129,7 +142,10 @@ def remove_overrides(module: nn.Module) -> None:
 
 def has_foreign(module: nn.Module, name: str = "forward") -> bool:
     """Whether someone else has replaced that method on this module."""
-    return name in vars(module) and not isinstance(vars(module)[name], Override)
+    method = vars(module).get(name)
+    if method is None or isinstance(method, Override):
+        return False
+    return not (inspect.ismethod(method) and method == getattr(type(module), name).__get__(module))
 
 
 def is_watched(module: nn.Module) -> bool:
