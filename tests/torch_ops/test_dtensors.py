@@ -177,6 +177,7 @@ def test_labels_without_the_axis_for_log_probs(ranks):
 
 
 @pytest.mark.full
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="torch 2.11 refuses to flatten a split axis")
 def test_a_strided_shard_is_gathered(ranks):
     arguments = {"x": noise(2, 4, 5)}
     exact, _ = on_a_mesh.differentiated(partial(on_a_mesh.flattened, oracle.softmax), leaves(arguments))

@@ -15,7 +15,8 @@ from tests.support.optional import import_peer
 from tests.support.torch_oracle import Calls, assert_near
 from tests.torch_ops.on_a_mesh import mesh_of, whole
 
-TOKENS = torch.arange(42).view(6, 7) ** 2 % 11 % 5
+TOKENS = torch.arange(48).view(6, 8) ** 2 % 11 % 5
+"""The length is even, since a Linear of torch 2.11 fails after uneven shards of a sequence are gathered."""
 
 
 class Feedforward(nn.Module):
@@ -112,7 +113,7 @@ def test_our_modules_under_tensor_and_sequence_parallelism(ranks):
     [
         (2, "before", ["feedforward", "last"], "linear_cross_entropy"),
         (3, "after", ["feedforward", "last"], "linear_cross_entropy"),
-        (2, "after", ["head"], "cross_entropy"),
+        pytest.param(2, "after", ["head"], "cross_entropy", marks=pytest.mark.full),
     ],
 )
 def test_a_patched_model_under_fsdp(ranks, size, patches, wrapped, loss):
