@@ -113,6 +113,13 @@ def test_kl_divergence_by_one_side_alone(device, tracked):
     assert_near(with_gradients(case.function, arguments), with_gradients(case.oracle, arguments))
 
 
+@pytest.mark.full
+def test_kl_divergence_of_logits_with_different_types_and_layouts(device):
+    arguments = {"x": noise(5, 3, device=device).T, "q": noise(3, 5, seed=1, dtype=torch.bfloat16, device=device)}
+    assert_matches(CASES["kl_divergence"].function, CASES["kl_divergence"].oracle, **arguments)
+    assert_opcheck_passes(CASES["kl_divergence"].function, arguments)
+
+
 @pytest.mark.parametrize("reduction", ["mean", "sum"])
 def test_soft_targets_on_axis_1_as_in_torch(device, reduction):
     x, labels = noise(2, 5, 3, device=device), noise(2, 5, 3, seed=1, device=device).softmax(1)

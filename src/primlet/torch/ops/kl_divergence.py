@@ -21,14 +21,20 @@ def results(p: Tensor, q: Tensor, axes: Sequence[int], dtype: torch.dtype, *_: A
     return per_row(len(_OUTPUTS), p, axes, dtype)
 
 
+def _new_gradient(p: Tensor, x: Tensor, is_wanted: bool) -> Tensor:
+    return torch.empty_like(p, dtype=x.dtype) if is_wanted else x.new_empty(0)
+
+
 def _backward_results(p: Tensor, q: Tensor, by_p: bool, by_q: bool, *_: Any) -> tuple[Tensor, ...]:
-    return tuple(torch.empty_like(x) if is_wanted else x.new_empty(0) for x, is_wanted in ((p, by_p), (q, by_q)))
+    return _new_gradient(p, p, by_p), _new_gradient(p, q, by_q)
 
 
 def _backward(p: Tensor, q: Tensor, by_p: bool, by_q: bool, *arguments: Any) -> tuple[Tensor, ...]:
-    dp, dq = _backward_results(p, q, by_p, by_q)
-    _run_backward(p, q, "q" if by_q else "p", *arguments, dp if by_p and by_q else None, dq if by_q else dp)
-    return dp, dq
+    """The call cache makes the main output, which on a CPU it puts on huge pages."""
+    if not by_q:
+        return _run_backward(p, q, "p", p.dtype, *arguments, None), q.new_empty(0)
+    dp = _new_gradient(p, p, by_p)
+    return dp, _run_backward(p, q, "q", q.dtype, *arguments, dp if by_p else None)
 
 
 def _seen_by_autograd(
@@ -75,5 +81,5 @@ _BACKWARD_SCHEMA = (
     "kl_divergence_backward(Tensor src_p, Tensor src_q, {}, Tensor d_result, "
     f"{', '.join(f'Tensor {name}' for name in _OUTPUTS)}, int[] axes, {SCHEMA}) -> (Tensor, Tensor)"
 )
-_run_backward = Kernel(_BACKWARD_SCHEMA.format("str by"), plain.KL_BACKWARD, "diff_p", "diff_src").run
+_run_backward = Kernel(_BACKWARD_SCHEMA.format("str by, ScalarType dtype"), plain.KL_BACKWARD, "diff_p").run
 BACKWARD = Operator(_BACKWARD_SCHEMA.format("bool by_p, bool by_q"), _backward, _backward_results)

@@ -27,15 +27,19 @@ def results(x: Tensor, labels: Tensor, axis: int, dtype: torch.dtype, *_: Any) -
 
 
 def backward_results(x: Tensor, labels: Tensor, by_labels: bool, *_: Any) -> tuple[Tensor, Tensor]:
-    return torch.empty_like(x), torch.empty_like(labels) if by_labels else labels.new_empty(0)
+    return torch.empty_like(x), _new_gradient(labels, by_labels)
+
+
+def _new_gradient(labels: Tensor, is_wanted: bool) -> Tensor:
+    return torch.empty_like(labels) if is_wanted else labels.new_empty(0)
 
 
 def run_backward(
     x: Tensor, labels: Tensor, by_labels: bool, *arguments: Any, all_classes: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    dx, d_labels = backward_results(x, labels, by_labels)
-    _backward_into(x, labels, all_classes, *arguments, d_labels if by_labels else None, dx)
-    return dx, d_labels
+    """The call cache makes dx, which on a CPU it puts on huge pages."""
+    d_labels = _new_gradient(labels, by_labels)
+    return _backward_into(x, labels, all_classes, *arguments, d_labels if by_labels else None, None), d_labels
 
 
 def _seen_by_autograd(
