@@ -20,6 +20,7 @@ PUBLIC = """
     log_probs log_probs_backward entropy entropy_backward kl_divergence kl_divergence_backward
     LogProbsForward LogProbsBackward EntropyForward EntropyBackward KlDivergenceForward KlDivergenceBackward
     SoftCrossEntropyForward SoftCrossEntropyBackward
+    sample sampling_probabilities Sample SamplingProbabilities
     Error InvalidArgumentError UnimplementedError EngineError
     GatedBackward GatedForward LayerNormBackward LayerNormForward Reduction gated gated_backward layer_norm
     layer_norm_backward reduce rms_norm rms_norm_backward
