@@ -123,7 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.models", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; by default llama's on a GPU, else the rest")
     parser.add_argument("--device", type=torch.device, default="cpu", help="a torch device, such as cpu or cuda")
-    parser.add_argument("--rounds", type=int, default=7, help="how many turns each contender takes")
+    parser.add_argument("--rounds", type=int, default=9, help="how many turns each contender takes")
     given = parser.parse_args()
     if unknown := set(given.cases) - CASES.keys():
         parser.error(f"there is no case named {', '.join(unknown)}")

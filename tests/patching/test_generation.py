@@ -70,11 +70,11 @@ def test_a_streamer_and_the_callers_settings_are_kept(models):
 
 
 @pytest.mark.full
-@pytest.mark.engines("cuda")
-@pytest.mark.usefixtures("without_torchs_draw")
-def test_a_gpu_compiles_the_steps_of_a_static_cache(models):
+def test_the_steps_of_a_static_cache_are_compiled(models):
+    compiling = transformers.CompileConfig(fullgraph=True, backend="aot_eager", mode=None)
+    compiling._compile_all_devices = True
     greedy = sampled(models[1], do_sample=False)
-    assert torch.equal(sampled(models[0], cache_implementation="static", top_k=1), greedy)
+    assert torch.equal(sampled(models[0], cache_implementation="static", compile_config=compiling, top_k=1), greedy)
 
 
 def own_loop(model, input_ids, logits_processor, **_):

@@ -99,6 +99,9 @@ def test_our_functions_are_found_under_any_name(device, detail):
         found = results(ours, rows(device))
     assert detail.partition(",")[0] in ran.ours
     assert_same(found, results(theirs, rows(device)))
+    with torch.no_grad():  # decoding takes a shorter way
+        for x in rows(device), rows(device, 1, 3), rows(device, 3, 2).transpose(0, 1):
+            assert_same([ours.eval()(x)], [theirs.eval()(x)])
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -141,9 +144,10 @@ def test_later_changes_to_a_module_take_effect(device):
     model = nn.Sequential(SAME["rms_norm, eps 1e-05"](), SAME["gated, silu"]().eval()).to(device)
     outputs = []
     for each in twins(model):
+        each(rows(device))
         each[0].tiny, each[1].act = 1e-3, nn.Tanh()
-        outputs.append(each(rows(device)))
-    assert torch.equal(*outputs)
+        outputs += [each(rows(device)), torch.no_grad()(each)(rows(device))]
+    assert all(torch.equal(outputs[0], each) for each in outputs)
 
 
 def test_forward_mode_derivatives_keep_the_models_own_code(device):

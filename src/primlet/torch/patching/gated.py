@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from primlet.torch import functions
 from primlet.torch.patching import probes
-from primlet.torch.patching.overrides import Override, Settings, is_plain, is_watched
+from primlet.torch.patching.overrides import Override, Settings, is_bare_inference, is_plain, is_watched
 from primlet.torch.patching.probes import Declined, noise
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -62,6 +62,13 @@ class Gated(Override):
         self._activations = {name: (type(child), Settings(child)) for name, child in activations.items()}
         self._formula, self._settings = _formula_of(module, set(activations)), Settings(module)
         self.description = f"gated, {self._formula.alg}"
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """For one token on the CPU, our checks would cost more than the fused kernel saves."""
+        x = arguments[0] if arguments else None
+        if is_bare_inference() and type(x) is Tensor and x.is_cpu and x.ndim and x.numel() == x.size(-1):
+            return self.own(self.__self__, *arguments, **keywords)
+        return super().__call__(*arguments, **keywords)
 
     def run(self, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) != 1 or keywords or not is_plain(arguments[0]) or not self._is_as_probed(module):

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from primlet.core.errors import InvalidArgumentError
+from primlet.primitives.functions import norms as plain
 from primlet.torch import functions
 from primlet.torch.patching import probes
 from primlet.torch.patching.overrides import (
@@ -17,6 +18,7 @@ from primlet.torch.patching.overrides import (
     Override,
     Settings,
     autocast_type,
+    is_bare_inference,
     is_transformed,
     why_not_served,
 )
@@ -78,6 +80,24 @@ class Norm(Override):
         self.description = str(self._formula)
         self._keeps_layout = _keeps_layout(module, self._formula)
         self._result_types: dict[tuple[Any, ...], torch.dtype | None] = {}
+        self._simple_types: set[tuple[Any, ...]] = set()
+        """The mixes for which the plain function, with its defaults, is this norm."""
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        """A short way for decoding, where the weights have just emptied the caches and each Python call is dear."""
+        if len(arguments) == 1 and not keywords and is_bare_inference() and self._is_active:
+            module, x, (is_centred, _, weight_name, bias_name, offset, eps) = self.__self__, arguments[0], self._formula
+            weight, bias = module._parameters.get(weight_name or ""), module._parameters.get(bias_name or "")
+            if type(x) is Tensor and type(weight) is nn.Parameter and (bias is None) == (bias_name is None):
+                key = x.dtype, weight.dtype, None if bias is None else bias.dtype, x.device, None
+                if key in self._simple_types and x.is_contiguous() and self._settings.hold_for(module):
+                    try:
+                        if is_centred:
+                            return plain.layer_norm(x, weight=weight, bias=bias, eps=eps)
+                        return plain.rms_norm(x, weight=weight, weight_offset=offset, eps=eps)
+                    except InvalidArgumentError:
+                        pass
+        return super().__call__(*arguments, **keywords)
 
     def run(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == 1 and not keywords and not is_transformed() and self._settings.hold_for(module):
@@ -105,6 +125,8 @@ class Norm(Override):
         key = x.dtype, weight_type, bias_type, (device := x.device), autocast_type(device)
         if (dtype := self._result_types.get(key, ...)) is ...:
             dtype = self._result_types[key] = _result_type(module, self._formula, Types(*key))
+            if dtype == x.dtype and len(shape) == 1 and not (is_centred and offset):
+                self._simple_types.add(key)
         if dtype is None:
             return None
 

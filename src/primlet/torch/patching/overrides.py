@@ -15,6 +15,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn.modules import module as all_modules
 
+from primlet.core.arrays import torch_checks
 from primlet.core.errors import Error, InvalidArgumentError
 from primlet.engines.engine import Engine
 
@@ -165,7 +166,7 @@ class Settings:
         }
 
     def hold_for(self, module: nn.Module) -> bool:
-        return self._values.items() <= vars(module).items()
+        return self._values.items() <= module.__dict__.items()
 
 
 def _is_library_function(value: Any) -> bool:
@@ -185,8 +186,20 @@ def why_not_served(device: torch.device) -> str | None:
 
 
 def is_transformed() -> bool:
-    """Under `torch.jit.trace`, `torch.func` and forward-mode derivatives, the model's own code runs."""
-    return _C._is_tracing() or _C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    """Under a tracer, `torch.func` and forward-mode derivatives, the model's own code runs."""
+    return is_compiling() or _C._is_tracing() or _C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_bare_inference() -> bool:
+    """Whether nothing records or watches torch's operations now, so that a kernel may run without an operator."""
+    return not (
+        is_compiling()
+        or _C.is_grad_enabled()
+        or torch_checks.is_watched()
+        or _C._are_functorch_transforms_active()
+        or _C._is_any_autocast_enabled()
+        or _C._autograd._profiler_enabled()
+    )
 
 
 def is_plain(tensor: Any) -> bool:
