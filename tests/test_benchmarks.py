@@ -122,6 +122,19 @@ def test_the_sampler_is_timed_and_a_forbidden_token_stops_that():
         sampler.check("torch", case, torch.arange(100.0)[None], torch.tensor([96]))
 
 
+def test_the_linear_loss_is_compared_with_whole_logits(capsys):
+    torch = import_peer("torch")
+    from benchmarks import linear_loss
+
+    losses, device = linear_loss.contenders(torch.device("cpu"), "mean", 4), torch.device("cpu")
+    linear_loss.compare(losses, 9, 8, 200, device, rounds=1)
+    assert capsys.readouterr().out.count("of the logits") == 3
+    with pytest.raises(SystemExit, match="the results of wrong"):
+        linear_loss.compare(
+            losses | {"wrong": lambda *given: 2 * losses[linear_loss.WHOLE](*given)}, 9, 8, 200, device, 1
+        )
+
+
 def test_dropout_may_give_zeros_but_not_only_zeros():
     case, x = Rows("softmax", (1, 2), (1,), "f32", option="dropout"), np.zeros((1, 2))
     check(case, "torch", [x], np.array([[0.5 / 0.9, 0]]))

@@ -217,3 +217,12 @@ def test_it_compiles_with_a_break_in_the_graph(models, device, compiled, path): 
 def test_it_compiles_to_one_graph(models, device, compiled, backend):  # noqa: F811
     inputs = batch(device) | {"use_cache": False}
     assert_same(step(compiled(models[0], backend=backend), inputs), step(models[1], inputs))
+
+
+def test_the_benchmark_runs_both_models(tmp_path, capsys):
+    from benchmarks import models as benchmark
+
+    tiny("llama").save_pretrained(tmp_path)
+    benchmark.train(tmp_path, (2, 7), torch.device("cpu"), rounds=1)
+    benchmark.generate(tmp_path, 2, torch.device("cpu"), rounds=1, new_tokens=2, **benchmark.SAMPLING)
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["unchanged", "primlet"] * 2
