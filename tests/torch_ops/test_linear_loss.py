@@ -134,6 +134,16 @@ def test_vmap_gives_each_samples_gradient(device):
         for loss in (chunked, lambda x, weight, labels: functional.cross_entropy(x @ weight.T, labels))
     )
     torch.testing.assert_close(ours, exact)
+    with pytest.raises(pl.InvalidArgumentError, match="no samples"):
+        torch.vmap(chunked, (0, None, 0))(x[:0], weight, labels[:0])
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_jit_trace_serves_other_rows_and_has_gradients(device):
+    arguments = plain(device)
+    traced = torch.jit.trace(lambda *given: chunked(*given), tuple(leaves(arguments).values()))
+    arguments |= {name: arguments[name][:1] for name in ("x", "labels")}
+    assert_matches(lambda x, linear_weight, labels: traced(x, linear_weight, labels), whole_linear_loss, **arguments)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -190,6 +200,7 @@ def test_memory_does_not_grow_with_the_rows(device, reduction):
         ({"linear_bias": torch.zeros(4)}, "one element for each class"),
         ({"labels": torch.zeros(6, dtype=torch.int64)}, "one for each row"),
         ({"labels": torch.zeros(2, 3, 5)}, "must be integers"),
+        ({"labels": torch.zeros(2, 3, dtype=torch.complex64)}, "must be integers"),
         ({"weight": torch.zeros(5, 4)}, "linear_weight"),
         ({"temperature": torch.ones(5)}, "one for each row"),
         ({"chunk_rows": 0}, "at least 1"),

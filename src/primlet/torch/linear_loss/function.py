@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from primlet.core.errors import InvalidArgumentError
 from primlet.torch import arguments
-from primlet.torch.linear_loss.operators import operators_for
+from primlet.torch.linear_loss.chunks import DIFFERENTIABLE
+from primlet.torch.linear_loss.operators import Names, operators_for
 from primlet.torch.ops.direct import takes_dtensors
 from primlet.torch.ops.operator import AUTOCAST_DEVICES, check_memory
 from primlet.torch.ops.pre_ops import real_type
@@ -54,10 +56,7 @@ def linear_cross_entropy(
     loss = arguments.loss_of(weight, ignore_index, label_smoothing, z_loss, reduction)
     pre_ops = arguments.pre_ops_of(scale, temperature, softcap)
     check_shapes(hidden, linear_weight, linear_bias, labels)
-    if (group is None) != (shard_start is None):
-        raise InvalidArgumentError(
-            "group= and shard_start=, this rank's first class, go together; pass both or neither"
-        )
+    arguments.check_shard(group, shard_start)
     _check_classes(len(linear_weight), weight, is_sharded=group is not None)
     if chunk_rows is not None and (chunk_rows := arguments.integer("chunk_rows", chunk_rows, 64)) < 1:
         raise InvalidArgumentError(f"chunk_rows is {chunk_rows} but must be at least 1, or None to let primlet choose")
@@ -67,18 +66,26 @@ def linear_cross_entropy(
     if pre_ops.temperatures is not None:
         pre_ops = pre_ops._replace(temperatures=_for_each_row(pre_ops.temperatures, labels, real))
 
-    inputs = hidden, linear_weight, linear_bias, pre_ops.temperatures
-    # Each row's factor must enter the weight's sum, and f16 underflows without the loss scale that comes later.
-    has_f16 = logit_type == torch.float16 or any(each is not None and each.dtype == torch.float16 for each in inputs)
-    is_early = torch.is_grad_enabled() and reduction != "none" and not has_f16
-    early = [is_early and each is not None and each.requires_grad for each in inputs]
-
+    early = _early_gradients([hidden, linear_weight, linear_bias, pre_ops.temperatures], logit_type, reduction)
     group_name = None if group is None else name_of(group, pre_ops)
     start = 0 if shard_start is None else arguments.integer("shard_start", shard_start, 62)
     tensors = hidden.reshape(labels.numel(), hidden.shape[-1]), linear_weight, linear_bias, labels.flatten()
     options = logit_type, chunk_rows, reduction, group_name, start, *loss, *pre_ops
     result = operators_for(group_name).forward(early, *tensors, *options)[0]
     return (result.reshape(labels.shape) if reduction == "none" else result).to(dtype)
+
+
+def _early_gradients(inputs: Sequence[Tensor | None], logit_type: torch.dtype, reduction: str) -> Names:
+    """The inputs whose gradients the forward call forms, before the loss's own gradient is known."""
+    # A trace must be the same with and without gradients.
+    if not torch.is_grad_enabled() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return ""
+    if reduction == "none":  # each row's factor must enter the weight's sum
+        return ""
+    given = {name: each for name, each in zip(DIFFERENTIABLE, inputs) if each is not None}
+    if logit_type == torch.float16 or any(each.dtype == torch.float16 for each in given.values()):
+        return ""  # f16 underflows without the loss scale, which comes later
+    return " ".join([name for name, each in given.items() if each.requires_grad])
 
 
 def check_shapes(hidden: Tensor, linear_weight: Tensor, linear_bias: Tensor | None, labels: Tensor) -> None:
@@ -92,7 +99,7 @@ def check_shapes(hidden: Tensor, linear_weight: Tensor, linear_bias: Tensor | No
         )
     if linear_bias is not None:
         arguments.check_floats("linear_bias", linear_bias, linear_weight.shape[:1], "one element for each class,")
-    if labels.is_floating_point():
+    if labels.is_floating_point() or labels.is_complex() or labels.dtype == torch.bool:
         raise InvalidArgumentError(
             f"the labels are {labels.dtype} but must be integers, the index of each row's class; class probabilities "
             "are as large as the logits, so pass them to cross_entropy"

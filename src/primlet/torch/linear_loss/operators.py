@@ -6,18 +6,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from primlet.core.errors import InvalidArgumentError
 from primlet.primitives.functions.elementwise import binary
 from primlet.torch.linear_loss.chunks import DIFFERENTIABLE, Call, loss_call, walk
 from primlet.torch.ops.loss import LOSS_SCHEMA
 from primlet.torch.ops.operator import Gradients, Needs, Operator, is_concrete, is_gradient_transformed
 from primlet.torch.ops.pre_ops import SCHEMA
 
-Flags = Sequence[bool]
-"""One for each of the inputs in DIFFERENTIABLE."""
-
-
-def _named(flags: Flags) -> list[str]:
-    return [name for name, flag in zip(DIFFERENTIABLE, flags) if flag]
+Names = str
+"""Some of those in DIFFERENTIABLE, with spaces between them. torch.jit.trace cannot record a list of flags."""
 
 
 def _in_order(call: Call, gradients: Gradients) -> list[Tensor]:
@@ -25,43 +22,43 @@ def _in_order(call: Call, gradients: Gradients) -> list[Tensor]:
     return [call.hidden.new_empty(0) if (each := gradients.get(name)) is None else each for name in DIFFERENTIABLE]
 
 
-def _forward(early: Flags, *arguments: Any) -> tuple[Tensor, ...]:
+def _forward(early: Names, *arguments: Any) -> tuple[Tensor, ...]:
     """The loss, and the gradients that `early` names, as if the loss's own were 1."""
     call = Call.of(arguments)
     call.check_tensors()
     with torch.no_grad():
-        losses, gradients = walk(call, _named(early), call.hidden.new_ones((), dtype=call.real))
+        losses, gradients = walk(call, early.split(), call.hidden.new_ones((), dtype=call.real))
     return call.loss.reduced(losses, call.labels, call.reduction), *_in_order(call, gradients)
 
 
-def _forward_results(early: Flags, *arguments: Any) -> tuple[Tensor, ...]:
+def _forward_results(early: Names, *arguments: Any) -> tuple[Tensor, ...]:
     call = Call.of(arguments)
     loss = call.hidden.new_empty(call.labels.shape if call.reduction == "none" else (), dtype=call.real)
     return loss, *_backward_results(early, loss, *arguments)
 
 
-def _backward(wanted: Flags, d_loss: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+def _backward(wanted: Names, d_loss: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     """It makes each chunk of logits again."""
     call = Call.of(arguments)
     with torch.no_grad():
-        return tuple(_in_order(call, walk(call, _named(wanted), d_loss)[1]))
+        return tuple(_in_order(call, walk(call, wanted.split(), d_loss)[1]))
 
 
-def _backward_results(wanted: Flags, d_loss: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+def _backward_results(wanted: Names, d_loss: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     call = Call.of(arguments)
     inputs = call.inputs
-    return tuple(_in_order(call, {name: inputs[name].new_empty(inputs[name].shape) for name in _named(wanted)}))
+    return tuple(_in_order(call, {name: inputs[name].new_empty(inputs[name].shape) for name in wanted.split()}))
 
 
-def _gradient(needs: Needs, d_loss: Tensor, early: Flags, *kept: Any) -> Gradients:
+def _gradient(needs: Needs, d_loss: Tensor, early: Names, *kept: Any) -> Gradients:
     formed, arguments = dict(zip(DIFFERENTIABLE, kept)), kept[len(DIFFERENTIABLE) :]
-    call, wanted = Call.of(arguments), [name in needs for name in DIFFERENTIABLE]
+    call, wanted = Call.of(arguments), [name for name in DIFFERENTIABLE if name in needs]
     if is_gradient_transformed():
         if call.group is None:
-            return _differentiable_gradient(call, _named(wanted), d_loss)
-    elif set(_named(wanted)) <= set(_named(early)):
-        return {name: _scaled(formed[name], d_loss) for name in _named(wanted)}
-    return dict(zip(DIFFERENTIABLE, operators_for(call.group).backward(wanted, d_loss, *arguments)))
+            return _differentiable_gradient(call, wanted, d_loss)
+    elif set(wanted) <= set(early.split()):
+        return {name: _scaled(formed[name], d_loss) for name in wanted}
+    return dict(zip(DIFFERENTIABLE, operators_for(call.group).backward(" ".join(wanted), d_loss, *arguments)))
 
 
 def _scaled(gradient: Tensor, d_loss: Tensor) -> Tensor:
@@ -95,8 +92,10 @@ def _differentiable_gradient(call: Call, needs: Collection[str], d_loss: Tensor)
     }
 
 
-def _batched(size: int, dims: Sequence[Any], early: Flags, *arguments: Any) -> tuple[Tensor, ...]:
+def _batched(size: int, dims: Sequence[Any], early: Names, *arguments: Any) -> tuple[Tensor, ...]:
     """One sample after another, since each has its own gradient by the weight."""
+    if not size:
+        raise InvalidArgumentError("vmap has a batch of no samples, but linear_cross_entropy needs at least one")
     forward = operators_for(Call.of(arguments).group).forward
     samples = [
         forward(early, *(each if dim is None else each.select(dim, index) for each, dim in zip(arguments, dims[1:])))
@@ -119,7 +118,7 @@ class Operators(NamedTuple):
     def named(name: str, *, waits_for_device: bool) -> "Operators":
         gradients = ", ".join(["Tensor"] * len(DIFFERENTIABLE))
         forward = Operator(
-            f"{name}(bool[] early, {_CALL}) -> (Tensor, {gradients})",
+            f"{name}(str early, {_CALL}) -> (Tensor, {gradients})",
             _forward,
             _forward_results,
             keep=lambda needs, output, early, *arguments: (early, *output[1:], *arguments),
@@ -127,7 +126,7 @@ class Operators(NamedTuple):
             batched=_batched,
             waits_for_device=waits_for_device,
         )
-        schema = f"{name}_backward(bool[] wanted, Tensor d_loss, {_CALL}) -> ({gradients})"
+        schema = f"{name}_backward(str wanted, Tensor d_loss, {_CALL}) -> ({gradients})"
         return Operators(forward, Operator(schema, _backward, _backward_results, waits_for_device=waits_for_device))
 
 
