@@ -117,6 +117,17 @@ def test_the_classes_lie_on_axis_1_even_where_the_last_would_fit(device):
     torch.testing.assert_close(ours.cross_entropy(x, labels), torchs.cross_entropy(x, labels))
 
 
+@pytest.mark.parametrize("name", ["softmax", "softmin", "log_softmax"])
+def test_the_softmax_of_a_transposed_tensor_can_be_viewed_as_torchs_can(device, name):
+    x = noise(4, 6, device=device).T
+    torch.testing.assert_close(getattr(ours, name)(x, 0).view(-1), getattr(torchs, name)(x, 0).view(-1))
+
+
+def test_the_loss_of_one_row_has_no_axis_even_if_its_label_has_one(device):
+    x, label = noise(6, device=device), torch.tensor([2], device=device)
+    torch.testing.assert_close(*(module.cross_entropy(x, label, reduction="none") for module in (ours, torchs)))
+
+
 @pytest.mark.parametrize("name", ["relu", "hardtanh", "threshold", "sigmoid", "tanh"])
 def test_integers_give_torchs_values_and_types(device, name):
     x = torch.arange(-3, 4, device=device)

@@ -69,14 +69,14 @@ def _one_fx_node(body: Callable[_Parameters, Tensor]) -> Callable[_Parameters, T
 
 @_one_fx_node
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
-    """exp(input) / sum(exp(input)) along `dim`."""
-    return pt.softmax(input, _softmax_dim("softmax", input, dim, _stacklevel), dtype=dtype)
+    """exp(input) / sum(exp(input)) along `dim`. As in torch, the result is contiguous, so that `view` takes it."""
+    return pt.softmax(input, _softmax_dim("softmax", input, dim, _stacklevel), dtype=dtype).contiguous()
 
 
 @_one_fx_node
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
     """The softmax of -input."""
-    return pt.softmax(input, _softmax_dim("softmin", input, dim, _stacklevel), scale=-1.0, dtype=dtype)
+    return pt.softmax(input, _softmax_dim("softmin", input, dim, _stacklevel), scale=-1.0, dtype=dtype).contiguous()
 
 
 @_one_fx_node
@@ -84,7 +84,7 @@ def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
 ) -> Tensor:
     """The logarithm of the softmax."""
-    return pt.log_softmax(input, _softmax_dim("log_softmax", input, dim, _stacklevel), dtype=dtype)
+    return pt.log_softmax(input, _softmax_dim("log_softmax", input, dim, _stacklevel), dtype=dtype).contiguous()
 
 
 def _softmax_dim(name: str, input: Tensor, dim: int | None, stacklevel: int) -> int:
@@ -135,6 +135,9 @@ def cross_entropy(
     check_tensor("input", input)
     if size_average is not None or reduce is not None:
         reduction = _reduction.legacy_get_string(size_average, reduce)
+    check_tensor("target", target)
+    if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():  # torch's loss has no axis then
+        target = target[0]
     return pt.cross_entropy(
         input,
         target,
