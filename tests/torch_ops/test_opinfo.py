@@ -69,7 +69,10 @@ TERMS = {
 
 
 def loss_of_rounded_logits(dtype, x, linear_weight, target, linear_bias=None, ignore_index=None, options=None, **loss):
-    """torch's `linear` rounds the logits to its inputs' type, and so does ours."""
+    """torch's `linear` rounds the logits to its inputs' type, and so does ours.
+
+    That alone moves a gradient by several units in the last place, in torch too, and would hide a fault of the loss.
+    """
     logits = torch.tensordot(x, linear_weight, ([-1], [-1])) + (0 if linear_bias is None else linear_bias)
     logits = logits + (logits.to(dtype) - logits).detach()
     return torch.nn.functional.cross_entropy(

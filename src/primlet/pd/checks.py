@@ -159,7 +159,8 @@ def check_pre_ops(kind: str, pre_ops: PreOps, src: MemoryDesc, axes: tuple[int, 
         require(kind, pre_ops.bias.dtype is not DataType.BOOLEAN, Reason.PARAMETER.format("bias"), detail)
     if pre_ops.mask:
         detail = (
-            f"it is {pre_ops.mask.dtype} but must be boolean, true where an entry counts; pass an additive one as bias"
+            f"it is {pre_ops.mask.dtype} but must be boolean, true where an entry counts; pass an additive one as "
+            "bias, or if this function has none, add it to the input"
         )
         require(kind, not pre_ops.mask.dtype.is_float, Reason.PARAMETER.format("mask"), detail)
     if pre_ops.causal:
