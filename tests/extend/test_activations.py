@@ -64,6 +64,7 @@ def test_without_a_derivative_it_has_no_gradient():
         (("mine", lambda math, s: None), "returns None"),
         (("mine", lambda math, s: (s, s)), "its result is a tuple"),
         (("mine", lambda math, s: math.exp(s)), "there is no math.exp; .* extend.exp"),
+        (("mine", lambda math, s: np.exp(s)), "NumPy's functions .* extend.exp"),
         (("mine", lambda math, s: s**2), "do not take values"),
         (("mine", lambda math, s: abs(s)), "math.abs"),
         (("mine", lambda math, s: s > 0), "its result is a condition"),

@@ -155,6 +155,42 @@ def variant(**members):
     return type("Variant", (Scaled,), members)()
 
 
+def checked_by(check):
+    class Checks(extend.Validation):
+        def checks(self):
+            yield check(self)
+
+    return extend.add_row_primitive("scaled", Scaled(), Checks)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "taken"), [("bf16", ["bf16"]), (np.float32, ["f32"]), (["bfloat16", np.float32], ["f32", "bf16"])]
+)
+def test_a_check_takes_types_as_a_call_does(allowed, taken):
+    function = checked_by(lambda self: self.expect_type("src", allowed))
+    inputs = {each: pl.Memory(pl.MemoryDesc((2, 4), each)) for each in ("f16", "f32", "bf16")}
+    assert [dtype for dtype, x in inputs.items() if pl.explain(function, x).impl_name] == taken
+
+
+def test_a_check_can_read_the_axes():
+    function = checked_by(lambda self: extend.expect(self.options["axes"] == (1,), extend.Reason.AXIS, "not last"))
+    assert [bool(pl.explain(function, noise((2, 4)), axis).impl_name) for axis in (0, -1)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("check", "message"),
+    [
+        (lambda self: False, "a check is False, but must be expect"),
+        (lambda self: self.expect_type("x", ["f16"]), "names 'x', but the operands are src, dst"),
+        (lambda self: self.expect_plain("x"), "names 'x'"),
+        (lambda self: self.expect_type("src", ["real"]), "'real' is not one of"),
+    ],
+)
+def test_a_mistaken_check_is_an_error(check, message):
+    with pytest.raises(pl.InvalidArgumentError, match=message):
+        checked_by(check)(noise((2, 4)))
+
+
 class Positives(extend.Sums):
     def terms(self, math, row, x):
         return (x > 0,)

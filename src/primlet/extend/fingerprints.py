@@ -129,6 +129,10 @@ def fingerprint(run: Callable[[Any], object]) -> str:
     """`run(math)` calls each part of the formula, and returns all that they gave."""
     digest = hashlib.sha256()
     for engine in itertools.product((DataType.F32, DataType.F64), (False, True), (False, True)):
-        results = run(recorder := Recorder(*engine))
+        try:
+            results = run(recorder := Recorder(*engine))
+        except TypeError as error:
+            require("ufunc" not in str(error), f"NumPy's functions do not take values; {_ADVICE}")
+            raise
         digest.update(repr((results, recorder.notes)).encode())
     return digest.hexdigest()

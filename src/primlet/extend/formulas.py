@@ -10,7 +10,10 @@ from primlet.kernels.formulas.rows import Row, RowFormula, Statistic, Sums
 
 class _Call(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
-        raise InvalidArgumentError(f"the formula reads row.call[{name!r}], but there are only {', '.join(self)}")
+        raise InvalidArgumentError(
+            f"the formula reads row.call[{name!r}], but that holds only {', '.join(self)}; "
+            f"pass numbers={{{name!r}: default}} to add_row_primitive"
+        )
 
 
 class OutsideFormula:
@@ -68,7 +71,9 @@ def _statistic(math: Any, statistic: Statistic, row: Row, inputs: Sequence[objec
 
 
 def _numbers(method: str, numbers: Any, size: int) -> object:
-    require(isinstance(numbers, tuple) and len(numbers) == size, f"{method} must give a tuple of size {size}")
+    rule = f"{method} must give a tuple of size {size}"
+    require(isinstance(numbers, tuple), f"{rule}; write one value as (value,)")
+    require(len(numbers) == size, f"{rule}, which is the statistic's `size`, but gives {len(numbers)}")
     for number in numbers:
         require_number(f"an item of {method}", number)
     return numbers

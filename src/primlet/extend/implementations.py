@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,10 +14,10 @@ from primlet.core.attr import AttrMask
 from primlet.core.errors import InvalidArgumentError, shown
 from primlet.core.plan import Plan
 from primlet.engines.runtime import Launcher
+from primlet.extend.checks import OutsideChecks
 from primlet.extend.names import check_name
 from primlet.pd.implementation import ADDED
 from primlet.pd.passes import Pass
-from primlet.pd.problem import Problem
 from primlet.pd.registry import PRIMITIVES
 from primlet.pd.strategy import Strategy
 from primlet.pd.validation import CheckList, Checks, expect
@@ -26,10 +25,9 @@ from primlet.primitives.call_cache import clear_caches
 from primlet.verbose.reasons import Reason
 
 _ENGINES = "cpu", "sycl", "cuda"
-_COMMON_FIELDS = {field.name for field in dataclasses.fields(Problem)}
 
 
-class Implementation(CheckList):
+class Implementation(OutsideChecks):
     """The base of an implementation: a list of checks, and the code that runs what they accept.
 
     Before its own checks come those that follow from its class attributes. It is never given empty or blocked tensors.
@@ -43,12 +41,6 @@ class Implementation(CheckList):
     """Those that it applies."""
     optional_operands: ClassVar[tuple[str, ...]] = ()
     """Those that it takes."""
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """What defines the problem besides its tensors and attributes, such as `axes` and `alg`."""
-        names = (field.name for field in dataclasses.fields(self.problem))
-        return {name: getattr(self.problem, name) for name in names if name not in _COMMON_FIELDS}
 
     @abstractmethod
     def execute(self, arrays: Mapping[str, Any], numbers: Mapping[str, float], stream: Any) -> None:

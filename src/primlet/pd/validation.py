@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from primlet.core.attr import AttrMask
 from primlet.core.data_types import DataType
 from primlet.core.device_info import DeviceInfo
+from primlet.core.errors import InvalidArgumentError, shown
 from primlet.core.once import cached_property
 from primlet.pd.problem import Problem
 from primlet.verbose.events import source_of
@@ -58,6 +59,8 @@ class CheckList(ABC):
         walk = self.checks()
         if (fault := first_of(walk)) is None:
             return None
+        if not isinstance(fault, Fault):
+            raise InvalidArgumentError(f"a check is {shown(fault)}, but must be expect(condition, reason, detail)")
         innermost: Any = walk
         while isinstance(innermost.gi_yieldfrom, GeneratorType):
             innermost = innermost.gi_yieldfrom
