@@ -62,6 +62,13 @@ def test_a_list_may_hold_any_integers_of_64_bits(name):
             pl.sample(FLAT[:2], **others | {name: [1, bad]})
 
 
+@pytest.mark.parametrize(("name", "value"), [("temperature", 0.3), ("top_k", 3), ("top_p", 0.5), ("min_p", 0.5)])
+def test_none_in_a_list_leaves_that_row_unfiltered(name, value):
+    shares = pl.sampling_probabilities(LOGITS, **{name: [None, value, None, value]}, impl="ref")
+    np.testing.assert_allclose(shares[::2], oracle.probabilities(LOGITS[::2]), rtol=1e-5)
+    np.testing.assert_allclose(shares[1::2], oracle.probabilities(LOGITS[1::2], **{name: value}), rtol=1e-5)
+
+
 def test_an_empty_batch_takes_empty_lists():
     assert pl.sample(FLAT[:0], seed=[], offset=[], temperature=[], top_k=[]).shape == (0,)
 
@@ -86,6 +93,8 @@ def test_the_positions_of_one_request_share_its_seed_and_not_its_draws():
         *((name, each, "from 0 to 1") for name in ("top_p", "min_p") for each in (-0.1, 1.01, np.nan)),
         *((name, each, "integer of 64 bits") for name in ("seed", "offset") for each in (1.5, 2**64, -(2**63) - 1)),
         *((name, None, "it is missing") for name in ("seed", "offset")),
+        *((name, [1, None, 3, 4], f"{name}: an entry is None") for name in ("seed", "offset")),
+        ("seed", np.random.default_rng(0), "it is a generator"),
         ("top_p", "0.9", "top_p"),
         ("top_k", [1.0] * 4, "must hold integers"),
         ("seed", np.ones(4), "must hold integers"),

@@ -26,7 +26,7 @@ def require_no_graph(tensor: Tensor) -> None:
     if tensor.requires_grad and torch.is_grad_enabled():
         raise InvalidArgumentError(
             "the tensor is tracked by autograd, and this call would cut its graph; "
-            "use primlet.torch, pass tensor.detach(), or call under torch.no_grad()"
+            "use primlet.torch if it has this function, pass tensor.detach(), or call under torch.no_grad()"
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from primlet.core.arrays.registry import adopt, is_array
 from primlet.core.data_types import DataType
+from primlet.core.errors import InvalidArgumentError
 from primlet.core.fused_options import ANY_INTEGER
 from primlet.core.memory_desc import MemoryDesc
 from primlet.pd.kinds.sample import SampleProblem
@@ -15,6 +16,8 @@ from primlet.pd.sampling import OPTIONS, arithmetic_for
 from primlet.primitives.functions.operation import FunctionOperation
 from primlet.primitives.request import Arguments, Request, Shape
 from primlet.primitives.signatures import runs
+
+_NEUTRAL = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
 
 
 class _Sampling(FunctionOperation):
@@ -27,6 +30,7 @@ class _Sampling(FunctionOperation):
         return arithmetic_for(inputs[0].dtype)
 
     def as_operand(self, name: str, value: Any, model: DataType, result: DataType) -> Any:
+        value = _without_none(name, value) if name in OPTIONS else value
         if is_array(value) or name not in OPTIONS or not OPTIONS[name].integers:
             return super().as_operand(name, value, model, arithmetic_for(model))
         integers = adopt(_signed(value) if OPTIONS[name] is ANY_INTEGER else value)
@@ -41,6 +45,8 @@ class _Sampling(FunctionOperation):
 class _Sample(_Sampling):
     def request(self, arguments: Arguments) -> Request:
         """Tokens have no gradient to lose, so tensors that autograd tracks are welcome."""
+        if type(arguments.get("seed")).__name__ in ("Generator", "RandomState"):  # torch's or NumPy's
+            raise InvalidArgumentError("bad parameter seed: it is a generator; pass an integer drawn from it")
         tracked = (name for name, value in arguments.items() if getattr(value, "requires_grad", False))
         return super().request(arguments | {name: arguments[name].detach() for name in tracked})
 
@@ -49,6 +55,15 @@ class _Sample(_Sampling):
 
     def result_tag(self, inputs: Sequence[MemoryDesc], dims: Shape, options: Arguments) -> str | None:
         return None
+
+
+def _without_none(name: str, value: Any) -> Any:
+    """In a list, None stands for a request that does not want the filter."""
+    if isinstance(value, list | tuple):
+        return [_without_none(name, each) for each in value]
+    if value is None and name not in _NEUTRAL:
+        raise InvalidArgumentError(f"bad parameter {name}: an entry is None, but each row needs an integer")
+    return _NEUTRAL[name] if value is None else value
 
 
 def _signed(value: Any) -> Any:
