@@ -29,6 +29,8 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 _OPERATIONS = {"silu", "gelu", "relu", "sigmoid", "tanh", "erf", "split", "split_with_sizes", "slice"}
 _ROW_SCALES = 0.25, 0.5, 1.0, 1.0, 2.0, 8.0
+_FAR = 2.0**16
+"""Values this large show a clamp that is made of `relu` or `tanh`."""
 _NOT_GATED = "it does not multiply one projection by our activation of another"
 
 
@@ -126,16 +128,31 @@ class _Call(NamedTuple):
 class _Recorder(nn.Module):
     """Stands for a child. It notes its input, and returns numbers that have nothing to do with it."""
 
-    def __init__(self, name: str, child: nn.Module, types: tuple[torch.dtype, torch.dtype], calls: list[_Call]) -> None:
+    def __init__(
+        self, name: str, child: nn.Module, types: tuple[torch.dtype, torch.dtype], scale: float, calls: list[_Call]
+    ) -> None:
+        vars(self)["_child"] = child  # not as a child of ours
         super().__init__()
         self._name, self._width, self._calls = name, getattr(child, "out_features", None), calls
-        self._type, self.weight = types[0], torch.empty(0, dtype=types[1])
+        self._type, self._scale = types[0], scale
+        vars(self)["weight"] = torch.empty(0, dtype=types[1])
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """For a block that asks `isinstance`."""
+        return type(self._child)
+
+    def __getattr__(self, name: str) -> Any:
+        if name[0] != "_" and hasattr(vars(self)["_child"], name):  # `getattr` with a default would hide the read
+            raise Declined(f"it reads {self._name}.{name}")
+        return super().__getattr__(name)
 
     def forward(self, x: Tensor, *others: Any, **keywords: Any) -> Tensor:
         if others or keywords:
             raise Declined(f"it passes several arguments to {self._name}")
         with probes.isolated(grad=True):
-            leaf = _rows(x.shape[:-1], self._width or x.shape[-1], seed=1 + len(self._calls)).to(self._type)
+            leaf = _rows(x.shape[:-1], self._width or x.shape[-1], seed=1 + len(self._calls))
+            leaf = (self._scale * leaf).to(self._type)
             self._calls.append(_Call(self._name, x, leaf.requires_grad_(), leaf.clone()))
         return self._calls[-1].result
 
@@ -146,6 +163,7 @@ def _formula_of(module: nn.Module, activations: set[str]) -> Formula:
     f32, bf16, f16 = torch.float32, torch.bfloat16, torch.float16
     formulas = _matches(module, activations, second, f32, f32, training=True)
     formulas &= _matches(module, activations, first, f32, f32, training=False)
+    formulas &= _matches(module, activations, second, f32, f32, training=True, scale=_FAR)
     formulas &= _matches(module, activations, third, f16, f16, training=True)
     formulas &= _matches(module, activations, second, bf16, f32, training=False)
     if len(formulas) != 1:
@@ -161,6 +179,7 @@ def _matches(
     weight_type: torch.dtype,
     *,
     training: bool,
+    scale: float = 1.0,
 ) -> set[Formula]:
     """The formulas that explain one run."""
     calls: list[_Call] = []
@@ -170,7 +189,7 @@ def _matches(
         if name in activations:
             members[name] = probes.stand_in(child, {}, training=training)
         else:
-            members[name] = _Recorder(name, child, (dtype, weight_type), calls)
+            members[name] = _Recorder(name, child, (dtype, weight_type), scale, calls)
     x = _rows(leading, width, seed=0).to(dtype)  # type: ignore[arg-type]
     y = probes.call(probes.stand_in(module, members, training=training), _OPERATIONS, x)
 
@@ -178,7 +197,8 @@ def _matches(
     followers = calls[len(projections) :]
     if not followers or len(projections) not in (1, 2):
         raise Declined(_NOT_GATED)
-    gate, alg = _product_of([each.leaf for each in projections], followers[0].input, dtype)
+    has_gradients = dtype == torch.float32 and scale == 1  # elsewhere they are mostly rounding
+    gate, alg = _product_of([each.leaf for each in projections], followers[0].input, dtype, has_gradients)
     for call, taken in zip(followers, [*(each.input for each in followers[1:]), y]):
         if not _is_passed_on(call, taken):
             raise Declined(f"it does more with the result of {call.name} than pass it on")
@@ -190,7 +210,9 @@ def _matches(
     return {Formula(names[0], gate, each, names[1], name) for each in alg for name in choices}
 
 
-def _product_of(projected: list[Tensor], product: Tensor, dtype: torch.dtype) -> tuple[int, list[str]]:
+def _product_of(
+    projected: list[Tensor], product: Tensor, dtype: torch.dtype, has_gradients: bool
+) -> tuple[int, list[str]]:
     """Which factor is the gate, and the activations that fit."""
     factors = _factors([each.double() for each in projected])
     if len(factors) != 2 or not product.shape == factors[0].shape == factors[1].shape:
@@ -198,7 +220,7 @@ def _product_of(projected: list[Tensor], product: Tensor, dtype: torch.dtype) ->
     for gate in 0, 1:
         exact = {alg: each(factors[gate]) * factors[1 - gate] for alg, each in ACTIVATIONS.items()}
         if fitting := [alg for alg, each in exact.items() if probes.agrees(product, each, dtype)]:
-            if dtype == torch.float32:
+            if has_gradients:
                 probes.check_gradients(product, exact[fitting[0]], projected)
             return gate, fitting
     raise Declined(f"its product is not act(gate) * up with any of {', '.join(ACTIVATIONS)}")

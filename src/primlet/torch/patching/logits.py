@@ -293,7 +293,9 @@ def _picks_rows(index: Any, rank: int) -> bool:
     parts = index if isinstance(index, tuple) else (index,)
     if not all(each is Ellipsis or isinstance(each, slice) for each in parts):
         return False
-    return parts[-1] in (Ellipsis, slice(None)) or (len(parts) < rank and Ellipsis not in parts)
+    if parts[-1:] == (Ellipsis,):  # it may stand for no axis at all
+        parts = parts[:-1]
+    return parts[-1:] == (slice(None),) or (len(parts) < rank and Ellipsis not in parts)
 
 
 def _loss(logits: DeferredLogits, labels: Any, *, size_average: Any, reduce: Any, **options: Any) -> Tensor | None:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from primlet.torch.functions import cross_entropy
 from primlet.torch.patching import probes
 from primlet.torch.patching.logits import DeferredLogits, Formula, is_usual_loss, saved_tensor_hooks
-from primlet.torch.patching.overrides import Override, autocast_type, is_plain, is_watched
+from primlet.torch.patching.overrides import Override, Settings, autocast_type, is_plain, is_watched
 from primlet.torch.patching.probes import FLOAT_TYPES, Declined, noise
 
 _LABELS = "labels", "targets", "target"
@@ -96,6 +96,7 @@ class Head(Override):
             if y.dtype != x.dtype or not probes.agrees(y, exact):
                 raise Declined("its values are not those of a linear layer")
             probes.check_gradients(y, exact, [x, *members.values()])
+        self._settings = Settings(module)
 
     def run(self, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
         # A checkpoint around this layer alone would run it again when it may no longer skip.
@@ -119,10 +120,13 @@ class Head(Override):
         if len(kinds) > 1:
             return None
         dtype = kinds.pop()[0]
-        if type(module).forward is not nn.Linear.forward:  # it may convert its result
-            with probes.isolated(grad=False):
-                return dtype if self.own(module, x.new_empty(0, x.shape[-1])).dtype == dtype else None
-        return dtype
+        if type(module).forward is nn.Linear.forward:
+            return dtype
+        if not self._settings.hold_for(module):
+            return None
+        with probes.isolated(grad=False):  # it may convert its result, or cut off the padding of the vocabulary
+            y = self.own(module, x.new_empty(0, x.shape[-1]))
+        return dtype if (y.dtype, y.shape) == (dtype, (0, len(weight))) else None
 
 
 class LossFunction(Override):
@@ -197,6 +201,8 @@ class LossModule(Override):
             if loss.dtype != exact.dtype or not probes.agrees(loss[None], exact[None]):
                 raise Declined("its values are not those of torch's cross_entropy with its options")
             probes.check_gradients(loss, exact, [x])
+        if type(module).forward is not nn.CrossEntropyLoss.forward:
+            raise Declined("its own forward may mask a label or clamp a logit that no probe holds")
 
     def run(self, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == 2 and not keywords:

@@ -27,6 +27,7 @@ from primlet.torch.patching.probes import Declined, noise
 _OPERATIONS = {"var", "var_mean", "std", "linalg_vector_norm", "native_layer_norm", "_fused_rms_norm"}
 _ROW_SCALES = 2.0**-12, 2.0**-8, 2.0**-4, 1.0, 2.0**4, 2.0**10
 """The small rows show where the epsilon enters."""
+_TINY = 2.0**-30
 _ANY_WIDTHS = 24, 320
 """For a norm without a weight, which does not say how long its rows are."""
 _CPU = torch.device("cpu")
@@ -123,14 +124,15 @@ class Norm(Override):
         if type(x) not in PLAIN_TYPES or x.is_nested:
             return None
         key = x.dtype, weight_type, bias_type, (device := x.device), autocast_type(device)
-        if (dtype := self._result_types.get(key, ...)) is ...:
-            dtype = self._result_types[key] = _result_type(module, self._formula, Types(*key))
+        shape = shape or tuple(x.shape[-1:])
+        if (dtype := self._result_types.get((key, shape), ...)) is ...:
+            formula = self._formula._replace(shape=shape)
+            dtype = self._result_types[key, shape] = _result_type(module, formula, Types(*key))
             if dtype == x.dtype and len(shape) == 1 and not (is_centred and offset):
                 self._simple_types.add(key)
         if dtype is None:
             return None
 
-        shape = shape or tuple(x.shape[-1:])
         if self._keeps_layout and not x.is_contiguous():  # the model may count on the strides, as a view does
             if x.stride(-1) != 1:
                 return None
@@ -179,16 +181,16 @@ def _formula_of(module: nn.Module) -> Formula:
 
 def _epsilon(module: nn.Module, shape: tuple[int, ...]) -> float:
     """Measured, by how far a tiny row's result falls short of a huge row's. Each parameter is tried as the weight."""
-    shape, tiny = shape or _ANY_WIDTHS[:1], 2.0**-30
+    shape = shape or _ANY_WIDTHS[:1]
     x = torch.zeros(2, math.prod(shape), dtype=torch.float32)
-    x[:, :2] = torch.tensor([[2.0**20], [tiny]]) * torch.tensor([1, -1])
+    x[:, :2] = torch.tensor([[2.0**20], [_TINY]]) * torch.tensor([1, -1])
     names = [name for name, _ in module.named_parameters()]
     for weight in names or [""]:
         members = {name: torch.full(shape, float(name == weight), dtype=torch.float32) for name in names}
         y = probes.call(probes.stand_in(module, members, training=False), _OPERATIONS, x.view(2, *shape))
         if y.shape == (2, *shape) and (y.flatten(1)[:, :2].prod(1) < 0).all():  # a bias of 1 would hide the tiny row
             huge, small = y.flatten(1)[:, 0].tolist()
-            measured = max(2 / x.shape[1] * tiny**2 * ((huge / small) ** 2 - 1), 0.0)
+            measured = max(2 / x.shape[1] * _TINY**2 * ((huge / small) ** 2 - 1), 0.0)
             stated = [each for each in (*vars(module).values(), torch.finfo(x.dtype).eps) if type(each) is float]
             close = [each for each in stated if math.isclose(each, measured, rel_tol=1e-5)]
             return close[0] if close else float(f"{measured:.5g}")
@@ -198,7 +200,10 @@ def _epsilon(module: nn.Module, shape: tuple[int, ...]) -> float:
 def _inputs(formula: Formula, leading: tuple[int, ...], types: Types) -> tuple[Tensor, dict[str, Tensor]]:
     """Rows of very different sizes whose mean is not 0, and random parameters."""
     shape = formula.shape or (_ANY_WIDTHS[len(leading) % 2],)
-    rows = (noise(len(_ROW_SCALES), math.prod(shape), seed=0) + 0.5) * torch.tensor(_ROW_SCALES)[:, None]
+    scales = torch.tensor(_ROW_SCALES)
+    if types.x != torch.float16:  # a tiny epsilon shows only in a row as small as its root
+        scales[0] = min(_ROW_SCALES[0], max(_TINY, math.sqrt(formula.eps)))
+    rows = (noise(len(scales), math.prod(shape), seed=0) + 0.5) * scales[:, None]
     parameters = (formula.weight, types.weight, 1), (formula.bias, types.bias, 2)
     members = {name: noise(*shape, seed=seed).to(types.device, dtype) for name, dtype, seed in parameters if name}
     return rows.view(*leading, *shape).to(types.device, types.x), members
@@ -227,11 +232,16 @@ def _keeps_layout(module: nn.Module, formula: Formula) -> bool:
 
 
 def _result_type(module: nn.Module, formula: Formula, types: Types) -> torch.dtype | None:
-    """A model can be converted or moved after `patch`, so each new mix of types has a probe of its own."""
+    """A model can be converted or moved after `patch`, so each new mix of types, or width, has its own probe."""
     if why_not_served(types.device) or not {types.x, types.weight, types.bias} <= {*probes.FLOAT_TYPES, None}:
+        return None
+    if 0 in formula.shape:
         return None
     try:
         with probes.isolated(grad=False):
-            return _check(module, formula, probes.LEADING_SHAPES[1], types, training=module.training).dtype
+            first, second = (
+                _check(module, formula, probes.LEADING_SHAPES[1], types, training=mode).dtype for mode in (False, True)
+            )
     except Declined:
         return None
+    return first if first == second else None

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import copy
 import inspect
+import pickle
+import random
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
@@ -67,7 +70,7 @@ def stand_in(module: nn.Module, members: Mapping[str, Any], *, training: bool) -
 
 def call(module: nn.Module, operations: Collection[str], *inputs: Tensor) -> Tensor:
     """Runs a stand-in, which may use these `operations` besides arithmetic and must leave no trace."""
-    before = _state(module, inputs)
+    before, generators = _state(module, inputs), _generators()
     try:
         with warnings.catch_warnings(action="ignore"), _Only({*_SMOOTH, *_COPIES, *_CONSTANTS, *operations}):
             result = type(module).forward(module, *inputs)
@@ -78,6 +81,8 @@ def call(module: nn.Module, operations: Collection[str], *inputs: Tensor) -> Ten
         raise Declined(f"it fails on a probe of shape {tuple(inputs[0].shape)} with {cause}") from error
     if _state(module, inputs) != before:
         raise Declined("it changes its input or its own state")
+    if _generators() != generators:
+        raise Declined("it draws a random number in Python, so a probe cannot cover all its cases")
     if not isinstance(result, Tensor):
         raise Declined(f"it returns a {type(result).__name__}, not a tensor")
     return result
@@ -85,8 +90,19 @@ def call(module: nn.Module, operations: Collection[str], *inputs: Tensor) -> Ten
 
 def _state(module: nn.Module, inputs: Sequence[Tensor]) -> list[Any]:
     tensors = [*inputs, *module._parameters.values(), *module._buffers.values()]
-    attributes = [(name, id(each), isinstance(each, list | dict) and len(each)) for name, each in vars(module).items()]
+    attributes = [(name, id(each), [*map(id, _contents(each))]) for name, each in vars(module).items()]
     return [*attributes, *((id(each), each._version) for each in tensors if each is not None)]
+
+
+def _contents(holder: Any) -> Collection[Any]:
+    """Where a module could leave a statistic or an auxiliary loss."""
+    if isinstance(holder, list | set):
+        return holder
+    return (holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})).values()
+
+
+def _generators() -> Any:
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))  # noqa: NPY002
 
 
 class _Only(TorchDispatchMode):
