@@ -81,6 +81,13 @@ def test_a_tiny_epsilon_outside_the_root():
     assert_same(*([each(rows("cpu") * 1e-6)] for each in twins(norm)))
 
 
+@torch.no_grad()
+def test_a_norm_that_differs_at_a_high_rank():
+    models = twins(Piece(lambda self, x: rms(x, dim=1 if x.ndim == 5 else -1) * self.gain))
+    for x in rows("cpu"), rows("cpu", 2, 2, 2, 3):
+        assert_same(*([each(x)] for each in models))
+
+
 def test_a_norm_that_differs_in_one_type_and_mode():
     norm = Piece(lambda self, x: rms(x) * self.gain * (2 if self.training and x.dtype == torch.float64 else 1))
     models = twins(norm.double())
@@ -152,6 +159,13 @@ def test_a_block_with_a_step_of_its_own_is_left(name):
     block.c.input_scale, block.statistics, block.tracker = 2, {"size": None}, SimpleNamespace(penalty=None)
     assert not pt.patch(block).replaced
     assert block.statistics == {"size": None}
+
+
+def test_a_block_whose_dropout_is_removed_later():
+    models = twins(Block(lambda s, x: swiglu(s, x) if s.drop is None else s.drop(swiglu(s, x))))
+    for each in models:
+        each.drop = None
+    assert_same(*([each(rows("cpu"))] for each in models))
 
 
 def test_a_block_with_a_childs_result_of_another_width():

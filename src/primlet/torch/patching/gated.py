@@ -95,7 +95,8 @@ class Gated(Override):
             child = module._modules.get(name)
             if child is None or type(child) is not kind or is_watched(child) or not settings.hold_for(child):
                 return False
-        return self._settings.hold_for(module)
+        has_followers = all(module._modules.get(name) is not None for name in self._formula.followers)
+        return has_followers and self._settings.hold_for(module)
 
 
 def _factors(projected: list[Tensor]) -> Any:

@@ -90,7 +90,7 @@ class Norm(Override):
             module, x, (is_centred, _, weight_name, bias_name, offset, eps) = self.__self__, arguments[0], self._formula
             weight, bias = module._parameters.get(weight_name or ""), module._parameters.get(bias_name or "")
             if type(x) is Tensor and type(weight) is nn.Parameter and (bias is None) == (bias_name is None):
-                key = x.dtype, weight.dtype, None if bias is None else bias.dtype, x.device, None
+                key = x.dtype, weight.dtype, None if bias is None else bias.dtype, x.device, None, x.ndim
                 if key in self._simple_types and x.is_contiguous() and self._settings.hold_for(module):
                     try:
                         if is_centred:
@@ -123,11 +123,11 @@ class Norm(Override):
             bias_type = bias.dtype
         if type(x) not in PLAIN_TYPES or x.is_nested:
             return None
-        key = x.dtype, weight_type, bias_type, (device := x.device), autocast_type(device)
+        key = x.dtype, weight_type, bias_type, (device := x.device), autocast_type(device), x.ndim
         shape = shape or tuple(x.shape[-1:])
         if (dtype := self._result_types.get((key, shape), ...)) is ...:
             formula = self._formula._replace(shape=shape)
-            dtype = self._result_types[key, shape] = _result_type(module, formula, Types(*key))
+            dtype = self._result_types[key, shape] = _result_type(module, formula, Types(*key[:-1]), x.ndim)
             if dtype == x.dtype and len(shape) == 1 and not (is_centred and offset):
                 self._simple_types.add(key)
         if dtype is None:
@@ -231,17 +231,16 @@ def _keeps_layout(module: nn.Module, formula: Formula) -> bool:
     return not y.is_contiguous()
 
 
-def _result_type(module: nn.Module, formula: Formula, types: Types) -> torch.dtype | None:
-    """A model can be converted or moved after `patch`, so each new mix of types, or width, has its own probe."""
+def _result_type(module: nn.Module, formula: Formula, types: Types, rank: int) -> torch.dtype | None:
+    """A model can be converted or moved after `patch`, so each new mix of types, rank and width has its own probe."""
     if why_not_served(types.device) or not {types.x, types.weight, types.bias} <= {*probes.FLOAT_TYPES, None}:
         return None
     if 0 in formula.shape:
         return None
+    leading = 2, *[1] * (rank - len(formula.shape) - 2), 3
     try:
         with probes.isolated(grad=False):
-            first, second = (
-                _check(module, formula, probes.LEADING_SHAPES[1], types, training=mode).dtype for mode in (False, True)
-            )
+            first, second = (_check(module, formula, leading, types, training=mode).dtype for mode in (False, True))
     except Declined:
         return None
     return first if first == second else None
