@@ -148,3 +148,10 @@ def test_skipped_logits_are_refused_once_the_weight_has_changed(device, update):
     assert logits.shape == (2, 7, 97)
     with pytest.raises(pl.InvalidArgumentError, match="before the optimizer's step"):
         logits.argmax(-1)
+
+
+def test_an_output_can_be_printed_after_the_optimizers_step():
+    model = twins(tiny("llama").train())[0]
+    output = model(**batch("cpu"))
+    model.lm_head.weight.data += 1
+    assert "skipped before the output layer changed" in repr(output)

@@ -98,6 +98,13 @@ def test_a_setting_that_we_lack_takes_transformers_path(models, options):
     assert torch.equal(*(sampled(model, **options) for model in models))
 
 
+def test_the_report_names_a_default_that_keeps_transformers_path():
+    model = tiny("llama")
+    assert "but not while" not in str(pt.patch(model))
+    model.generation_config.repetition_penalty = 1.1
+    assert "but not while its generation_config sets repetition_penalty" in str(pt.patch(model))
+
+
 def test_an_assistant_takes_transformers_path(models, device):
     def assisted(model):
         torch.manual_seed(0)

@@ -131,6 +131,28 @@ def test_a_setting_that_changes_later(name, value):
     assert_same(*([each(rows("cpu"))] for each in models))
 
 
+@pytest.mark.parametrize("holder", [SimpleNamespace, dict])
+def test_a_setting_in_a_config_that_changes_later(holder):
+    class Configured(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.config, self.weight = holder(eps=1e-5), nn.Parameter(torch.ones(WIDTH))
+
+        def forward(self, x):
+            eps = self.config["eps"] if holder is dict else self.config.eps
+            return self.weight * x * (x.square().mean(-1, keepdim=True) + eps).rsqrt()
+
+    models = twins(Configured())
+    assert pt.patch(models[0]).replaced
+    for each in models:
+        (each.config if holder is dict else vars(each.config))["eps"] = 9.0
+    assert_same(*([each(rows("cpu"))] for each in models))
+
+
+def test_a_model_without_candidates_is_told_so():
+    assert str(pt.patch(nn.Linear(2, 2))).startswith("nothing to replace")
+
+
 def with_statistics(self, x):
     self.statistics["size"] = x.square().mean()
     return swiglu(self, x)

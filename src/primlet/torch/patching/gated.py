@@ -17,8 +17,9 @@ from torch.nn import functional
 
 from primlet.torch import functions
 from primlet.torch.patching import probes
-from primlet.torch.patching.overrides import Override, Settings, is_bare_inference, is_plain, is_watched
+from primlet.torch.patching.overrides import Override, is_bare_inference, is_plain, is_watched
 from primlet.torch.patching.probes import Declined, noise
+from primlet.torch.patching.settings import Settings
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,

@@ -80,14 +80,17 @@ class _Source:
             if not tensor.is_inference():
                 self._versions.append((tensor, tensor._version))
 
-    def check_unchanged(self, *, by_value: bool) -> None:
+    def is_unchanged(self, *, by_value: bool) -> bool:
         is_same = all(each._version == version for each, version in self._versions)
         is_same &= all(each.untyped_storage().size() or not each.numel() for each in self._inputs)
         if is_same and by_value and self._column is not None:
             column = self._inputs[1].detach()[:, 0]
             is_same = (column.dtype, column.device) == (self._column.dtype, self._column.device)
             is_same = is_same and torch.allclose(column, self._column, rtol=0, atol=0, equal_nan=True)
-        if not is_same:
+        return is_same
+
+    def check_unchanged(self, *, by_value: bool) -> None:
+        if not self.is_unchanged(by_value=by_value):
             raise InvalidArgumentError(
                 "the patched model skipped these logits, and the output layer's weight or input has since been changed "
                 "or freed; read them before the optimizer's step, or call the model without labels or in eval mode"
@@ -208,6 +211,8 @@ class DeferredLogits(Tensor):
 
     def _without_values(self, name: str, function: Any, others: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """The result of an operation, or None if the formula cannot give it."""
+        if name == "__repr__" and not self._source.is_unchanged(by_value=True):  # a debugger must be able to show it
+            return f"<logits of shape {tuple(self.shape)}, skipped before the output layer changed>"
         if name == "retain_grad" and self._source.has_given_loss:
             raise InvalidArgumentError(
                 "the patched model took its loss without these logits, so they get no gradient from it; call the model "

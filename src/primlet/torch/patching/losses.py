@@ -14,8 +14,9 @@ from torch.nn import functional
 from primlet.torch.functions import cross_entropy
 from primlet.torch.patching import probes
 from primlet.torch.patching.logits import DeferredLogits, Formula, is_usual_loss, saved_tensor_hooks
-from primlet.torch.patching.overrides import Override, Settings, autocast_type, is_plain, is_watched
+from primlet.torch.patching.overrides import Override, autocast_type, is_plain, is_watched
 from primlet.torch.patching.probes import FLOAT_TYPES, Declined, noise
+from primlet.torch.patching.settings import Settings
 
 _LABELS = "labels", "targets", "target"
 _LINEAR_OPERATIONS = {"t", "transpose", "permute", "mm", "addmm", "bmm"}

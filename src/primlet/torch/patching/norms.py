@@ -16,13 +16,13 @@ from primlet.torch.patching import probes
 from primlet.torch.patching.overrides import (
     PLAIN_TYPES,
     Override,
-    Settings,
     autocast_type,
     is_bare_inference,
     is_transformed,
     why_not_served,
 )
 from primlet.torch.patching.probes import Declined, noise
+from primlet.torch.patching.settings import Settings
 
 _OPERATIONS = {"var", "var_mean", "std", "linalg_vector_norm", "native_layer_norm", "_fused_rms_norm"}
 _ROW_SCALES = 2.0**-12, 2.0**-8, 2.0**-4, 1.0, 2.0**4, 2.0**10

@@ -23,8 +23,6 @@ _INSTALLED = "_primlet_overrides"
 _ENGINES = {"cpu": "cpu", "cuda": "cuda", "xpu": "sycl:gpu"}
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _own_hooks, _global_hooks = itemgetter(*_HOOKS), attrgetter(*(f"_global{name}" for name in _HOOKS))
-_SETTING = int, float, str, type(None)
-_BOOKKEEPING = {*vars(nn.Module), *vars(nn.Module()), "_is_hf_initialized"}
 PLAIN_TYPES = Tensor, nn.Parameter
 """A subclass, such as a DTensor or a tracer's proxy, keeps the model's own code."""
 
@@ -154,36 +152,6 @@ def has_foreign(module: nn.Module, name: str = "forward") -> bool:
 def is_watched(module: nn.Module) -> bool:
     """Whether other code sees this module's calls, which therefore must happen as they always did."""
     return any(_own_hooks(vars(module))) or any(_global_hooks(all_modules)) or has_foreign(module)
-
-
-class Settings:
-    """A module's plain attributes, such as its epsilon, as they were when it was probed."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self._values = {
-            name: value
-            for name, value in vars(module).items()
-            if name not in _BOOKKEEPING and (isinstance(value, _SETTING) or _is_library_function(value))
-        }
-        inherited = {name for base in type(module).__mro__ for name in vars(base) if _is_default(base, name)}
-        self._inherited = inherited - vars(module).keys() - _BOOKKEEPING
-        self._absent = [name for name, each in module._parameters.items() if each is None]
-
-    def hold_for(self, module: nn.Module) -> bool:
-        state = module.__dict__
-        if self._absent and any(module._parameters.get(name) is not None for name in self._absent):
-            return False
-        return self._values.items() <= state.items() and state.keys().isdisjoint(self._inherited)
-
-
-def _is_default(kind: type, name: str) -> bool:
-    """Whether a class has a setting of that name, which one of its modules could hide."""
-    return not name.startswith("__") and isinstance(vars(kind)[name], _SETTING)
-
-
-def _is_library_function(value: Any) -> bool:
-    """Such as an activation that a module keeps as an attribute."""
-    return inspect.isfunction(value) or inspect.isbuiltin(value)
 
 
 @functools.cache

@@ -22,6 +22,8 @@ class PatchReport:
     left: tuple[PatchEntry, ...]
 
     def __repr__(self) -> str:
+        if not (self.replaced or self.left):
+            return "nothing to replace: the model has no norm, gated block, cross-entropy or generate method"
         sections = {"replaced": _rows(self.replaced), "left": _rows(self.left)}
         every = [row for rows in sections.values() for row in rows]
         name_width, type_width = (max((len(row[column]) for row in every), default=0) for column in (0, 1))

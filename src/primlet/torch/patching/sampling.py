@@ -26,6 +26,8 @@ _FILTERS = {
 """In our sampler's order. Each keeps its value under the name of our option."""
 _LENGTH_LIMITS = "MinLengthLogitsProcessor", "MinNewTokensLengthLogitsProcessor"
 """They only hide the end of the text, and run before our sampler. Any other processor keeps transformers' path."""
+_OTHERS = {"repetition_penalty": 1, "no_repeat_ngram_size": 0, "typical_p": 1, "num_beams": 1, "suppress_tokens": []}
+"""With their neutral values, the settings that published models often have and that our sampler lacks."""
 _PROBE = {"temperature": 0.7, "top_k": 20, "top_p": 0.9, "min_p": 0.1}
 _USUAL_LOOP = "_primlet_has_usual_loop"
 
@@ -69,6 +71,11 @@ class Sampling(Override):
         theirs = _generation().LogitsProcessorList(filters)(None, logits).softmax(-1)
         if not torch.allclose(sampling_probabilities(logits, **_options_of(filters)), theirs, rtol=1e-4, atol=0):
             raise Declined("transformers' filters do not give our probabilities")
+        defaults = getattr(module, "generation_config", None)
+        if others := [
+            name for name, neutral in _OTHERS.items() if getattr(defaults, name, None) not in (None, neutral)
+        ]:
+            self.description += f", but not while its generation_config sets {' and '.join(others)}"
 
     def run(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
         processors = self.own(module, *arguments, **keywords)
