@@ -107,6 +107,14 @@ def test_exact_allocations_of_a_map(engine, operation, shapes, tag):
         oracle.assert_within(output.numpy(), expected_map(operation, inputs, inputs[0]), pd.impl_name)
 
 
+@pytest.mark.parametrize("length", [9001, 50257], ids=["one group", "cluster"])
+def test_exact_allocations_of_the_sampler(engine, length):
+    logits, options = noise((3, length), "bf16"), {"seed": 1, "top_k": np.array([50, 0, 3000]), "top_p": 0.9}
+    placed = options | {"top_k": at_end_of_allocation(engine, options["top_k"], 0)}
+    tokens = pl.sample(at_end_of_allocation(engine, logits, 0), **placed).numpy()
+    np.testing.assert_array_equal(tokens, pl.sample(logits, **options, impl="ref"))
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 def test_compute_sanitizer_finds_nothing(engine, tool):
