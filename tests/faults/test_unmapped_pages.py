@@ -109,19 +109,19 @@ def intel_gpu(cpu_device, request):
 
 
 @pytest.mark.engines("cpu")
-@pytest.mark.parametrize("case", cases(on_cpu=True, quick_step=47))
+@pytest.mark.parametrize("case", cases(on_cpu=True, quick_step=71))
 def test_on_the_cpu(engine, case):
     run_case(engine, *case)
 
 
 @pytest.mark.engines("sycl")
-@pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=397))
+@pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=521))
 def test_on_the_sycl_cpu_device(cpu_device, case):
     run_case(cpu_device, *case)
 
 
 @pytest.mark.engines("sycl")
-@pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=293))
+@pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=587))
 def test_with_the_kernels_of_intel_gpus(intel_gpu, case):
     if case[2] == "f64" and not intel_gpu.device.has_f64:
         pytest.skip("this GPU has no f64")

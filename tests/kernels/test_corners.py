@@ -64,7 +64,7 @@ def test_slabs_with_options_and_in_every_primitive(tuned, shape):
         slow_on_gpus((40, 128), "bf16"),
         ((37, 50), "f32"),
         slow_on_gpus((24, 9000), "f32"),
-        slow_on_gpus((150, 4100), "bf16"),
+        pytest.param((150, 4100), "bf16", marks=pytest.mark.full),
         ((8, 5, 16), "f16"),
     ],
     ids=str,

@@ -52,7 +52,7 @@ def check_random_problem(engine, seed, first_only):
 
 
 @pytest.mark.parametrize(
-    ("cheap", "costly"), [(100, 4), pytest.param(1800, 24, marks=pytest.mark.full)], ids=["few", "many"]
+    ("cheap", "costly"), [(60, 3), pytest.param(1800, 24, marks=pytest.mark.full)], ids=["few", "many"]
 )
 def test_any_problem_is_within_bounds(engine, cheap, costly):
     """Each example costs a compiled engine a kernel or two, so it gets fewer, and none is shrunk."""

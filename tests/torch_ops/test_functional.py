@@ -59,8 +59,8 @@ def call_of(module, name, device):
         "linear_cross_entropy": (noise(6, 6, seed=1, device=device), labels),
     }.get(name, ())
     function = whole_linear_loss if (module, name) == (torchs, "linear_cross_entropy") else getattr(module, name)
-    if (module, name) == (torchs, "hardsigmoid"):  # torch's own slope is an f32
-        return lambda x: torchs.relu6(x + 3) / 6
+    if module is torchs and name in ("hardsigmoid", "hardswish"):  # torch's own slope can be an f32
+        return lambda x: (x if name == "hardswish" else 1) * torchs.relu6(x + 3) / 6
     return lambda x, **options: function(x, *arguments, **options)
 
 
