@@ -20,7 +20,7 @@ DIFFERENTIABLE = "hidden", "linear_weight", "linear_bias", "temperatures"
 
 _CPU_ROWS = 256
 _GPU_ROWS = 2048
-"""A chunk reads and writes the weight's f32 gradient. On an H100, a product of under 1000 rows cannot hide that."""
+"""A chunk reads and writes the weight's f32 gradient. A product of under about 1000 rows cannot hide that."""
 _LEAST_GPU_LOGITS = 1 << 26
 """With fewer, a GPU finishes a chunk before Python has launched the next."""
 _ALIGNMENT = 64
