@@ -1,5 +1,6 @@
 """Which engines a run tests, and how much."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -47,6 +48,13 @@ def pytest_configure(config):
             if demanded:
                 raise pytest.UsageError(f"--engine {name}: {error}") from error
             config.stash[MISSING].append(f"{name} ({error})")
+
+
+def pytest_collection_finish():
+    """Tracing a kernel makes many objects, and each collection would walk all that torch and pytest have loaded."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_terminal_summary(terminalreporter, config):

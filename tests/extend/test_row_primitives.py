@@ -46,6 +46,7 @@ def check_standardise(engine, impl, shape, is_rebased, offset=0.0, axis=1):
 
 @each_schedule
 @each_way
+@pytest.mark.full_on_gpus
 def test_a_variance_stays_exact_far_from_zero(engine, schedule, is_rebased):
     site = site_of(engine, schedule, FORWARD)
     check_standardise(site.engine, site.impl, site.shape, is_rebased, offset=1e4)
@@ -74,11 +75,13 @@ def test_a_negated_factor_outlives_a_barrier(engine):
 
 
 @each_way
+@pytest.mark.full_on_gpus
 def test_axes_that_do_not_merge(engine, is_rebased):
     check_standardise(engine, None, (5, 6, 70), is_rebased, offset=3.0, axis=(0, 2))
 
 
 @each_schedule
+@pytest.mark.full_on_gpus
 def test_a_reduction_with_a_merge_of_its_own(engine, schedule):
     site = site_of(engine, schedule, FORWARD)
     x, y = noise(site.shape) + 100, noise(site.shape, seed=1)  # so that a padding of 0 would show

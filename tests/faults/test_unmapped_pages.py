@@ -121,7 +121,7 @@ def test_on_the_sycl_cpu_device(cpu_device, case):
 
 
 @pytest.mark.engines("sycl")
-@pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=587))
+@pytest.mark.parametrize("case", cases(on_cpu=False, quick_step=797))
 def test_with_the_kernels_of_intel_gpus(intel_gpu, case):
     if case[2] == "f64" and not intel_gpu.device.has_f64:
         pytest.skip("this GPU has no f64")
