@@ -34,6 +34,7 @@ def test_the_longest_chain_has_every_function_and_each_step_shows_in_its_result(
 @pytest.mark.parametrize(
     ("schedule", "mode", "scale"), [("rows", FORWARD, 40.0), ("long-streamed", LOG_BACKWARD, 0.25)], ids=str
 )
+@pytest.mark.full_on_gpus
 def test_a_chain_of_32_with_every_eltwise_function(engine, schedule, mode, scale):
     site = site_of(engine, schedule, mode)
     chain = longest_chain(site.shape)

@@ -25,6 +25,7 @@ def hidden_by(pre_ops, shape):
 
 
 @each_schedule
+@pytest.mark.full_on_gpus
 def test_all_together_keep_their_bits_in_place_and_whatever_the_masks_hide(engine, schedule):
     site = LastAxis(engine, schedule)
     x = site.noise()
