@@ -54,6 +54,7 @@ def test_a_variance_stays_exact_far_from_zero(engine, schedule, is_rebased):
 
 @each_way
 @pytest.mark.parametrize("shape", [(1, 1), (50, 3), (33, 8), (5, 300), (3, 20011), (2, 3, 37)], ids=str)
+@pytest.mark.full_on_gpus
 def test_short_rows_and_rows_over_several_sub_groups(engine, shape, is_rebased):
     if shape == (1, 1):
         y = formulas.add_standardise(is_rebased)(np.float32([[5]]), 2.0, np.float32([7]), engine=engine)

@@ -109,7 +109,7 @@ def intel_gpu(cpu_device, request):
 
 
 @pytest.mark.engines("cpu")
-@pytest.mark.parametrize("case", cases(on_cpu=True, quick_step=71))
+@pytest.mark.parametrize("case", cases(on_cpu=True, quick_step=101))
 def test_on_the_cpu(engine, case):
     run_case(engine, *case)
 

@@ -63,7 +63,7 @@ def test_slabs_with_options_and_in_every_primitive(tuned, shape):
     [
         slow_on_gpus((40, 128), "bf16"),
         ((37, 50), "f32"),
-        slow_on_gpus((24, 9000), "f32"),
+        pytest.param((24, 9000), "f32", marks=pytest.mark.full),
         pytest.param((150, 4100), "bf16", marks=pytest.mark.full),
         ((8, 5, 16), "f16"),
     ],

@@ -67,6 +67,7 @@ SLICED = [
 @pytest.mark.parametrize(
     ("shape", "axes"), [slow_on_gpus(*each) if each[0][-1] in (16, 24) else each for each in SLICED], ids=str
 )
+@pytest.mark.full_on_gpus
 def test_axes_that_do_not_merge(engine, shape, axes):
     mode = MODES[SLICED.index((shape, axes)) % len(MODES)]
     check(engine, EVERY, *mode.inputs(shape, axes), axis=axes, alg=mode.alg, in_place=True)

@@ -25,6 +25,7 @@ def test_the_logsumexp_of_two_far_numbers(engine):
 
 @each_schedule
 @pytest.mark.parametrize("gap", [3, 20, 60])
+@pytest.mark.full_on_gpus
 def test_a_confident_row(engine, schedule, gap):
     site = LastAxis(engine, schedule)
     x, labels = confident(site, gap)

@@ -119,6 +119,7 @@ def test_nan_and_infinity_stay_in_their_rows(engine, norm):
     ],
     ids=name_of,
 )
+@pytest.mark.full_on_gpus
 def test_a_residual_in_place(tuned, norm, dtype, length):
     x, residual = (noise((21, length), dtype, seed, spread=300) for seed in range(2))  # whose squares overflow f16
     check_forward(tuned, ":rows", norm, x, residual=residual, residual_out=residual, in_place=0)

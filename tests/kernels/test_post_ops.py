@@ -53,6 +53,7 @@ def test_a_chain_of_32_with_every_eltwise_function(engine, schedule, mode, scale
     ],
     ids=str,
 )
+@pytest.mark.full_on_gpus
 def test_scales_and_operands_that_broadcast_every_way(engine, schedule, mode):
     site = site_of(engine, schedule, mode)
     dims = range(len(site.shape))

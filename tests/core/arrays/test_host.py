@@ -55,6 +55,7 @@ def native(array):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.full_on_gpus
 def test_any_numpy_array_is_read_written_and_updated_in_place(engine, form):
     x = noise(SHAPE)
     source, out = FORMS[form](x), FORMS[form](np.full_like(x, np.nan))

@@ -37,6 +37,7 @@ def test_the_oracle_knows_every_formula():
 
 @each_real
 @pytest.mark.parametrize(("name", "parameters"), PARAMETERS, ids=str)
+@pytest.mark.full_on_gpus
 def test_an_eltwise_function_is_within_the_bound_for_post_ops(engine, name, parameters, real):
     x = without_denormals(engine, samples(real))
     assert_within(evaluate_eltwise(engine, name, x, *parameters), after(pl.EltwiseOp(name, *parameters), x), name)
