@@ -116,3 +116,8 @@ class PreOps:
 
 def pre_op_tensors(pre_ops: PreOps) -> dict[str, MemoryDesc]:
     return {name: value for name, value in vars(pre_ops).items() if isinstance(value, MemoryDesc)}
+
+
+def pre_ops_besides(pre_ops: PreOps, *allowed: str) -> list[str]:
+    """The names of the others that are set."""
+    return [name for name, value in vars(pre_ops).items() if value and name not in allowed]

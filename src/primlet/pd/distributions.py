@@ -7,12 +7,11 @@ one, which then reads the logits once. Without them, the backward call first fin
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from primlet.core.fused_options import PreOps
+from primlet.core.fused_options import PreOps, pre_ops_besides
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.kernels.formulas import pre_ops
 from primlet.kernels.formulas.steps import Recipe
-from primlet.pd.checks import require
 from primlet.pd.problem import Extents, Operand
 from primlet.pd.rows import RowProblem
 from primlet.pd.validation import Fault, expect
@@ -25,7 +24,7 @@ def statistics(*names: str, is_output: bool = False) -> tuple[Operand, ...]:
 
 
 def expect_pre_ops(given: PreOps, *allowed: str) -> Fault | None:
-    others = [name for name, value in vars(given).items() if value and name not in allowed]
+    others = pre_ops_besides(given, *allowed)
     return expect(not others, Reason.ATTR, f"{', '.join(others)} is set, but the pre-ops are {', '.join(allowed)}")
 
 
@@ -44,10 +43,6 @@ class DistributionProblem(RowProblem):
         """Those that there are, among the operands or in the workspace."""
         given = {name: self._per_row(name)[name] for name in names if name in self.tensors}
         return given | {name: self.workspace[name] for name in names if name in self.workspace}
-
-    def _check_one_axis(self) -> None:
-        detail = f"it is {self.axes} but the classes must lie along one axis"
-        require(self.kind, len(self.axes) == 1, Reason.AXIS, detail)
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,10 @@ class RowProblem(Problem):
         super().check()
         check_pre_ops(self.kind, self.attr.pre_ops, src, self.axes)
 
+    def _check_one_axis(self, entries: str = "classes") -> None:
+        detail = f"it is {self.axes} but the {entries} must lie along one axis"
+        require(self.kind, len(self.axes) == 1, Reason.AXIS, detail)
+
     def _check_rows(self) -> None:
         for name, desc in self.given:
             if self.table[name].extents is Extents.PER_ROW:

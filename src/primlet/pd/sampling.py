@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from primlet.core.data_types import DataType
 from primlet.core.errors import UnimplementedError
-from primlet.core.fused_options import ANY_INTEGER, Domain, Limits, PreOps
+from primlet.core.fused_options import ANY_INTEGER, Domain, Limits, PreOps, pre_ops_besides
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.kernels.formulas.sampling import MOST_TOKENS
@@ -41,7 +41,7 @@ def arithmetic_for(logits: DataType) -> DataType:
 
 
 def expect_unscaled_logits(pre_ops: PreOps) -> Fault | None:
-    others = replace(pre_ops, softcap=False, bias=None, mask=None)
+    others = pre_ops_besides(pre_ops, "softcap", "bias", "mask")
     detail = "the sampler takes the pre-ops softcap, bias and mask; its temperature is an option of its own"
     return expect(not others, Reason.ATTR, detail)
 
@@ -56,7 +56,7 @@ class SamplingProblem(RowProblem):
 
     def _check_rows(self) -> None:
         kind, axes = self.kind, self.axes
-        require(kind, len(axes) == 1, Reason.AXIS, f"it is {axes} but the tokens must lie along one axis")
+        self._check_one_axis("tokens")
         length = self.dims[axes[0]]
         require(kind, length, Reason.DIMENSION.format("src", axes[0]), f"the logits {self.dims} have no tokens")
         detail = f"there are {length} tokens in a row, and the limit is {MOST_TOKENS}"

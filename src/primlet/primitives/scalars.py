@@ -34,7 +34,7 @@ def checked_number(name: str, value: Any, real: DataType, domain: Domain = FINIT
     if not limits.hold(number) or (domain.integers and type(number) is not int):
         rule = domain.rule_near_zero if abs(number) < limits.least_magnitude else domain.rule
         raise bad_argument(Reason.PARAMETER.format(name), f"it is {shown(number)} but {rule}".format(real=real))
-    return number - 2**64 if domain.integers and number >= 2**63 else number
+    return as_s64(number) if domain.integers else number
 
 
 def scalars_of(request: Request, problem: Problem) -> list[float]:

@@ -2,14 +2,14 @@
 
 import numbers
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 
 from primlet.core.arguments import is_one_of, real_number
 from primlet.core.attr import AttrMask
 from primlet.core.data_types import DataType
 from primlet.core.errors import UnimplementedError
-from primlet.core.fused_options import PreOps
+from primlet.core.fused_options import PreOps, pre_ops_besides
 from primlet.core.memory_desc import MemoryDesc
 from primlet.core.once import cached_property
 from primlet.core.plan import Source
@@ -57,7 +57,7 @@ class CrossEntropyBackward(Validation):
 
 
 def expect_scaling_alone(pre_ops: PreOps) -> Fault | None:
-    others = pre_ops and replace(pre_ops, scale=False, temperature=False, softcap=False)
+    others = pre_ops_besides(pre_ops, "scale", "temperature", "softcap")
     detail = "cross-entropy takes the pre-ops scale, temperature and softcap, and no other"
     return expect(not others, Reason.ATTR, detail)
 
@@ -124,7 +124,7 @@ class CrossEntropyProblem(RowProblem):
 
     def _check_rows(self) -> None:
         given, axes = dict(self.given), self.axes
-        require(_KIND, len(axes) == 1, Reason.AXIS, f"it is {axes} but the classes must lie along one axis")
+        self._check_one_axis()
         classes, labels = self._classes, given["labels"].dtype
         require(_KIND, classes, Reason.DIMENSION.format("src", axes[0]), f"the logits {self.dims} have no classes")
         detail = f"there are {classes} classes, and the limit is {_MOST_CLASSES}"

@@ -10,6 +10,7 @@ from primlet.core.data_types import DataType
 from primlet.core.errors import InvalidArgumentError
 from primlet.core.fused_options import ANY_INTEGER
 from primlet.core.memory_desc import MemoryDesc
+from primlet.kernels.formulas.integers import as_s64
 from primlet.pd.kinds.sample import SampleProblem
 from primlet.pd.kinds.sampling_probabilities import SamplingProbabilitiesProblem
 from primlet.pd.sampling import OPTIONS, arithmetic_for
@@ -71,7 +72,7 @@ def _signed(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_signed(each) for each in value]
     number = int(value) if isinstance(value, np.integer) else value
-    return number - 2**64 if isinstance(number, int) and 2**63 <= number < 2**64 else number
+    return as_s64(number) if isinstance(number, int) and 2**63 <= number < 2**64 else number
 
 
 @runs(_Sample(SampleProblem, {"logits": "src"}))
